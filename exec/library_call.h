@@ -1,0 +1,56 @@
+// The work that a plan hands to a library. Sizes and strides count elements.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "plait/graph/type.h"
+
+namespace plait::internal {
+
+// A batch of matrices. One of the row and column strides is 1, and the other is at least the
+// length of what it steps over. A batch stride of 0 shares one matrix.
+struct MatrixStrides {
+  int64_t batch = 0;
+  int64_t row = 0;
+  int64_t column = 0;
+
+  auto operator<=>(const MatrixStrides&) const = default;
+};
+
+// result[b] = lhs[b] (m x k) times rhs[b] (k x n), accumulated in float32 or wider and rounded
+// once. The result is dense and row-major. No size is 0.
+struct Gemm {
+  DType dtype = f32;         // of both operands
+  DType result_dtype = f32;  // `dtype`, or f32 for half operands
+  int64_t batch = 1;
+  int64_t m = 1;
+  int64_t n = 1;
+  int64_t k = 1;
+  MatrixStrides lhs;
+  MatrixStrides rhs;
+
+  auto operator<=>(const Gemm&) const = default;
+};
+
+// Which of a convolution's three tensors is computed from the other two.
+enum class ConvolutionResult : uint8_t { output, input, weight };
+
+// A cross-correlation over two or three spatial axes, accumulated in float32 and rounded once.
+// Shapes are logical: input [N, C, spatial...], weight [K, C / groups, window...] and output
+// [N, K, spatial...]. In memory all three are dense with axis 1 last. No size is 0.
+struct Convolution {
+  ConvolutionResult computes = ConvolutionResult::output;
+  DType dtype = f32;  // f32, f16 or bf16, for all three tensors
+  Shape input;
+  Shape weight;
+  Shape output;
+  std::vector<int64_t> stride;
+  std::vector<int64_t> padding;  // the same on both sides
+  std::vector<int64_t> dilation;
+  int64_t groups = 1;
+
+  auto operator<=>(const Convolution&) const = default;
+};
+
+}  // namespace plait::internal
