@@ -1,0 +1,76 @@
+"""The C++ rules of this project: cc_library, cc_binary and cc_test with Plait's conventions.
+
+- Warnings are errors, and the compiler never fuses a multiplication with an addition, so that
+  every back end rounds alike.
+- Every header, in `hdrs` or in `srcs`, is included as "plait/<package>/<file>".
+- A target that needs CUDA says `target_compatible_with = requires_cuda()`. In a CPU-only build,
+  `//...` skips it and whatever depends on it. To depend on it only where it exists, use
+  `select({"//third_party:has_cuda": [...], "//conditions:default": []})`.
+"""
+
+_COPTS = [
+    "-Wall",
+    "-Wextra",
+    "-Wshadow",
+    "-Werror",
+    "-Wno-missing-field-initializers",  # Designated initialisers leave defaults out on purpose.
+    "-ffp-contract=off",
+]
+
+# Tests spend their time in the libraries. _FORTIFY_SOURCE warns when optimisation is off.
+_TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
+
+_UNDER_PLAIT = {"include_prefix": "plait", "strip_include_prefix": "/"}
+
+def requires_cuda():
+    """Returns the `target_compatible_with` of a target that cannot be built without CUDA."""
+    return select({
+        Label("//third_party:has_cuda"): [],
+        "//conditions:default": ["@platforms//:incompatible"],
+    })
+
+def _private_headers(name, srcs):
+    """Bazel prefixes only `hdrs`, so headers in `srcs` get a library. Returns it as deps."""
+    headers = [s for s in srcs if s.endswith((".h", ".def"))] if type(srcs) == "list" else []
+    if not headers:
+        return []
+    native.cc_library(
+        name = name + "_private_headers",
+        hdrs = headers,
+        visibility = ["//visibility:private"],
+        **_UNDER_PLAIT
+    )
+    return [name + "_private_headers"]
+
+def _without_def_files(srcs):
+    return [s for s in srcs if not s.endswith(".def")] if type(srcs) == "list" else srcs
+
+def plait_library(name, srcs = [], copts = [], implementation_deps = [], **kwargs):
+    native.cc_library(
+        name = name,
+        srcs = _without_def_files(srcs),
+        copts = _COPTS + copts,
+        implementation_deps = implementation_deps + _private_headers(name, srcs),
+        linkstatic = True,
+        **(_UNDER_PLAIT | kwargs)
+    )
+
+def plait_binary(name, srcs = [], copts = [], deps = [], **kwargs):
+    native.cc_binary(
+        name = name,
+        srcs = _without_def_files(srcs),
+        copts = _COPTS + copts,
+        deps = deps + _private_headers(name, srcs),
+        **kwargs
+    )
+
+def plait_test(name, srcs = [], copts = [], deps = [], **kwargs):
+    """A GoogleTest program, with gMock and a main function."""
+    native.cc_test(
+        name = name,
+        srcs = _without_def_files(srcs),
+        copts = _COPTS + _TEST_COPTS + copts,
+        linkstatic = True,
+        deps = deps + _private_headers(name, srcs) + [Label("//third_party:gtest_main")],
+        **kwargs
+    )
