@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # Other scripts use the variables.
 # What every set-up script needs: where things are, and how to talk to the user.
 
 root=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd -P)

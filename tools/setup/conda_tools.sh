@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # common.sh sets root and cache.
 # Installs the pinned Bazel and buildifier from conda-forge into the cache.
 
 bazel_version=$(<"$root/.bazelversion")

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # common.sh sets root and cache.
 # Installs the Debian packages that are missing. Each is looked for by what it provides, so a copy
 # from another source counts.
 
