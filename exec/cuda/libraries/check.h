@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+namespace plait::internal::cuda {
+
+// Throws unless `error` is success, and clears the runtime's last error so that a later call does
+// not report it again. `what` names the work, as in "allocating the arena".
+void check(cudaError_t error, const char* what);
+
+}  // namespace plait::internal::cuda

@@ -1,0 +1,133 @@
+#include "plait/exec/cuda/libraries/convolution.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+#include <tuple>
+#include <vector>
+
+#include "plait/exec/cuda/libraries/check.h"
+#include "plait/exec/cuda/libraries/convolution_graph.h"
+#include "plait/exec/cuda/libraries/convolution_tuner.h"
+#include "plait/exec/cuda/libraries/cudnn_engine.h"
+
+namespace plait::internal::cuda {
+namespace {
+
+constexpr size_t kTunedPlans = 6;
+constexpr int kTunedPlansPerFamily = 3;
+
+bool has_acceptable_numerics(const Engine& engine, DType dtype, bool allow_tf32) {
+  const auto& notes = engine.numerical_notes;
+  // On float32 data, tensor cores mean TF32.
+  if (dtype == f32 && !allow_tf32 && notes[CUDNN_NUMERICAL_NOTE_TENSOR_CORE]) return false;
+  return !notes[CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS] &&
+         !notes[CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION] &&
+         !notes[CUDNN_NUMERICAL_NOTE_FFT] && !notes[CUDNN_NUMERICAL_NOTE_WINOGRAD];
+}
+
+// An engine is used only if none of a lower tier builds. Compiling one at run time takes far longer
+// than tuning all the others.
+std::pair<bool, bool> tier(const Engine& engine) {
+  return {engine.numerical_notes[CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC],
+          engine.behavior_notes[CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION]};
+}
+
+// The same arguments give the same list, so a position in it names an engine.
+std::vector<Engine> acceptable_engines(const Descriptor& graph, DType dtype, bool allow_tf32) {
+  std::vector<Engine> engines;
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (const Engine& engine : suggest_engines(graph, mode)) {
+      if (has_acceptable_numerics(engine, dtype, allow_tf32)) engines.push_back(engine);
+    }
+  }
+  std::ranges::stable_sort(engines, {}, tier);
+  return engines;
+}
+
+struct Choice {
+  size_t position;
+  CudnnPlan plan;
+};
+
+std::optional<Choice> choose(cudnnHandle_t handle, const Convolution& convolution,
+                             const ConvolutionOptions& options,
+                             const std::vector<Engine>& engines) {
+  const size_t wanted = options.tune ? kTunedPlans : 1;
+  for (size_t next = 0; next < engines.size();) {
+    std::vector<size_t> positions;
+    std::vector<CudnnPlan> plans;
+    std::map<int64_t, int> plans_of_family;
+    const auto current_tier = tier(engines[next]);
+    for (; next < engines.size() && tier(engines[next]) == current_tier && plans.size() < wanted;
+         ++next) {
+      int& siblings = plans_of_family[engines[next].family];
+      if (siblings == kTunedPlansPerFamily) continue;
+      const std::optional<CudnnPlan> plan = build_plan(handle, engines[next]);
+      if (!plan || plan->workspace_bytes > options.max_workspace_bytes) continue;
+      ++siblings;
+      positions.push_back(next);
+      plans.push_back(*plan);
+    }
+    if (plans.empty()) continue;
+    const std::optional<size_t> best = options.tune ? fastest_plan(handle, convolution, plans) : 0;
+    if (best) return Choice{positions[*best], plans[*best]};
+  }
+  return std::nullopt;
+}
+
+std::optional<CudnnPlan> choose_once(cudnnHandle_t handle, const Convolution& convolution,
+                                     const ConvolutionOptions& options,
+                                     const std::vector<Engine>& engines) {
+  int device = 0;
+  check(cudaGetDevice(&device), "finding the current device");
+  using Key = std::tuple<int, Convolution, ConvolutionOptions>;
+  const Key key = {device, convolution, options};
+
+  // Held while tuning, since two threads that time kernels at once spoil each other's numbers.
+  static std::mutex mutex;
+  static auto* const positions = new std::map<Key, size_t>;
+  const std::lock_guard lock(mutex);
+  if (const auto known = positions->find(key);
+      known != positions->end() && known->second < engines.size()) {
+    if (auto plan = build_plan(handle, engines[known->second])) return plan;
+  }
+  const std::optional<Choice> choice = choose(handle, convolution, options, engines);
+  if (!choice) return std::nullopt;
+  positions->insert_or_assign(key, choice->position);
+  return choice->plan;
+}
+
+}  // namespace
+
+Cudnn::Cudnn() {
+  // Without a device, the runtime gives the clearer error.
+  int device = 0;
+  check(cudaGetDevice(&device), "starting cuDNN");
+  cudnnHandle_t handle = nullptr;
+  check(cudnn_api().cudnnCreate(&handle), "starting cuDNN");
+  handle_.reset(handle);
+}
+
+void Cudnn::Destroy::operator()(cudnnContext* handle) const { cudnn_api().cudnnDestroy(handle); }
+
+std::optional<ConvolutionPlan> ConvolutionPlan::make(Cudnn& cudnn, const Convolution& convolution,
+                                                     const ConvolutionOptions& options) {
+  const std::optional<Descriptor> graph = convolution_graph(cudnn.handle(), convolution);
+  if (!graph) return std::nullopt;
+  const std::optional<CudnnPlan> plan =
+      choose_once(cudnn.handle(), convolution, options,
+                  acceptable_engines(*graph, convolution.dtype, options.allow_tf32));
+  if (!plan) return std::nullopt;
+  return ConvolutionPlan(std::make_shared<const CudnnPlan>(*plan));
+}
+
+size_t ConvolutionPlan::workspace_bytes() const { return plan_->workspace_bytes; }
+
+void ConvolutionPlan::run(Cudnn& cudnn, void* input, void* weight, void* output, void* workspace,
+                          cudaStream_t stream) const {
+  execute(cudnn.handle(), *plan_, std::array{input, weight, output}, workspace, stream);
+}
+
+}  // namespace plait::internal::cuda

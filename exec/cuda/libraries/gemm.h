@@ -1,0 +1,40 @@
+// Batched matrix products through cuBLASLt.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "plait/exec/library_call.h"
+
+namespace plait::internal::cuda {
+
+struct GemmOptions {
+  bool allow_tf32 = false;
+
+  // A number of bytes that divides each pointer later given to `run`. Fast kernels need 16.
+  int64_t lhs_alignment = 256;
+  int64_t rhs_alignment = 256;
+  int64_t result_alignment = 256;
+};
+
+// A product and the kernel chosen for it, on the device that was current when it was made.
+class GemmPlan {
+ public:
+  GemmPlan(const Gemm& gemm, const GemmOptions& options);
+
+  size_t workspace_bytes() const;
+
+  // `workspace` is 256-byte aligned, and may be null if none is needed. Thread-safe. Can be
+  // captured in a CUDA graph after one ordinary run.
+  void run(const void* lhs, const void* rhs, void* result, void* workspace,
+           cudaStream_t stream) const;
+
+ private:
+  struct State;
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace plait::internal::cuda

@@ -1,0 +1,95 @@
+#include "plait/exec/cuda/libraries/nvrtc.h"
+
+#include <future>
+
+#include "absl/cleanup/cleanup.h"
+#include "plait/exec/cuda/libraries/check.h"
+#include "plait/tests/cuda_libraries/errors.h"
+#include "plait/tests/cuda_libraries/scratch.h"
+#include "plait/tests/cuda_libraries/testing.h"
+
+namespace plait::internal::cuda {
+namespace {
+
+constexpr char kSource[] = R"(
+    static_assert(__cplusplus == 201703L);
+    extern "C" __global__ void kernel(float* x) {
+      x[0] = x[0] * x[0] - x[1];
+      x[1] = x[2] * x[3];
+    })";
+
+class NvrtcTest : public testing::Test {
+ protected:
+  ScratchFolder folder_;
+  ScopedVariable cache_{"PLAIT_CACHE_DIR", folder_.path().c_str()};
+};
+
+TEST_F(NvrtcTest, CachesBySourceAndArchitecture) {
+  const std::string cubin = compile_cubin(kSource, 90);
+  EXPECT_TRUE(cubin.starts_with("\177ELF"));
+  ASSERT_EQ(folder_.files().size(), 1);
+
+  // A second store would put a new file in place of the linked one.
+  const ScratchFolder other;
+  std::filesystem::create_hard_link(folder_.files()[0], other.path() / "link");
+  EXPECT_EQ(compile_cubin(kSource, 90), cubin);
+  EXPECT_TRUE(std::filesystem::equivalent(folder_.files()[0], other.path() / "link"));
+
+  EXPECT_NE(compile_cubin(kSource, 80), cubin);
+  EXPECT_NE(compile_cubin("__global__ void other() {}", 90), cubin);
+  EXPECT_EQ(folder_.files().size(), 3);
+}
+
+TEST_F(NvrtcTest, RecompilesADamagedEntry) {
+  const std::string cubin = compile_cubin(kSource, 90);
+  std::filesystem::resize_file(folder_.files().at(0), 1000);
+  EXPECT_EQ(compile_cubin(kSource, 90), cubin);
+}
+
+TEST_F(NvrtcTest, WorksWithoutACache) {
+  const ScopedVariable off("PLAIT_CACHE_DIR", "");
+  const ScopedVariable xdg("XDG_CACHE_HOME", folder_.path().c_str());
+  EXPECT_FALSE(compile_cubin(kSource, 90).empty());
+  EXPECT_TRUE(folder_.files().empty());
+}
+
+TEST_F(NvrtcTest, CompilesFromSeveralThreads) {
+  std::vector<std::future<std::string>> cubins;
+  for (int i = 0; i < 4; ++i) {
+    cubins.push_back(std::async(std::launch::async, compile_cubin, kSource, 90));
+  }
+  for (auto& cubin : cubins) EXPECT_EQ(cubin.get(), compile_cubin(kSource, 90));
+}
+
+TEST_F(NvrtcTest, ErrorsCarryTheLog) {
+  EXPECT_THAT([] { compile_cubin("__global__ void f() { misspelt(); }", 90); },
+              fails_with(absl::StatusCode::kInternal, "\"misspelt\" is undefined"));
+  EXPECT_THAT([] { compile_cubin(kSource, 11); },
+              fails_with(absl::StatusCode::kFailedPrecondition, "sm_11"));
+  EXPECT_TRUE(folder_.files().empty());
+}
+
+using CubinTest = GpuTest;
+
+TEST_F(CubinTest, NeitherFusesNorFlushesSubnormals) {
+  const ScopedVariable off("PLAIT_CACHE_DIR", "");
+  cudaDeviceProp device;
+  check(cudaGetDeviceProperties(&device, 0), "describing the device");
+  const std::string cubin = compile_cubin(kSource, device.major * 10 + device.minor);
+  cudaLibrary_t library = nullptr;
+  check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+        "loading");
+  const absl::Cleanup unload = [&] { cudaLibraryUnload(library); };
+  cudaKernel_t kernel = nullptr;
+  check(cudaLibraryGetKernel(&kernel, library, "kernel"), "finding the kernel");
+
+  // A fused multiply-add would give 2^-26.
+  const DeviceBuffer x({1 + 0x1p-13, 1 + 0x1p-12, 0x1p-126, 0.25}, f32);
+  void* pointer = x.data();
+  void* arguments[] = {&pointer};
+  check(cudaLaunchKernel(kernel, 1, 1, arguments, 0, nullptr), "launching");
+  EXPECT_EQ(x.read(f32), (Values{0, 0x1p-128, 0x1p-126, 0.25}));
+}
+
+}  // namespace
+}  // namespace plait::internal::cuda
