@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "plait/exec/cuda/libraries/convolution_quiz.h"
 #include "plait/graph/error.h"
 #include "plait/tests/cuda_libraries/testing.h"
 
@@ -88,6 +89,34 @@ Tensor computed(const Convolution& c, const Tensor& input, const Tensor& weight,
 
 Tensors random_tensors(const Convolution& c) {
   return {eighths(count(c.input), 1), eighths(count(c.weight), 2), eighths(count(c.output), 3)};
+}
+
+Values repeat(const Values& pattern, const Shape& shape) {
+  Values values(count(shape));
+  for (size_t i = 0; i < values.size(); ++i) values[i] = pattern[i % pattern.size()];
+  return values;
+}
+
+TEST(ConvolutionQuizTest, AnswersAreRightAndFitFloat32) {
+  for (Convolution c : {complete({.input = {5, 16, 20, 21}, .weight = {12, 4, 3, 3}}),
+                        complete({.input = {2, 6, 7, 6, 8},
+                                  .weight = {10, 3, 2, 3, 2},
+                                  .stride = {2, 1, 3},
+                                  .padding = {0, 1, 2},
+                                  .dilation = {2, 1, 1}})}) {
+    for (const ConvolutionResult computes : kDirections) {
+      c.computes = computes;
+      const auto [patterns, answers] = make_quiz(c);
+      const Tensors all = on_host(c, {repeat(patterns[0], c.input), repeat(patterns[1], c.weight),
+                                      repeat(patterns[2], c.output)});
+      const Values exact = computed(c, all.input, all.weight, all.output);
+      EXPECT_FALSE(answers.empty());
+      for (const auto& [index, value] : answers) {
+        EXPECT_EQ(value, exact.at(index));
+        EXPECT_EQ(value, static_cast<float>(value));
+      }
+    }
+  }
 }
 
 class ConvolutionTest : public GpuTest {

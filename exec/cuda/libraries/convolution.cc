@@ -71,7 +71,7 @@ std::optional<Choice> choose(cudnnHandle_t handle, const Convolution& convolutio
       plans.push_back(*plan);
     }
     if (plans.empty()) continue;
-    const std::optional<size_t> best = options.tune ? fastest_plan(handle, convolution, plans) : 0;
+    const std::optional<size_t> best = best_plan(handle, convolution, plans);
     if (best) return Choice{positions[*best], plans[*best]};
   }
   return std::nullopt;

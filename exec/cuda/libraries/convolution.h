@@ -44,7 +44,8 @@ struct ConvolutionOptions {
 class ConvolutionPlan {
  public:
   // Empty if no engine with acceptable numerics builds. Takes an engine whose result varies from
-  // run to run only if there is no other. Do not call while this thread captures a stream.
+  // run to run only if there is no other. Even without `tune`, it checks an engine by running it on
+  // scratch copies of the three tensors, so do not call it while this thread captures a stream.
   static std::optional<ConvolutionPlan> make(Cudnn& cudnn, const Convolution& convolution,
                                              const ConvolutionOptions& options);
 

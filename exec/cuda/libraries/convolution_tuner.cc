@@ -1,75 +1,136 @@
 #include "plait/exec/cuda/libraries/convolution_tuner.h"
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <memory>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "plait/exec/cuda/libraries/check.h"
+#include "plait/exec/cuda/libraries/convolution_quiz.h"
 #include "plait/exec/cuda/libraries/stopwatch.h"
 #include "plait/graph/error.h"
 
 namespace plait::internal::cuda {
 namespace {
 
+constexpr char kWhat[] = "trying a convolution";
+
 // A later plan must win by this much, so that noise seldom changes the choice between processes.
 constexpr float kWinningRatio = 0.97f;
 
-// Repeated, this byte is an ordinary number in every float type. Zeros run unrealistically fast.
-constexpr int kFillByte = 0x2e;
+using Memory = std::shared_ptr<void>;
 
-size_t aligned_bytes(DType dtype, const Shape& shape) {
-  return (TensorType{dtype, shape}.num_bytes() + 255) / 256 * 256;
+Memory allocate(size_t bytes) {
+  void* memory = nullptr;
+  if (bytes > 0) check(cudaMalloc(&memory, bytes), kWhat);
+  return Memory(memory, cudaFree);
+}
+
+// Not on the legacy stream, which would disturb a capture in another thread.
+template <class Element>
+void copy(Element* to, const Element* from, size_t count) {
+  check(cudaMemcpyAsync(to, from, count * sizeof(Element), cudaMemcpyDefault, cudaStreamPerThread),
+        kWhat);
+  check(cudaStreamSynchronize(cudaStreamPerThread), kWhat);
+}
+
+// A convolution's three tensors on the device, holding a quiz.
+template <class Element>
+class Scratch {
+ public:
+  explicit Scratch(const Convolution& c)
+      : quiz_(make_quiz(c)),
+        counts_{count(c.input), count(c.weight), count(c.output)},
+        result_(c.computes == ConvolutionResult::input    ? 0
+                : c.computes == ConvolutionResult::weight ? 1
+                                                          : 2) {
+    for (size_t i = 0; i < memory_.size(); ++i) {
+      memory_[i] = allocate(counts_[i] * sizeof(Element));
+      if (i != result_) fill(i);
+    }
+  }
+
+  std::array<void*, 3> tensors() const { return {data(0), data(1), data(2)}; }
+
+  // Fills it with NaN, so that a plan cannot pass on what the one before it wrote.
+  void clear_result() const {
+    check(cudaMemsetAsync(data(result_), 0xff, counts_[result_] * sizeof(Element),
+                          cudaStreamPerThread),
+          kWhat);
+    check(cudaStreamSynchronize(cudaStreamPerThread), kWhat);
+  }
+
+  bool result_is_correct() const {
+    return std::ranges::all_of(quiz_.answers, [&](const ConvolutionQuiz::Answer& answer) {
+      Element actual = {};
+      copy(&actual, data(result_) + answer.index, 1);
+      return static_cast<float>(actual) == static_cast<float>(static_cast<Element>(answer.value));
+    });
+  }
+
+ private:
+  static size_t count(const Shape& shape) { return TensorType{f32, shape}.num_elements(); }
+
+  Element* data(size_t i) const { return static_cast<Element*>(memory_[i].get()); }
+
+  void fill(size_t i) const {
+    const std::vector<Element> pattern(quiz_.patterns[i].begin(), quiz_.patterns[i].end());
+    copy(data(i), pattern.data(), std::min(pattern.size(), counts_[i]));
+    for (size_t filled = pattern.size(); filled < counts_[i]; filled *= 2) {
+      copy(data(i) + filled, data(i), std::min(filled, counts_[i] - filled));
+    }
+  }
+
+  ConvolutionQuiz quiz_;
+  std::array<size_t, 3> counts_;
+  size_t result_;
+  std::array<Memory, 3> memory_;
+};
+
+// Empty if the plan fails: an engine may refuse only at launch or under capture, and its workspace
+// may not fit. If it broke the device, the caller's next use of it throws.
+std::optional<float> time_plan(cudnnHandle_t handle, const CudnnPlan& plan,
+                               const std::array<void*, 3>& tensors) {
+  // The stopwatch's stream does not outlive it.
+  const absl::Cleanup forget_stream = [&] { cudnn_api().cudnnSetStream(handle, nullptr); };
+  try {
+    const Memory workspace = allocate(plan.workspace_bytes);
+    return time_on_device(
+        [&](cudaStream_t stream) { execute(handle, plan, tensors, workspace.get(), stream); });
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+template <class Element>
+std::optional<size_t> best_plan_for(cudnnHandle_t handle, const Convolution& convolution,
+                                    std::span<const CudnnPlan> plans) {
+  const Scratch<Element> scratch(convolution);
+  std::optional<size_t> best;
+  float best_time = std::numeric_limits<float>::infinity();
+  for (size_t i = 0; i < plans.size(); ++i) {
+    scratch.clear_result();
+    const std::optional<float> time = time_plan(handle, plans[i], scratch.tensors());
+    if (time && *time < best_time * kWinningRatio && scratch.result_is_correct()) {
+      best = i;
+      best_time = *time;
+    }
+  }
+  return best;
 }
 
 }  // namespace
 
-std::optional<size_t> fastest_plan(cudnnHandle_t handle, const Convolution& convolution,
-                                   std::span<const CudnnPlan> plans) {
-  const size_t weight_at = aligned_bytes(convolution.dtype, convolution.input);
-  const size_t output_at = weight_at + aligned_bytes(convolution.dtype, convolution.weight);
-  const size_t workspace_at = output_at + aligned_bytes(convolution.dtype, convolution.output);
-  const size_t workspace_bytes =
-      std::ranges::max_element(plans, {}, &CudnnPlan::workspace_bytes)->workspace_bytes;
-
-  void* memory = nullptr;
-  const cudaError_t allocation = cudaMalloc(&memory, workspace_at + workspace_bytes);
-  if (allocation == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    return 0;
-  }
-  check(allocation, "allocating memory to tune a convolution");
-  const absl::Cleanup release = [&] {
-    cudnn_api().cudnnSetStream(handle, nullptr);  // The stopwatch's stream is gone.
-    cudaFree(memory);
-  };
-  const auto fill_scratch = [&] {
-    check(cudaMemsetAsync(memory, kFillByte, workspace_at, cudaStreamPerThread),
-          "tuning a convolution");
-    check(cudaStreamSynchronize(cudaStreamPerThread), "tuning a convolution");
-  };
-  fill_scratch();
-
-  char* const scratch = static_cast<char*>(memory);
-  const std::array<void*, 3> tensors = {scratch, scratch + weight_at, scratch + output_at};
-  std::optional<size_t> best;
-  float best_time = std::numeric_limits<float>::infinity();
-  for (size_t i = 0; i < plans.size(); ++i) {
-    try {
-      const float time = time_on_device([&](cudaStream_t stream) {
-        execute(handle, plans[i], tensors, scratch + workspace_at, stream);
-      });
-      if (time < best_time * kWinningRatio) {
-        best = i;
-        best_time = time;
-      }
-    } catch (const Error&) {
-      // An engine may refuse only at launch, or under capture. Go on, unless it left the device
-      // unusable, in which case this throws.
-      fill_scratch();
-    }
-  }
-  return best;
+std::optional<size_t> best_plan(cudnnHandle_t handle, const Convolution& convolution,
+                                std::span<const CudnnPlan> plans) {
+  if (convolution.dtype == f16) return best_plan_for<__half>(handle, convolution, plans);
+  if (convolution.dtype == bf16) return best_plan_for<__nv_bfloat16>(handle, convolution, plans);
+  return best_plan_for<float>(handle, convolution, plans);
 }
 
 }  // namespace plait::internal::cuda

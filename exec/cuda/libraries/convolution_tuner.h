@@ -9,9 +9,9 @@
 
 namespace plait::internal::cuda {
 
-// Runs the plans on scratch memory and returns the index of the fastest, or 0 if the device has no
-// room to try. Empty if every plan fails to run.
-std::optional<size_t> fastest_plan(cudnnHandle_t handle, const Convolution& convolution,
-                                   std::span<const CudnnPlan> plans);
+// Runs the plans on scratch memory. Returns the index of the fastest that can be captured and
+// answers a `ConvolutionQuiz` correctly, if there is one.
+std::optional<size_t> best_plan(cudnnHandle_t handle, const Convolution& convolution,
+                                std::span<const CudnnPlan> plans);
 
 }  // namespace plait::internal::cuda

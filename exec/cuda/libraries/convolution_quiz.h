@@ -1,0 +1,29 @@
+// cuDNN's numerical notes are incomplete: in 9.19, one weight-gradient engine rounds partial sums
+// to bfloat16 and another is inexact even on small integers, and neither says so. Engines are
+// therefore tried on operands whose products float32 sums exactly in any order. An engine that
+// rounds once has only one possible answer.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "plait/exec/library_call.h"
+
+namespace plait::internal::cuda {
+
+struct ConvolutionQuiz {
+  struct Answer {
+    int64_t index;  // in the memory of the computed tensor
+    double value;   // before rounding
+  };
+
+  // The input, weight and output in memory order, each repeated until it fills its tensor.
+  std::array<std::vector<double>, 3> patterns;
+  // A few elements of the tensor that is computed from the other two.
+  std::vector<Answer> answers;
+};
+
+ConvolutionQuiz make_quiz(const Convolution& convolution);
+
+}  // namespace plait::internal::cuda
