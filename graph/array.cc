@@ -1,0 +1,104 @@
+#include "plait/graph/array.h"
+
+#include <cstring>
+
+#include "plait/graph/buffer.h"
+#include "plait/graph/element.h"
+#include "plait/graph/fail.h"
+#include "plait/graph/shape.h"
+
+namespace plait {
+namespace {
+
+using internal::ArrayAccess;
+using internal::fail;
+using internal::guarded;
+
+void convert_elements(const void* source, DType from, void* target, DType to, int64_t count) {
+  if (count == 0) return;
+  // Bools take the slow way, which turns every non-zero byte into 1.
+  if (from == to && to != boolean) {
+    std::memcpy(target, source, count * size_of(to));
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    internal::write_element(target, to, i, internal::read_element(source, from, i));
+  }
+}
+
+void check_byte_count(const char* call, const TensorType& type, size_t size) {
+  internal::check_shape(type.shape);
+  if (std::cmp_not_equal(size, type.num_bytes())) {
+    fail(call, ": ", to_string(type), " has ", type.num_bytes(), " bytes, not ", size, ".");
+  }
+}
+
+}  // namespace
+
+Array::Array() : Array({f32, {0}}, internal::allocate_host_buffer(0)) {}
+
+absl::StatusOr<Array> Array::zeros(const TensorType& type) {
+  return guarded([&] {
+    Array array = internal::allocate_host_array(type);
+    std::memset(internal::data_of(array), 0, type.num_bytes());
+    return array;
+  });
+}
+
+absl::StatusOr<Array> Array::from_bytes(const TensorType& type, const void* data, size_t size) {
+  const absl::Status fits = guarded([&] { check_byte_count("Array::from_bytes", type, size); });
+  if (!fits.ok()) return fits;
+  return converted_from(type, type.dtype, data, type.num_elements());
+}
+
+absl::StatusOr<Array> Array::converted_from(const TensorType& type, DType source_dtype,
+                                            const void* values, size_t count) {
+  return guarded([&] {
+    internal::check_shape(type.shape);
+    if (std::cmp_not_equal(count, type.num_elements())) {
+      fail("Array::from_values: ", to_string(type), " has ", type.num_elements(), " elements, not ",
+           count, ".");
+    }
+    if (values == nullptr && count > 0) fail("Array::from_bytes: the data pointer is null.");
+    Array array = internal::allocate_host_array(type);
+    convert_elements(values, source_dtype, internal::data_of(array), type.dtype,
+                     type.num_elements());
+    return array;
+  });
+}
+
+Device Array::device() const { return buffer_ == nullptr ? cpu() : buffer_->device(); }
+
+absl::Status Array::convert_into(DType target_dtype, void* context, Allocate allocate) const {
+  return guarded([&] {
+    const int64_t count = type_.num_elements();
+    void* target = allocate(context, count);
+    if (target_dtype == dtype()) {
+      ArrayAccess::buffer(*this).read(target, type_.num_bytes());
+    } else {
+      const Array host = internal::on_host(*this);
+      convert_elements(internal::data_of(host), dtype(), target, target_dtype, count);
+    }
+  });
+}
+
+absl::Status Array::copy_to_bytes(void* data, size_t size) const {
+  return guarded([&] {
+    check_byte_count("Array::copy_to_bytes", type_, size);
+    if (data == nullptr && size > 0) fail("Array::copy_to_bytes: the data pointer is null.");
+    ArrayAccess::buffer(*this).read(data, size);
+  });
+}
+
+absl::Status Array::copy_from(const Array& source) {
+  return guarded([&] {
+    if (source.type() != type_) {
+      fail("Array::copy_from: cannot overwrite ", to_string(type_), " with ",
+           to_string(source.type()), ".");
+    }
+    const Array host = internal::on_host(source);
+    ArrayAccess::buffer(*this).write(internal::data_of(host), type_.num_bytes());
+  });
+}
+
+}  // namespace plait

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "plait/graph/cast_class.h"
+
+namespace plait {
+
+// The cast class of each op, as changes to the default. docs/autocast.md lists the default.
+struct AutocastPolicy {
+  // By op name, as the text form shows it: {{"tanh", CastClass::float32}}.
+  std::map<std::string, CastClass> overrides;
+
+  // Also lowers the backward convolutions, which by default keep their traced types.
+  static AutocastPolicy lower_backward();
+
+  absl::StatusOr<CastClass> cast_class(const std::string& op) const;
+
+  bool operator==(const AutocastPolicy&) const = default;
+};
+
+}  // namespace plait

@@ -1,0 +1,109 @@
+#include "plait/graph/ir.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "plait/graph/fail.h"
+
+namespace plait::internal {
+
+std::string location_prefix(const Provenance& provenance) {
+  return provenance.file.empty() ? "" : absl::StrCat(provenance.file, ":", provenance.line, ": ");
+}
+
+Types GraphData::types_of(const ValueIds& values) const {
+  Types result;
+  result.reserve(values.size());
+  for (const ValueId value : values) result.push_back(types[value]);
+  return result;
+}
+
+ValueId GraphData::add_input(std::string name, TensorType type) {
+  check_shape(type.shape);
+  inputs.push_back({std::move(name), static_cast<ValueId>(types.size())});
+  types.push_back(std::move(type));
+  return inputs.back().value;
+}
+
+const Node& GraphData::add_node(Node node) {
+  node.results.clear();
+  for (TensorType& type : infer_types(node.op, types_of(node.operands), node.attributes)) {
+    node.results.push_back(static_cast<ValueId>(types.size()));
+    types.push_back(std::move(type));
+  }
+  return nodes.emplace_back(std::move(node));
+}
+
+std::vector<NodeId> find_producers(const GraphData& graph) {
+  std::vector<NodeId> producers(graph.types.size(), kNoNode);
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    for (const ValueId result : graph.nodes[id].results) producers[result] = id;
+  }
+  return producers;
+}
+
+std::vector<bool> find_live_nodes(const GraphData& graph) {
+  std::vector<bool> needed(graph.types.size());
+  std::vector<bool> live(graph.nodes.size());
+  for (const NamedValue& output : graph.outputs) needed[output.value] = true;
+  for (size_t id = graph.nodes.size(); id-- > 0;) {
+    const Node& node = graph.nodes[id];
+    live[id] = std::ranges::any_of(node.results, [&](ValueId result) { return needed[result]; });
+    if (!live[id]) continue;
+    for (const ValueId operand : node.operands) needed[operand] = true;
+  }
+  return live;
+}
+
+GraphData compacted(GraphData graph, const std::vector<bool>& keep) {
+  GraphData result{.transforms = std::move(graph.transforms)};
+  ValueIds new_value(graph.types.size(), -1);
+  std::vector<NodeId> new_node(graph.nodes.size(), kNoNode);
+  const auto define = [&](ValueId& value) {
+    result.types.push_back(std::move(graph.types[value]));
+    new_value[value] = static_cast<ValueId>(result.types.size() - 1);
+    value = new_value[value];
+  };
+
+  result.inputs = std::move(graph.inputs);
+  for (NamedValue& input : result.inputs) define(input.value);
+  for (size_t id = 0; id < graph.nodes.size(); ++id) {
+    if (!keep[id]) continue;
+    new_node[id] = static_cast<NodeId>(result.nodes.size());
+    Node& node = result.nodes.emplace_back(std::move(graph.nodes[id]));
+    for (ValueId& operand : node.operands) operand = new_value[operand];
+    for (ValueId& value : node.results) define(value);
+    NodeId& forward = node.provenance.forward;
+    if (forward != kNoNode) forward = new_node[forward];
+  }
+  result.outputs = std::move(graph.outputs);
+  for (NamedValue& output : result.outputs) output.value = new_value[output.value];
+  return result;
+}
+
+GraphData without_dead_nodes(GraphData graph) {
+  const std::vector<bool> live = find_live_nodes(graph);
+  return compacted(std::move(graph), live);
+}
+
+bool same_nodes(const GraphData& a, const GraphData& b) {
+  const auto same_node = [](const Node& x, const Node& y) {
+    return x.op == y.op && x.operands == y.operands && x.pinned == y.pinned &&
+           x.attributes == y.attributes;
+  };
+  return &a == &b ||
+         (a.types == b.types && a.inputs.size() == b.inputs.size() &&
+          std::ranges::equal(a.outputs, b.outputs, {}, &NamedValue::value, &NamedValue::value) &&
+          std::ranges::equal(a.nodes, b.nodes, same_node));
+}
+
+Graph finish_pass(GraphData graph, const std::string& pass) {
+  try {
+    check_graph(graph);
+  } catch (const Error& error) {
+    fail_internal(pass, " made a malformed graph: ", error.what());
+  }
+  return Graph(std::move(graph));
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,86 @@
+// What a Graph holds.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "plait/graph/attributes.h"
+#include "plait/graph/graph.h"
+#include "plait/graph/op.h"
+#include "plait/graph/type.h"
+
+namespace plait::internal {
+
+using ValueId = int32_t;
+using NodeId = int32_t;
+using ValueIds = std::vector<ValueId>;
+
+inline constexpr NodeId kNoNode = -1;
+
+// Where a node came from. None of it affects what the node computes.
+struct Provenance {
+  std::string file;  // the user's source
+  int32_t line = 0;
+  std::string scope;         // "block3/attention"
+  std::string made_by;       // the rewrite that made it, or empty
+  NodeId forward = kNoNode;  // for a backward node, the earlier node that it differentiates
+
+  bool operator==(const Provenance&) const = default;
+};
+
+// "model.cc:42: ", or nothing if the line is unknown.
+std::string location_prefix(const Provenance& provenance);
+
+struct Node {
+  Op op = Op::constant;
+  ValueIds operands;
+  ValueIds results;
+  Attributes attributes;
+  // An autocast scope decided this node's types, so no outer scope may change them.
+  bool pinned = false;
+  Provenance provenance;
+};
+
+struct NamedValue {
+  std::string name;
+  ValueId value = 0;
+};
+
+// Values are numbered in order of definition: the inputs, then each node's results.
+struct GraphData {
+  Types types;  // by value
+  std::vector<NamedValue> inputs;
+  std::vector<Node> nodes;
+  std::vector<NamedValue> outputs;
+  std::vector<std::string> transforms;  // the rewrites applied so far, first to last
+
+  Types types_of(const ValueIds& values) const;
+
+  // While a graph is built, inputs may follow nodes. `compacted` restores the numbering.
+  ValueId add_input(std::string name, TensorType type);
+  // Infers the result types and fills in `node.results`.
+  const Node& add_node(Node node);
+};
+
+// For each value the node that defines it, or kNoNode for an input.
+std::vector<NodeId> find_producers(const GraphData& graph);
+
+// For each node, whether an output depends on it.
+std::vector<bool> find_live_nodes(const GraphData& graph);
+
+// The graph with only the nodes marked in `keep`, which must include all that those and the
+// outputs read, and with its values numbered in order.
+GraphData compacted(GraphData graph, const std::vector<bool>& keep);
+GraphData without_dead_nodes(GraphData graph);
+
+// Equal node for node, ignoring names, provenance and the list of transforms.
+bool same_nodes(const GraphData& a, const GraphData& b);
+
+// `verify`, throwing.
+void check_graph(const GraphData& graph);
+
+// Wraps the result of the rewrite `pass`. If that is malformed, the failure names the pass.
+Graph finish_pass(GraphData graph, const std::string& pass);
+
+}  // namespace plait::internal
