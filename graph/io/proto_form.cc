@@ -1,0 +1,283 @@
+// Graphs to and from proto/graph.proto.
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cmath>
+#include <limits>
+#include <unordered_map>
+#include <utility>
+
+#include "google/protobuf/io/coded_stream.h"
+#include "plait/graph/io/forms.h"
+#include "plait/graph/io/scanner.h"
+#include "plait/proto/graph.pb.h"
+
+namespace plait::internal {
+namespace {
+
+using DTypePair = std::pair<DType, proto::DType>;
+
+// Spelled out, so that reordering the C++ enum cannot change what files mean.
+constexpr std::array<DTypePair, 9> kDTypes = {{{f64, proto::DTYPE_F64},
+                                               {f32, proto::DTYPE_F32},
+                                               {f16, proto::DTYPE_F16},
+                                               {bf16, proto::DTYPE_BF16},
+                                               {i64, proto::DTYPE_I64},
+                                               {i32, proto::DTYPE_I32},
+                                               {u32, proto::DTYPE_U32},
+                                               {u8, proto::DTYPE_U8},
+                                               {boolean, proto::DTYPE_BOOL}}};
+
+proto::DType encode_dtype(DType dtype) {
+  const auto* pair = std::ranges::find(kDTypes, dtype, &DTypePair::first);
+  if (pair == kDTypes.end()) fail_internal(to_string(dtype), " has no stored form.");
+  return pair->second;
+}
+
+DType decode_dtype(proto::DType dtype) {
+  const auto* pair = std::ranges::find(kDTypes, dtype, &DTypePair::second);
+  if (pair == kDTypes.end()) fail("the element type ", static_cast<int>(dtype), " is unknown.");
+  return pair->first;
+}
+
+void encode_type(const TensorType& type, proto::TensorType& out) {
+  out.set_dtype(encode_dtype(type.dtype));
+  for (const int64_t size : type.shape) out.add_shape()->set_size(size);
+}
+
+TensorType decode_type(const proto::TensorType& stored) {
+  TensorType type{decode_dtype(stored.dtype())};
+  for (const proto::Dimension& dimension : stored.shape()) {
+    if (!dimension.has_size()) fail("a dimension has no fixed size.");
+    type.shape.push_back(dimension.size());
+  }
+  check_shape(type.shape);
+  return type;
+}
+
+void check_message_size(size_t size) {
+  if (size >= INT_MAX) {
+    fail_with(absl::StatusCode::kResourceExhausted,
+              "the graph exceeds protobuf's limit of 2 GiB. Use save, which keeps large constants "
+              "in a file of their own.");
+  }
+}
+
+class Encoder {
+ public:
+  Encoder(proto::GraphFile& file, WeightsWriter* weights) : file_(file), weights_(weights) {}
+
+  void encode_graph(const GraphData& graph, proto::Graph& out) {
+    check_graph_depth(depth_++);
+    for (const auto& [name, value] : graph.inputs) {
+      proto::Input& input = *out.add_inputs();
+      input.set_name(name);
+      encode_type(graph.types[value], *input.mutable_type());
+    }
+    for (const Node& node : graph.nodes) encode_node(graph, node, *out.add_nodes());
+    for (const auto& [name, value] : graph.outputs) {
+      proto::Output& output = *out.add_outputs();
+      output.set_name(name);
+      output.set_value(value);
+    }
+    for (const std::string& transform : graph.transforms) out.add_transforms(transform);
+    --depth_;
+  }
+
+ private:
+  void encode_node(const GraphData& graph, const Node& node, proto::Node& out) {
+    out.set_op(info(node.op).name);
+    for (const ValueId operand : node.operands) out.add_operands(operand);
+    for (const ValueId result : node.results) encode_type(graph.types[result], *out.add_results());
+    for (const auto& [name, value] : node.attributes) {
+      proto::Attribute& attribute = *out.add_attributes();
+      attribute.set_name(name);
+      std::visit([&](const auto& held) { encode(held, attribute); }, value);
+    }
+    out.set_pinned(node.pinned);
+    if (node.provenance != Provenance{}) encode(node.provenance, *out.mutable_provenance());
+  }
+
+  void encode(const Provenance& provenance, proto::Provenance& out) {
+    out.set_file(pooled(provenance.file));
+    out.set_line(provenance.line);
+    out.set_scope(pooled(provenance.scope));
+    out.set_made_by(pooled(provenance.made_by));
+    if (provenance.forward != kNoNode) out.set_forward(provenance.forward);
+  }
+
+  void encode(bool value, proto::Attribute& out) { out.set_flag(value); }
+  void encode(int64_t value, proto::Attribute& out) { out.set_integer(value); }
+  void encode(double value, proto::Attribute& out) {
+    // All NaNs are one attribute value, so they get one spelling.
+    out.set_real(std::isnan(value) ? std::numeric_limits<double>::quiet_NaN() : value);
+  }
+  void encode(const Ints& values, proto::Attribute& out) {
+    out.mutable_integers()->mutable_values()->Add(values.begin(), values.end());
+  }
+  void encode(const std::string& text, proto::Attribute& out) { out.set_text(text); }
+  void encode(DType dtype, proto::Attribute& out) { out.set_dtype(encode_dtype(dtype)); }
+  void encode(const Graph& graph, proto::Attribute& out) {
+    encode_graph(graph.data(), *out.mutable_graph());
+  }
+  void encode(const Array& array, proto::Attribute& out) {
+    proto::Tensor& tensor = *out.mutable_tensor();
+    encode_type(array.type(), *tensor.mutable_type());
+    if (const auto name = weights_ != nullptr ? weights_->place(array) : std::nullopt) {
+      tensor.set_external(*name);
+      return;
+    }
+    inline_bytes_ += array.type().num_bytes();
+    check_message_size(inline_bytes_);
+    tensor.set_data(std::string(bytes_of(array)));
+  }
+
+  uint32_t pooled(const std::string& text) {
+    if (text.empty()) return 0;
+    const auto [entry, is_new] = pool_.try_emplace(text, file_.strings_size() + 1);
+    if (is_new) file_.add_strings(text);
+    return entry->second;
+  }
+
+  proto::GraphFile& file_;
+  WeightsWriter* weights_;
+  std::unordered_map<std::string, uint32_t> pool_;
+  size_t inline_bytes_ = 0;
+  int depth_ = 0;
+};
+
+// Leaves to the verifier whatever it checks.
+class Decoder {
+ public:
+  Decoder(const proto::GraphFile& file, const WeightsReader& weights)
+      : file_(file), weights_(weights) {}
+
+  GraphData decode_graph(const proto::Graph& stored) {
+    check_graph_depth(depth_++);
+    GraphData graph;
+    for (const proto::Input& input : stored.inputs()) {
+      graph.add_input(input.name(), decode_type(input.type()));
+    }
+    for (const proto::Node& node : stored.nodes()) {
+      try {
+        graph.nodes.push_back(decode_node(node, graph.types));
+      } catch (const Error& error) {
+        fail_with(error.code(), "node ", graph.nodes.size(), ": ", error.what());
+      }
+    }
+    for (const proto::Output& output : stored.outputs()) {
+      graph.outputs.push_back({output.name(), output.value()});
+    }
+    graph.transforms.assign(stored.transforms().begin(), stored.transforms().end());
+    --depth_;
+    return graph;
+  }
+
+ private:
+  Node decode_node(const proto::Node& stored, Types& types) {
+    const std::optional<Op> op = find_op(stored.op());
+    if (!op) fail("the op ", quote(stored.op()), " is unknown. It may be from a newer Plait.");
+    Node node{.op = *op, .pinned = stored.pinned()};
+    node.operands.assign(stored.operands().begin(), stored.operands().end());
+    for (const proto::TensorType& type : stored.results()) {
+      node.results.push_back(static_cast<ValueId>(types.size()));
+      types.push_back(decode_type(type));
+    }
+    const std::string* previous = nullptr;
+    for (const proto::Attribute& attribute : stored.attributes()) {
+      if (previous != nullptr && attribute.name() <= *previous) {
+        fail("the attribute ", quote(attribute.name()), " is repeated or out of order.");
+      }
+      previous = &attribute.name();
+      node.attributes.set(attribute.name(), decode_attribute(attribute));
+    }
+    const proto::Provenance& provenance = stored.provenance();
+    node.provenance = {.file = pooled(provenance.file()),
+                       .line = provenance.line(),
+                       .scope = pooled(provenance.scope()),
+                       .made_by = pooled(provenance.made_by()),
+                       .forward = provenance.has_forward() ? provenance.forward() : kNoNode};
+    return node;
+  }
+
+  Attribute decode_attribute(const proto::Attribute& stored) {
+    switch (stored.value_case()) {
+      case proto::Attribute::kFlag:
+        return stored.flag();
+      case proto::Attribute::kInteger:
+        return stored.integer();
+      case proto::Attribute::kReal:
+        return stored.real();
+      case proto::Attribute::kIntegers:
+        return Ints(stored.integers().values().begin(), stored.integers().values().end());
+      case proto::Attribute::kText:
+        return stored.text();
+      case proto::Attribute::kDtype:
+        return decode_dtype(stored.dtype());
+      case proto::Attribute::kTensor:
+        return decode_tensor(stored.tensor());
+      case proto::Attribute::kGraph:
+        return Graph(decode_graph(stored.graph()));
+      case proto::Attribute::VALUE_NOT_SET:
+        break;
+    }
+    fail("the attribute ", quote(stored.name()), " has no value of a known kind.");
+  }
+
+  Array decode_tensor(const proto::Tensor& stored) const {
+    const TensorType type = decode_type(stored.type());
+    if (stored.has_external()) return weights_.find(stored.external(), type);
+    return value_or_throw(Array::from_bytes(type, stored.data().data(), stored.data().size()));
+  }
+
+  std::string pooled(uint32_t index) const {
+    if (std::cmp_greater(index, file_.strings_size())) fail("there is no string ", index, ".");
+    return index == 0 ? "" : file_.strings(static_cast<int>(index - 1));
+  }
+
+  const proto::GraphFile& file_;
+  const WeightsReader& weights_;
+  int depth_ = 0;
+};
+
+void parse_file(std::string_view bytes, proto::GraphFile& file) {
+  if (!is_binary_form(bytes)) fail("this is not a Plait graph in the binary form.");
+  if (bytes.size() >= INT_MAX) fail("the graph exceeds protobuf's limit of 2 GiB.");
+  const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
+  const int size = static_cast<int>(bytes.size());
+
+  // The version comes first, since a newer file might not parse.
+  google::protobuf::io::CodedInputStream start(data + 1, size - 1);
+  if (uint32_t version = 0; start.ReadVarint32(&version)) check_format_version(version);
+
+  google::protobuf::io::CodedInputStream stream(data, size);
+  // A subgraph is three messages deeper. The slack lets the decoder report the limit by name.
+  stream.SetRecursionLimit(3 * (kMaxGraphDepth + 8));
+  if (!file.ParseFromCodedStream(&stream) || !stream.ConsumedEntireMessage() || !file.complete()) {
+    fail("the graph is truncated or damaged.");
+  }
+  check_format_version(file.format_version());
+}
+
+}  // namespace
+
+std::string write_binary_form(const GraphData& graph, WeightsWriter* weights) {
+  proto::GraphFile file;
+  file.set_format_version(kFormatVersion);
+  Encoder(file, weights).encode_graph(graph, *file.mutable_graph());
+  if (weights != nullptr) file.set_weights_file(weights->file_name());
+  file.set_complete(true);
+  check_message_size(file.ByteSizeLong());
+  return file.SerializeAsString();
+}
+
+Graph read_binary_form(std::string_view bytes, WeightsReader& weights) {
+  proto::GraphFile file;
+  parse_file(bytes, file);
+  if (!file.weights_file().empty()) weights.open(file.weights_file());
+  GraphData graph = Decoder(file, weights).decode_graph(file.graph());
+  check_graph(graph);
+  return Graph(std::move(graph));
+}
+
+}  // namespace plait::internal
