@@ -51,8 +51,9 @@ std::string_view first_word(std::string_view text) {
 template <class Number, class... Base>
 std::optional<Number> parse_whole(std::string_view word, Base... base) {
   Number number{};
-  const char* end = word.data() + word.size();
-  const auto result = std::from_chars(word.data(), end, number, base...);
+  const char* begin = word.data();
+  const char* end = begin + word.size();
+  const auto result = std::from_chars(begin, end, number, base...);
   return result.ec == std::errc() && result.ptr == end ? std::optional(number) : std::nullopt;
 }
 
