@@ -1,0 +1,126 @@
+#include "plait/rewrite/reverse_mode.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "plait/trace/ops.h"
+
+namespace plait::internal {
+namespace {
+
+constexpr const char* kMadeBy = "grad";
+
+}  // namespace
+
+ReverseMode::ReverseMode(const GraphData& graph, const std::vector<size_t>& wrt)
+    : graph_(graph),
+      values_(trace_.adopt(graph)),
+      producers_(find_producers(graph)),
+      active_(graph.types.size()),
+      cotangents_(graph.types.size()) {
+  mark_active_values(wrt);
+}
+
+void ReverseMode::mark_active_values(const std::vector<size_t>& wrt) {
+  for (const size_t input : wrt) active_[graph_.inputs[input].value] = true;
+  for (const Node& node : graph_.nodes) {
+    if (has_zero_derivative(node.op)) continue;
+    if (std::ranges::none_of(node.operands, [&](ValueId value) { return active_[value]; }))
+      continue;
+    for (const ValueId result : node.results) {
+      active_[result] = is_float(graph_.types[result].dtype);
+    }
+  }
+}
+
+Rewriting ReverseMode::at_definition(ValueId value) const {
+  const NodeId id = producers_[value];
+  if (id == kNoNode) return Rewriting(Node(), kMadeBy);
+  return Rewriting(graph_.nodes[id], kMadeBy, id);
+}
+
+void ReverseMode::seed_with_one(size_t output) {
+  const ValueId value = graph_.outputs[output].value;
+  const Rewriting origin = at_definition(value);
+  accumulate(value, ones_like(values_[value]));
+}
+
+void ReverseMode::seed_with_new_input(size_t output, std::string name) {
+  const ValueId value = graph_.outputs[output].value;
+  const Rewriting origin = at_definition(value);
+  accumulate(value, trace_.add_input(std::move(name), graph_.types[value]));
+}
+
+void ReverseMode::accumulate(ValueId value, const Tensor& term) {
+  if (!active_[value]) return;
+  Cotangent& total = cotangents_[value];
+  total = total.has_value() ? *total + term : term;
+}
+
+void ReverseMode::sweep() {
+  const auto has_cotangent = [&](ValueId value) { return cotangents_[value].has_value(); };
+  for (auto id = static_cast<NodeId>(graph_.nodes.size()); id-- > 0;) {
+    if (std::ranges::any_of(graph_.nodes[id].results, has_cotangent)) differentiate(id);
+  }
+}
+
+VjpSite ReverseMode::site_of(const Node& node) const {
+  VjpSite site{.node = node};
+  for (const ValueId operand : node.operands) {
+    site.operands.push_back(values_[operand]);
+    site.needed.push_back(active_[operand]);
+    const NodeId source = producers_[operand];
+    std::optional<double>& number = site.numbers.emplace_back();
+    if (source != kNoNode && graph_.nodes[source].op == Op::literal) {
+      number = graph_.nodes[source].attributes.scalar("value").to_double();
+    }
+  }
+  for (const ValueId result : node.results) site.cotangents.push_back(cotangents_[result]);
+  site.a = site.operands[0];
+  if (site.operands.size() > 1) site.b = site.operands[1];
+  site.y = values_[node.results[0]];
+  site.g = site.cotangents[0].value_or(Tensor());
+  return site;
+}
+
+void ReverseMode::differentiate(NodeId id) {
+  const Node& node = graph_.nodes[id];
+  const Rewriting origin(node, kMadeBy, id);
+  const VjpRule* rule = find_vjp_rule(node.op);
+  if (rule == nullptr) {
+    fail_with(absl::StatusCode::kUnimplemented, location_prefix(node.provenance), "grad: the op ",
+              info(node.op).name, " has no derivative rule.");
+  }
+  const Cotangents terms = (*rule)(site_of(node));
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    const ValueId operand = node.operands[i];
+    const Cotangent& term = terms.at(i);
+    if (!active_[operand] || !term.has_value()) continue;
+    const TensorType& primal = graph_.types[operand];
+    const Tensor summed =
+        info(node.op).family == Family::elementwise ? sum_to_shape(*term, primal.shape) : *term;
+    if (summed.shape() != primal.shape) {
+      fail_internal("the derivative rule of ", info(node.op).name, " gives ",
+                    to_string(summed.type()), " for the operand ", to_string(primal), ".");
+    }
+    accumulate(operand, trace_.cast_if_needed(summed, primal.dtype, kRuleCast));
+  }
+}
+
+Tensor ReverseMode::gradient(size_t input) const {
+  const ValueId value = graph_.inputs[input].value;
+  if (const Cotangent& total = cotangents_[value]; total.has_value()) return *total;
+  const Rewriting origin = at_definition(value);
+  return zeros_like(values_[value]);
+}
+
+GraphData ReverseMode::joint_graph(const Tensors& outputs, const std::vector<std::string>& names) {
+  GraphData joint = trace_.graph();
+  joint.outputs.clear();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    joint.outputs.push_back({names.at(i), trace_.resolve(outputs[i])});
+  }
+  return joint;
+}
+
+}  // namespace plait::internal
