@@ -1,0 +1,65 @@
+#include "plait/rewrite/decompose.h"
+
+#include <algorithm>
+#include <array>
+
+#include "plait/graph/element.h"
+#include "plait/rewrite/rules/decompose_rules.h"
+
+namespace plait::internal {
+namespace {
+
+// An op that only selects elements, or whose arithmetic is one primitive, rounds once as it is.
+enum class Halves : uint8_t { widened, kept };
+
+struct Decomposition {
+  Op op;
+  Tensors (*rule)(const Tensors& operands, const Attributes& attributes);
+  Halves halves = Halves::widened;
+};
+
+constexpr auto kDecompositions = std::to_array<Decomposition>({
+    {Op::mean, decompositions::mean},
+    {Op::norm2, decompositions::norm2},
+    {Op::softmax, decompositions::softmax},
+    {Op::softmax_backward, decompositions::softmax_backward},
+    {Op::log_softmax, decompositions::log_softmax},
+    {Op::log_softmax_backward, decompositions::log_softmax_backward},
+    {Op::group_norm, decompositions::group_norm},
+    {Op::group_norm_backward, decompositions::group_norm_backward},
+    {Op::cross_entropy, decompositions::cross_entropy},
+    {Op::cross_entropy_backward, decompositions::cross_entropy_backward},
+    {Op::avg_pool, decompositions::avg_pool},
+    {Op::max_pool, decompositions::max_pool, Halves::kept},
+    {Op::max_pool_backward, decompositions::max_pool_backward, Halves::kept},
+    {Op::fold, decompositions::fold, Halves::kept},
+    {Op::conv_transpose, decompositions::conv_transpose, Halves::kept},
+});
+
+const Decomposition* find_decomposition(Op op) {
+  const auto* found = std::ranges::find(kDecompositions, op, &Decomposition::op);
+  return found == kDecompositions.end() ? nullptr : found;
+}
+
+}  // namespace
+
+bool has_decomposition(Op op) { return find_decomposition(op) != nullptr; }
+
+Tensors decompose(Op op, const Tensors& operands, const Attributes& attributes) {
+  const Decomposition* decomposition = find_decomposition(op);
+  if (decomposition == nullptr) fail_internal(info(op).name, " has no decomposition.");
+  if (decomposition->halves == Halves::kept) return decomposition->rule(operands, attributes);
+
+  Trace& trace = Trace::current();
+  Tensors widened;
+  for (const Tensor& operand : operands) {
+    widened.push_back(trace.cast_if_needed(operand, accumulator_type(operand.dtype()), kRuleCast));
+  }
+  Tensors results = decomposition->rule(widened, attributes);
+  for (Tensor& result : results) {
+    result = trace.cast_if_needed(result, operands[0].dtype(), kRuleCast);
+  }
+  return results;
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,136 @@
+// Decompositions of reductions, softmax, normalisation and losses. Each statement records at most
+// one chain of ops, since C++ leaves the order of a call's arguments open.
+#include "plait/rewrite/rules/decompose_rules.h"
+#include "plait/trace/ops.h"
+
+namespace plait::internal::decompositions {
+namespace {
+
+constexpr bool kKeepAxes = true;
+
+Tensor average(const Tensor& x, const Ints& axes, bool keep_axes) {
+  return sum(x, axes, keep_axes) / static_cast<double>(product(picked(x.shape(), axes)));
+}
+
+// Sums over the axes along which `shape`, of the same rank, was broadcast.
+Tensor sum_to(const Tensor& x, const Shape& shape) {
+  Ints axes;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (shape[axis] != x.shape()[axis]) axes.push_back(axis);
+  }
+  return axes.empty() ? x : sum(x, axes, kKeepAxes);
+}
+
+struct SoftmaxTerms {
+  Tensor largest;
+  Tensor shifted;
+  Tensor exponentials;
+  Tensor total;
+};
+
+SoftmaxTerms softmax_terms(const Tensor& x, int64_t axis) {
+  // The shift cancels in every result, so it needs no derivative.
+  const Tensor largest = stop_gradient(amax(x, axis, kKeepAxes));
+  const Tensor lowered = x - largest;
+  const Tensor exponentials = exp(lowered);
+  return {largest, lowered, exponentials, sum(exponentials, axis, kKeepAxes)};
+}
+
+// True at each label's class. A label out of range fails the run instead of matching nothing.
+Tensor label_mask(const Tensor& labels, int64_t classes) {
+  const Tensor checked = unsqueeze(record(Op::check_index, {labels}, {{"size", classes}}), -1);
+  return iota(classes) == checked;
+}
+
+struct Standardised {
+  Tensor value;
+  Tensor inverse_deviation;
+};
+
+// Two passes, because E[x^2] - E[x]^2 cancels when the mean is large.
+Standardised standardise(const Tensor& x, const Attributes& attributes) {
+  const Ints& axes = attributes.ints("axes");
+  const Tensor centred = x - average(x, axes, kKeepAxes);
+  const Tensor variance = average(centred * centred, axes, kKeepAxes);
+  const Tensor inverse_deviation = rsqrt(variance + attributes.real("epsilon"));
+  return {centred * inverse_deviation, inverse_deviation};
+}
+
+}  // namespace
+
+Tensors mean(const Tensors& operands, const Attributes& attributes) {
+  return {average(operands[0], attributes.ints("axes"), !kKeepAxes)};
+}
+
+Tensors norm2(const Tensors& operands, const Attributes& attributes) {
+  const Tensor squares = sum(operands[0] * operands[0], attributes.ints("axes"));
+  const Tensor is_zero = squares == 0;
+  // The inner `where` keeps the infinite slope of sqrt at zero out of every derivative.
+  return {where(is_zero, 0, sqrt(where(is_zero, 1, squares)))};
+}
+
+Tensors softmax(const Tensors& operands, const Attributes& attributes) {
+  const int64_t axis = attributes.integer("axis");
+  if (operands[0].shape()[axis] == 0) return operands;
+  const SoftmaxTerms terms = softmax_terms(operands[0], axis);
+  return {terms.exponentials / terms.total};
+}
+
+Tensors softmax_backward(const Tensors& operands, const Attributes& attributes) {
+  const Tensor& cotangent = operands[0];
+  const Tensor& result = operands[1];
+  return {result * (cotangent - sum(cotangent * result, attributes.integer("axis"), kKeepAxes))};
+}
+
+Tensors log_softmax(const Tensors& operands, const Attributes& attributes) {
+  const int64_t axis = attributes.integer("axis");
+  if (operands[0].shape()[axis] == 0) return operands;
+  const SoftmaxTerms terms = softmax_terms(operands[0], axis);
+  return {terms.shifted - log(terms.total)};
+}
+
+Tensors log_softmax_backward(const Tensors& operands, const Attributes& attributes) {
+  const Tensor& cotangent = operands[0];
+  const Tensor& result = operands[1];
+  const Tensor total = sum(cotangent, attributes.integer("axis"), kKeepAxes);
+  return {cotangent - exp(result) * total};
+}
+
+Tensors group_norm(const Tensors& operands, const Attributes& attributes) {
+  const Tensor& scale = operands[1];
+  const Tensor& shift = operands[2];
+  return {standardise(operands[0], attributes).value * scale + shift};
+}
+
+Tensors group_norm_backward(const Tensors& operands, const Attributes& attributes) {
+  const Tensor& cotangent = operands[0];
+  const Tensor& scale = operands[2];
+  const Ints& axes = attributes.ints("axes");
+  const Standardised x = standardise(operands[1], attributes);
+  const Tensor scaled = cotangent * scale;
+  const Tensor through_mean = average(scaled, axes, kKeepAxes);
+  const Tensor through_variance = average(scaled * x.value, axes, kKeepAxes);
+  const Tensor centred = scaled - through_mean;
+  return {(centred - x.value * through_variance) * x.inverse_deviation,
+          sum_to(cotangent * x.value, scale.shape()), sum_to(cotangent, scale.shape())};
+}
+
+Tensors cross_entropy(const Tensors& operands, const Attributes&) {
+  const Tensor& logits = operands[0];
+  const Tensor& labels = operands[1];
+  const SoftmaxTerms terms = softmax_terms(logits, -1);
+  const Tensor is_label = label_mask(labels, logits.shape().back());
+  const Tensor margin = terms.largest - sum(where(is_label, logits, 0), -1, kKeepAxes);
+  return {reshape(margin + log(terms.total), labels.shape())};
+}
+
+Tensors cross_entropy_backward(const Tensors& operands, const Attributes&) {
+  const Tensor cotangent = unsqueeze(operands[0], -1);
+  const Tensor& logits = operands[1];
+  const SoftmaxTerms terms = softmax_terms(logits, -1);
+  const Tensor is_label = label_mask(operands[2], logits.shape().back());
+  const Tensor probabilities = terms.exponentials / terms.total;
+  return {where(is_label, probabilities - 1, probabilities) * cotangent};
+}
+
+}  // namespace plait::internal::decompositions
