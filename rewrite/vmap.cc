@@ -1,0 +1,247 @@
+#include "plait/rewrite/vmap.h"
+
+#include <algorithm>
+
+#include "plait/rewrite/rules/vmap_rules.h"
+#include "plait/trace/ops/shape.h"
+#include "plait/trace/replayer.h"
+#include "plait/trace/trace.h"
+
+namespace plait {
+namespace internal {
+namespace {
+
+using Axis = std::optional<int64_t>;
+
+constexpr const char* kVmap = "vmap";
+
+// The batch's size, and its axis in each input and output of a graph.
+struct BatchLayout {
+  int64_t size = 0;
+  std::vector<Axis> inputs;
+  std::vector<Axis> outputs;
+};
+
+// `axis` counted from the start, in the batch of which `example` is one element.
+int64_t batch_axis(int64_t axis, const std::string& name, const TensorType& example) {
+  const int64_t rank = example.rank() + 1;
+  if (axis < -rank || axis >= rank) {
+    Trace::current().fail_here("axis ", axis, " is out of range for '", name, "', which is ",
+                               to_string(example), " in one example. Use ", -rank, " to ", rank - 1,
+                               ".");
+  }
+  return axis < 0 ? axis + rank : axis;
+}
+
+Tensors add_batch_inputs(const GraphData& graph, const BatchLayout& layout) {
+  Tensors inputs;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    const auto& [name, value] = graph.inputs[i];
+    TensorType type = graph.types[value];
+    if (const Axis axis = layout.inputs[i]) {
+      type.shape = inserted(type.shape, batch_axis(*axis, name, type), layout.size);
+    }
+    inputs.push_back(Trace::current().add_input(name, type));
+  }
+  return inputs;
+}
+
+// Replays a graph for a whole batch. A value that differs between examples has them on axis 0.
+class BatchReplayer {
+ public:
+  BatchReplayer(const GraphData& graph, const Tensors& inputs, int64_t size)
+      : graph_(graph), replayer_(graph, inputs), is_mapped_(graph.types.size()), size_(size) {}
+
+  void map_input(ValueId input, int64_t axis) {
+    replayer_[input] = move_axis(replayer_[input], axis, 0);
+    is_mapped_[input] = true;
+  }
+
+  void replay(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    if (std::ranges::none_of(node.operands, [&](ValueId value) { return is_mapped_[value]; })) {
+      replayer_.replay(id);
+      return;
+    }
+    const Tensors operands = replayer_.tensors_of(replayer_.operands_before_promotion(node));
+    std::vector<bool> is_mapped;
+    for (const ValueId operand : node.operands) is_mapped.push_back(is_mapped_[operand]);
+    // A node that another rewrite made, such as a backward node, goes on saying so.
+    const Rewriting in_place_of =
+        replayer_.rewriting(id, node.provenance.made_by.empty() ? kVmap : "");
+    replayer_.bind(id, apply_vmap_rule({node.op, node.attributes, operands, is_mapped, size_}));
+    for (const ValueId result : node.results) is_mapped_[result] = true;
+  }
+
+  Tensor output(const NamedValue& named, Axis axis) {
+    const auto& [name, value] = named;
+    const Tensor& result = replayer_[value];
+    if (axis) {
+      const int64_t position = batch_axis(*axis, name, graph_.types[value]);
+      return move_axis(is_mapped_[value] ? result : repeated(result, size_), 0, position);
+    }
+    if (is_mapped_[value]) {
+      Trace::current().fail_here("out_axes has none for '", name, "', but this ",
+                                 to_string(graph_.types[value]),
+                                 " depends on a mapped input. Give it an axis.");
+    }
+    return result;
+  }
+
+ private:
+  const GraphData& graph_;
+  Replayer replayer_;
+  std::vector<bool> is_mapped_;  // by value
+  int64_t size_;
+};
+
+// `caller` is the line for errors, and for the views that move the batch in inputs and outputs.
+Graph map_graph(const GraphData& graph, const BatchLayout& layout, Provenance caller) {
+  Trace trace(Trace::Kind::root);
+  caller.made_by = kVmap;
+  trace.origin() = Origin{.name = kVmap, .provenance = std::move(caller)};
+  BatchReplayer replayer(graph, add_batch_inputs(graph, layout), layout.size);
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    if (const Axis axis = layout.inputs[i]) replayer.map_input(graph.inputs[i].value, *axis);
+  }
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) replayer.replay(id);
+  Tensors outputs;
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    outputs.push_back(replayer.output(graph.outputs[i], layout.outputs[i]));
+  }
+  GraphData batched = trace.finish(outputs, names_of(graph.outputs));
+  batched.transforms = graph.transforms;
+  batched.transforms.emplace_back(kVmap);
+  return finish_pass(std::move(batched), kVmap);
+}
+
+bool covers(const std::string& key, const std::string& name) {
+  return name.starts_with(key) && (name.size() == key.size() || name[key.size()] == '.');
+}
+
+template <class AxesByKey>
+std::vector<Axis> axes_by_name(const std::vector<NamedValue>& values, const AxesByKey& axes,
+                               Axis otherwise) {
+  std::vector<Axis> result(values.size(), otherwise);
+  // A key sorts before the longer keys under it, which therefore overwrite it.
+  for (const auto& [key, axis] : axes) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (covers(key, values[i].name)) result[i] = axis;
+    }
+  }
+  return result;
+}
+
+template <class AxesByKey>
+void check_keys(const std::vector<NamedValue>& values, const AxesByKey& axes, const char* kind) {
+  for (const auto& entry : axes) {
+    const auto is_covered = [&](const NamedValue& value) {
+      return covers(entry.first, value.name);
+    };
+    if (std::ranges::any_of(values, is_covered)) continue;
+    std::string names;
+    for (const NamedValue& value : values) {
+      absl::StrAppend(&names, names.empty() ? "" : ", ", value.name);
+    }
+    fail("vmap: the graph has no ", kind, " '", entry.first, "'. Its ", kind,
+         "s are: ", names.empty() ? "none" : names, ".");
+  }
+}
+
+// One entry for each of `count` trees, from `in_axes` or `out_axes`.
+std::vector<Axis> axis_for_each(const std::vector<Axis>& axes, size_t count, const char* option,
+                                const char* trees) {
+  if (axes.size() == count) return axes;
+  if (axes.size() > 1) {
+    Trace::current().fail_here(option, " has ", axes.size(), " entries for ", count, " ", trees,
+                               ". Give one for each, or a single one for all.");
+  }
+  std::vector<Axis> same_for_all(count, axes.empty() ? Axis(0) : axes[0]);
+  return same_for_all;
+}
+
+// What a call's arguments say about the batch, and about one example of it.
+struct BatchArguments {
+  std::vector<NamedType> example;
+  BatchLayout layout;
+};
+
+BatchArguments split_off_batch(const Call& call, const VmapCall& given) {
+  constexpr const char* kHint = "\nTo share an argument between examples, give it none in in_axes.";
+  const auto& [leaves, starts] = given.arguments;
+  const std::vector<Axis> axes =
+      axis_for_each(given.options.in_axes, starts.size() - 1, "in_axes", "argument(s)");
+  BatchArguments result;
+  for (size_t position = 0; position < axes.size(); ++position) {
+    result.layout.inputs.resize(starts[position + 1], axes[position]);
+  }
+  std::string first_mapped;
+  for (size_t i = 0; i < leaves.values.size(); ++i) {
+    result.example.push_back({leaves.paths[i], call.type_of(leaves.values[i])});
+    const Axis asked = result.layout.inputs[i];
+    if (!asked) continue;
+    TensorType& type = result.example.back().type;
+    const std::string leaf = absl::StrCat("'", leaves.paths[i], "' (", to_string(type), ")");
+    if (*asked < -type.rank() || *asked >= type.rank()) {
+      call.fail("axis ", *asked, " is out of range for ", leaf, ".", kHint);
+    }
+    const int64_t axis = call.axis(*asked, leaves.values[i]);
+    const std::string mapped = absl::StrCat(type.shape[axis], " on axis ", axis, " of ", leaf);
+    if (first_mapped.empty()) {
+      first_mapped = mapped;
+      result.layout.size = type.shape[axis];
+    } else if (type.shape[axis] != result.layout.size) {
+      call.fail("the batch sizes differ: ", first_mapped, " and ", mapped, ".", kHint);
+    }
+    type.shape = without(type.shape, {axis});
+  }
+  if (first_mapped.empty()) {
+    call.fail("no tensor is mapped, so there is no batch. Give an argument an axis in in_axes.");
+  }
+  return result;
+}
+
+std::map<std::string, Axis> result_axes(const VmapCall& given) {
+  const std::vector<Axis> axes = axis_for_each(
+      given.options.out_axes, given.result_elements.value_or(1), "out_axes", "result(s)");
+  if (!given.result_elements) return {{kResultName, axes[0]}};
+  std::map<std::string, Axis> by_name;
+  for (size_t i = 0; i < axes.size(); ++i) by_name[absl::StrCat(kResultName, ".", i)] = axes[i];
+  return by_name;
+}
+
+}  // namespace
+
+Tensors call_vmapped(const FlatFunction& fn, const VmapCall& call) {
+  const Call in_outer_trace(kVmap, call.location);
+  const TransformCall transform = {kVmap, call.location};
+  auto [example_types, layout] = split_off_batch(in_outer_trace, call);
+  const std::map<std::string, Axis> out_axes = result_axes(call);
+  const InnerGraph inner = capture_inner(transform, Nesting::nested, fn, example_types);
+  const GraphData& example = inner.graph.data();
+  layout.inputs.resize(example.inputs.size(), none);  // closures are shared
+  layout.outputs = axes_by_name(example.outputs, out_axes, 0);
+  const Provenance caller = {.file = call.location.file_name(),
+                             .line = static_cast<int32_t>(call.location.line())};
+  return replay_inner(transform, map_graph(example, layout, caller), call.arguments.leaves.values,
+                      inner.closures);
+}
+
+}  // namespace internal
+
+absl::StatusOr<Graph> vmap(const Graph& graph, const GraphVmapOptions& options) {
+  return internal::guarded([&] {
+    const internal::GraphData& example = graph.data();
+    if (options.size < 0) internal::fail("vmap: the batch size ", options.size, " is negative.");
+    if (options.axes.empty()) internal::fail("vmap: no input is mapped. Give one an axis.");
+    internal::check_keys(example.inputs, options.axes, "input");
+    internal::check_keys(example.outputs, options.out_axes, "output");
+    const internal::BatchLayout layout = {
+        .size = options.size,
+        .inputs = internal::axes_by_name(example.inputs, options.axes, none),
+        .outputs = internal::axes_by_name(example.outputs, options.out_axes, 0)};
+    return internal::as_replayed(internal::map_graph(example, layout, {}), internal::kVmap);
+  });
+}
+
+}  // namespace plait
