@@ -1,0 +1,45 @@
+#include "plait/rewrite/simplify.h"
+
+#include <string>
+#include <utility>
+
+#include "plait/graph/fail.h"
+#include "plait/graph/ir.h"
+#include "plait/rewrite/rules/simplify_algebra.h"
+#include "plait/rewrite/simplifier.h"
+
+namespace plait {
+namespace {
+
+using internal::GraphData;
+using internal::Simplifier;
+
+template <class Pass>
+absl::StatusOr<Graph> run_pass(const std::string& name, const Pass& pass) {
+  return internal::guarded([&] {
+    GraphData result = pass();
+    result.transforms.push_back(name);
+    return internal::finish_pass(std::move(result), name);
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<Graph> remove_dead_code(const Graph& graph) {
+  return run_pass("remove_dead_code", [&] { return internal::without_dead_nodes(graph.data()); });
+}
+
+absl::StatusOr<Graph> merge_common_nodes(const Graph& graph) {
+  return run_pass("merge_common_nodes", [&] {
+    return Simplifier::run(graph.data(), {}, Simplifier::Stage::transformable);
+  });
+}
+
+absl::StatusOr<Graph> simplify(const Graph& graph) {
+  return run_pass("simplify", [&] {
+    return internal::without_dead_nodes(
+        Simplifier::run(graph.data(), internal::algebra_rules(), Simplifier::Stage::transformable));
+  });
+}
+
+}  // namespace plait
