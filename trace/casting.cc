@@ -1,0 +1,62 @@
+#include "plait/trace/casting.h"
+
+#include <algorithm>
+
+#include "plait/graph/element.h"
+
+namespace plait::internal {
+namespace {
+
+bool is_castable(DType dtype) { return dtype == f32 || is_half(dtype); }
+
+// A mask of -1e9 or an epsilon of 1e-12 must not turn into an infinity or a zero.
+DType widened_for_numbers(DType dtype, const OpInfo& op, const DataOperands& operands,
+                          const Attributes& attributes) {
+  if (!is_half(dtype)) return dtype;
+  const auto lost = [&](Scalar number) { return !fits(number, dtype); };
+  const bool pads_with_lost = op.op == Op::pad && lost(attributes.scalar("value"));
+  return pads_with_lost || std::ranges::any_of(operands.numbers, lost) ? f32 : dtype;
+}
+
+}  // namespace
+
+DType promoted_type(const OpInfo& op, const DataOperands& operands, const Attributes& attributes) {
+  DType dtype = boolean;
+  for (const DType tensor : operands.tensors) dtype = promote_types(dtype, tensor);
+  for (const Scalar& number : operands.numbers) {
+    if (number.is_float() && !is_float(dtype)) dtype = f32;
+    if (!number.is_bool() && dtype == boolean) dtype = i64;
+  }
+  if (op.family == Family::elementwise && op.domain == Domain::floating && !is_float(dtype)) {
+    dtype = f32;
+  }
+  return widened_for_numbers(dtype, op, operands, attributes);
+}
+
+DType autocast_type(const OpInfo& op, const DataOperands& operands, const Attributes& attributes,
+                    const AutocastOptions& scope, std::optional<DType> traced) {
+  DType dtype = promoted_type(op, operands, attributes);
+  const bool casts_a_float = std::ranges::any_of(operands.tensors, is_castable);
+  if (!scope.enabled || !is_castable(dtype) || !casts_a_float) return dtype;
+
+  const auto override = scope.policy.overrides.find(op.name);
+  switch (override == scope.policy.overrides.end() ? op.cast_class : override->second) {
+    case CastClass::lower:
+      dtype = scope.dtype;
+      break;
+    case CastClass::float32:
+      dtype = f32;
+      break;
+    case CastClass::follow_first:
+      if (is_castable(operands.tensors[0])) dtype = operands.tensors[0];
+      break;
+    case CastClass::keep_traced:
+      dtype = traced.value_or(dtype);
+      break;
+    case CastClass::promote:
+      break;
+  }
+  return widened_for_numbers(dtype, op, operands, attributes);
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,40 @@
+// Checks of op arguments that several ops share.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+
+#include "plait/trace/ops/int_list.h"
+#include "plait/trace/ops/shape.h"
+#include "plait/trace/trace.h"
+
+namespace plait::internal {
+
+inline Ints sorted_axes(const Call& call, const IntList& axes, const Tensor& x) {
+  Ints result;
+  for (const int64_t axis : axes.values()) result.push_back(call.axis(axis, x));
+  std::ranges::sort(result);
+  if (const auto twice = std::ranges::adjacent_find(result); twice != result.end()) {
+    call.fail("axis ", *twice, " of ", to_string(x.type()), " is named twice.");
+  }
+  return result;
+}
+
+// One value for each spatial axis. A single value holds for all of them.
+inline Ints per_spatial_axis(const IntList& list, int64_t spatial_rank) {
+  return list.values().size() == 1 ? Ints(spatial_rank, list.values()[0]) : list.values();
+}
+
+// Adds one bias for each channel of `y`, whose channel axis has `trailing` axes after it.
+inline Tensor add_bias(const Call& call, const Tensor& y, const std::optional<Tensor>& bias,
+                       int64_t trailing) {
+  if (!bias) return y;
+  const int64_t channels = y.size(-1 - trailing);
+  if (call.type_of(*bias).shape != Shape{channels}) {
+    call.fail("the bias is ", to_string(bias->type()), ", but must have the shape [", channels,
+              "].");
+  }
+  return record(Op::bias_add, {y, reshape(*bias, joined({channels}, Ints(trailing, 1)))});
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,22 @@
+// Indexing by tensors. An index that is negative or past the end is an error of the run.
+#pragma once
+
+#include <cstdint>
+
+#include "plait/trace/tensor.h"
+
+namespace plait {
+
+// For axis 1: result[i][j][k] = x[i][indices[i][j][k]][k]. `indices` has the rank of `x`, and the
+// two broadcast along the other axes.
+Tensor gather(const TensorArg& x, int64_t axis, const Tensor& indices);
+
+// `x` with each update added where `gather(x, axis, indices)` would have read it. `updates`
+// broadcasts to the shape of that gather.
+Tensor scatter_add(const TensorArg& x, int64_t axis, const Tensor& indices, const Tensor& updates);
+
+// Takes whole slices: `axis` is replaced by the axes of `indices`. Along axis 0 of a table, this is
+// an embedding.
+Tensor take(const TensorArg& x, int64_t axis, const Tensor& indices);
+
+}  // namespace plait

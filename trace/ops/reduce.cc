@@ -1,0 +1,69 @@
+#include "plait/trace/ops/reduce.h"
+
+#include "plait/trace/ops/arguments.h"
+#include "plait/trace/ops/elementwise.h"
+#include "plait/trace/trace.h"
+
+namespace plait {
+namespace {
+
+using internal::Call;
+using internal::Op;
+
+Tensor reduce(Op op, const TensorArg& x, const IntList& axes, bool keep_axes) {
+  const Call call(internal::info(op).name, x);
+  const internal::Ints reduced = internal::sorted_axes(call, axes, x);
+  const Tensor operand =
+      op == Op::sum && !is_float(x.dtype())
+          ? internal::Trace::current().cast_if_needed(x, i64, internal::kRuleCast)
+          : Tensor(x);
+  const Tensor result = internal::record(op, {operand}, {{"axes", reduced}});
+  return keep_axes ? reshape(result, internal::with_ones_at(x.shape(), reduced)) : result;
+}
+
+IntList every_axis(const char* name, const TensorArg& x) {
+  const Call call(name, x);
+  return internal::range(x.rank());
+}
+
+}  // namespace
+
+Tensor sum(const TensorArg& x) { return sum(x, every_axis("sum", x)); }
+Tensor sum(const TensorArg& x, const IntList& axes, bool keep_axes) {
+  return reduce(Op::sum, x, axes, keep_axes);
+}
+
+Tensor mean(const TensorArg& x) { return mean(x, every_axis("mean", x)); }
+Tensor mean(const TensorArg& x, const IntList& axes, bool keep_axes) {
+  return reduce(Op::mean, x, axes, keep_axes);
+}
+
+Tensor amax(const TensorArg& x) { return amax(x, every_axis("amax", x)); }
+Tensor amax(const TensorArg& x, const IntList& axes, bool keep_axes) {
+  return reduce(Op::amax, x, axes, keep_axes);
+}
+
+Tensor amin(const TensorArg& x) { return amin(x, every_axis("amin", x)); }
+Tensor amin(const TensorArg& x, const IntList& axes, bool keep_axes) {
+  return reduce(Op::amin, x, axes, keep_axes);
+}
+
+Tensor norm2(const TensorArg& x) { return norm2(x, every_axis("norm2", x)); }
+Tensor norm2(const TensorArg& x, const IntList& axes, bool keep_axes) {
+  return reduce(Op::norm2, x, axes, keep_axes);
+}
+
+// `any` and `all` count, because amax has no value for an empty axis.
+Tensor any(const TensorArg& x) { return any(x, every_axis("any", x)); }
+Tensor any(const TensorArg& x, const IntList& axes, bool keep_axes) {
+  const Call call("any", x);
+  return sum(cast(x, boolean), axes, keep_axes) > 0;
+}
+
+Tensor all(const TensorArg& x) { return all(x, every_axis("all", x)); }
+Tensor all(const TensorArg& x, const IntList& axes, bool keep_axes) {
+  const Call call("all", x);
+  return sum(!cast(x, boolean), axes, keep_axes) == 0;
+}
+
+}  // namespace plait
