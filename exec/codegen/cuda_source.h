@@ -1,0 +1,32 @@
+// CUDA C++ for a plan's kernels. It is only text, so every build can make it.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plait/exec/plan/plan.h"
+
+namespace plait::internal {
+
+// The kernel is `extern "C"` and uses no dynamic shared memory. It takes a pointer for each of its
+// step's arguments. If it checks indices, two parameters follow: `long long* error` and
+// `int first_site`. On a bad index it sets error[1] to the index and error[0] to
+// first_site + site + 1, if error[0] was 0 (by atomicCAS, so `error` must be device memory).
+struct CudaLaunch {
+  size_t module = 0;
+  std::string name;
+  uint32_t blocks = 1;
+  uint32_t threads = 1;
+};
+
+struct CudaSource {
+  std::vector<std::string> modules;  // each compiles alone
+  // For each step; empty for a library call. Equal kernels share their code.
+  std::vector<std::optional<CudaLaunch>> launches;
+};
+
+CudaSource generate_cuda_source(const Plan& plan);
+
+}  // namespace plait::internal

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "plait/graph/device.h"
+
+namespace plait {
+
+// In both modes, all readers of a value see the same bits, and reductions and composites are
+// computed in f32 or wider.
+enum class Numerics : uint8_t {
+  exact,    // every node's result is rounded to its type, fused or not
+  relaxed,  // may keep more precision than the graph asks for, but keeps a user's casts
+};
+
+// cuda(0) if this build has CUDA and the machine a usable GPU, and otherwise cpu().
+Device default_device();
+
+struct CompileOptions {
+  Device device = default_device();
+  Numerics numerics = Numerics::exact;
+  // Lets f32 products and convolutions round their operands to TF32 on CUDA.
+  bool allow_tf32 = false;
+  // These two change only speed. Turn them off to narrow down a fault.
+  bool fuse = true;
+  bool use_cuda_graphs = true;
+  // Threads on the CPU. 0 means one for each core.
+  int threads = 0;
+};
+
+}  // namespace plait

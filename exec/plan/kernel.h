@@ -1,0 +1,78 @@
+// A fused kernel, independent of any back end.
+//
+// A kernel covers `rows` independent rows of `columns` elements. Its indices are expressions in
+// the row and the column. A reduction combines the columns of a row, and later instructions may
+// use its result. A kernel without reductions has one column.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "plait/exec/plan/index.h"
+#include "plait/graph/op.h"
+#include "plait/graph/scalar.h"
+
+namespace plait::internal {
+
+inline constexpr int kRowVariable = 0;
+inline constexpr int kColumnVariable = 1;
+inline constexpr int kNoGuard = -1;
+
+// Its result is named by its position in the kernel, and is rounded or wrapped to `dtype`.
+struct Instruction {
+  enum class Kind : uint8_t {
+    constant,     // `value`, which `dtype` holds exactly
+    index,        // `index`, as an i64
+    in_range,     // whether 0 <= `index` < `limit`
+    load,         // element `index` of `argument`; if `guard` is false, 0 and no access
+    apply,        // `op` on `operands`: an op of elementwise.def, cast or where
+    check_index,  // operand 0 as an i64 if it is in [0, limit); otherwise 0, and unless `guard` is
+                  // false the run reports `Plan::index_errors[site]`
+    reduce,       // `op` (sum, amax or amin) of operand 0 over the row; never of a half type
+    store,        // writes operand 0 to element `index` of `argument`
+    accumulate,   // adds it there; rows may collide; f64, f32, i64, i32 or u32; one column only
+  };
+
+  Kind kind = Kind::constant;
+  DType dtype = f32;
+  Op op = Op::constant;
+  std::vector<int> operands = {};
+  Index index = 0;
+  int argument = 0;
+  int guard = kNoGuard;  // a bool instruction
+  int64_t limit = 0;
+  int site = 0;
+  Scalar value = 0;
+
+  bool writes() const { return kind == Kind::store || kind == Kind::accumulate; }
+  // The instructions that this one reads: operands, guard and computed indices.
+  std::vector<int> dependencies() const;
+};
+
+// No argument is both loaded and stored, and no two rows store to the same element.
+struct Kernel {
+  int64_t rows = 1;
+  int64_t columns = 1;
+  // Whether neighbours in memory are mostly in the next row, as in a sum over axis 0.
+  bool rows_are_adjacent = false;
+  std::vector<Instruction> instructions;  // each after its dependencies
+
+  bool checks_indices() const;
+};
+
+// For each row, a back end runs the phases in order: `once`, and then `each_column` for every
+// column. `each_column` is complete: it repeats what it needs of earlier phases' `each_column`.
+// A reduction in it takes in one column, and has its result when the phase ends.
+struct Phase {
+  std::vector<int> once;
+  std::vector<int> each_column;
+};
+
+struct PhasedKernel {
+  std::vector<Phase> phases;
+  std::vector<bool> varies_by_column;  // for each instruction; false for a reduction
+};
+
+PhasedKernel split_into_phases(const Kernel& kernel);
+
+}  // namespace plait::internal
