@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "plait/exec/cuda/context.h"
+#include "plait/exec/cuda/handles.h"
+#include "plait/exec/cuda/libraries/convolution.h"
+#include "plait/exec/cuda/libraries/gemm.h"
+#include "plait/exec/options.h"
+#include "plait/exec/plan/plan.h"
+
+namespace plait::internal::cuda {
+
+struct LoadedKernel {
+  cudaKernel_t kernel = nullptr;
+  uint32_t blocks = 1;
+  uint32_t threads = 1;
+  bool checks_indices = false;
+};
+
+// A plan with code for each of its steps, but no memory yet.
+struct CompiledPlan {
+  using Code = std::variant<LoadedKernel, GemmPlan, ConvolutionPlan>;
+
+  Plan plan;
+  std::optional<Cudnn> cudnn;  // only if there are convolutions
+  std::vector<OwnedHandle<cudaLibrary_t>> modules;
+  std::vector<Code> code;      // for each step
+  size_t workspace_bytes = 0;  // the most that a step needs
+};
+
+// The context's device must be current.
+CompiledPlan compile_plan(const Context& context, const Graph& graph,
+                          const CompileOptions& options);
+
+}  // namespace plait::internal::cuda

@@ -1,0 +1,57 @@
+#include "plait/exec/cuda/graph_cache.h"
+
+#include <algorithm>
+
+#include "plait/graph/error.h"
+
+namespace plait::internal::cuda {
+namespace {
+
+constexpr size_t kMaxEntries = 16;
+constexpr int kMaxFailuresInARow = 3;
+
+}  // namespace
+
+OwnedHandle<cudaGraphExec_t> capture_graph(const Launch& launch) {
+  constexpr char kWhat[] = "capturing a CUDA graph";
+  const OwnedHandle<cudaStream_t> stream = make_non_blocking_stream();
+  check(cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeThreadLocal), kWhat);
+  cudaGraph_t captured = nullptr;
+  try {
+    launch(stream.get());
+  } catch (...) {
+    ignore(cudaStreamEndCapture(stream.get(), &captured));
+    const OwnedHandle<cudaGraph_t> unfinished(captured);
+    throw;
+  }
+  check(cudaStreamEndCapture(stream.get(), &captured), kWhat);
+  const OwnedHandle<cudaGraph_t> graph(captured);
+  cudaGraphExec_t executable = nullptr;
+  check(cudaGraphInstantiate(&executable, graph.get(), 0), kWhat);
+  return OwnedHandle<cudaGraphExec_t>(executable);
+}
+
+cudaGraphExec_t GraphCache::find_or_capture(const std::vector<void*>& addresses,
+                                            const Launch& launch) {
+  const auto found = std::ranges::find(entries_, addresses, &Entry::addresses);
+  if (found == entries_.end()) {
+    if (entries_.size() == kMaxEntries) entries_.pop_back();
+    entries_.insert(entries_.begin(), Entry{addresses, nullptr});
+    return nullptr;
+  }
+  std::rotate(entries_.begin(), found, found + 1);
+  Entry& entry = entries_.front();
+  if (entry.graph == nullptr && failures_in_a_row_ < kMaxFailuresInARow) {
+    try {
+      entry.graph = capture_graph(launch);
+      failures_in_a_row_ = 0;
+    } catch (const Error&) {
+      // Another thread can spoil a capture by synchronising the device. A direct launch gives the
+      // same result, and fails again if the fault is in the work itself.
+      ++failures_in_a_row_;
+    }
+  }
+  return entry.graph.get();
+}
+
+}  // namespace plait::internal::cuda

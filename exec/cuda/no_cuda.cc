@@ -1,0 +1,31 @@
+#include "plait/exec/cuda/backend.h"
+#include "plait/graph/fail.h"
+
+namespace plait::internal::cuda {
+namespace {
+
+[[noreturn]] void fail_without_cuda(int index) {
+  fail_with(absl::StatusCode::kFailedPrecondition, "cannot use cuda:", index,
+            ": Plait was built without CUDA. Use cpu(), or install the CUDA Toolkit and cuDNN and "
+            "build without --config=cpu.");
+}
+
+}  // namespace
+
+void open_device(int index) { fail_without_cuda(index); }
+
+void wait_for_device(int index) { fail_without_cuda(index); }
+
+Array copy_to_device(const Array& /*array*/, int index) { fail_without_cuda(index); }
+
+std::unique_ptr<Executable> make_executable(const Graph& /*graph*/, const CompileOptions& options) {
+  fail_without_cuda(options.device.index);
+}
+
+std::vector<std::pair<std::string, double>> profile_steps(const Graph& /*graph*/,
+                                                          const CompileOptions& options,
+                                                          const std::vector<Array>& /*inputs*/) {
+  fail_without_cuda(options.device.index);
+}
+
+}  // namespace plait::internal::cuda

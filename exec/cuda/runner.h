@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "plait/exec/cuda/compiled_plan.h"
+#include "plait/exec/cuda/context.h"
+#include "plait/exec/cuda/graph_cache.h"
+#include "plait/exec/cuda/memory.h"
+
+namespace plait::internal::cuda {
+
+// A compiled plan with its memory. One thread uses it at a time, and its device must be current
+// for every call, the constructor and the destructor included.
+class Runner {
+ public:
+  Runner(Context& context, const Graph& graph, const CompileOptions& options);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  ~Runner();
+
+  std::vector<Array> run(const std::vector<Array>& inputs);
+  std::vector<std::pair<std::string, double>> profile(const std::vector<Array>& inputs);
+
+ private:
+  // Fills `addresses_`, and returns the outputs that the steps will write.
+  std::vector<Array> bind(const std::vector<Array>& inputs);
+  void* bind_input(size_t position, const Array& input);
+  void* address_of(const Argument& argument) const;
+  void launch_step(size_t index, cudaStream_t stream);
+  void launch_steps(cudaStream_t stream);
+  bool checks_indices() const { return !compiled_.plan.index_errors.empty(); }
+
+  Context& context_;
+  CompiledPlan compiled_;
+  bool uses_graphs_;
+  int first_site_ = 0;
+
+  DeviceMemory arena_;
+  DeviceMemory workspace_;
+  std::vector<DeviceMemory> constants_;
+  std::vector<DeviceMemory> staging_;  // for each input; null until it comes from elsewhere
+  std::vector<std::shared_ptr<OutputPool>> output_pools_;
+  GraphCache graphs_;
+
+  // Members only so that a run need not allocate them.
+  std::vector<void*> addresses_;  // of the inputs, then the outputs
+  std::vector<void*> arguments_;
+  std::vector<void*> parameters_;
+};
+
+}  // namespace plait::internal::cuda
