@@ -1,0 +1,100 @@
+// The formulas of elementwise.def as host code.
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <type_traits>
+
+#include "plait/graph/fail.h"
+#include "plait/graph/op.h"
+
+namespace plait::internal::formula {
+
+// Declared here so that the Tensor functions of the same names cannot hide them.
+using std::acos, std::asin, std::atan, std::atan2, std::ceil, std::cos, std::cosh, std::erf,
+    std::exp, std::expm1, std::floor, std::log, std::log10, std::log1p, std::log2, std::pow,
+    std::rint, std::sin, std::sinh, std::sqrt, std::tan, std::tanh;
+
+// Python's % and //. For integers, x % 0 is x, x // 0 is 0 and MIN // -1 wraps.
+template <std::floating_point T>
+T floored_remainder(T a, T b) {
+  const T truncated = std::fmod(a, b);
+  if (truncated == 0) return std::copysign(T(0), b);
+  return (truncated < 0) != (b < 0) ? truncated + b : truncated;
+}
+
+template <std::floating_point T>
+T floored_quotient(T a, T b) {
+  if (b == 0) return a / b;
+  // floor(a / b) would be one too large where the division rounds up to an integer.
+  const T truncated = std::fmod(a, b);
+  T quotient = (a - truncated) / b;
+  if (truncated != 0 && (truncated < 0) != (b < 0)) quotient -= 1;
+  if (quotient == 0) return std::copysign(T(0), a / b);
+  const T whole = floor(quotient);
+  return quotient - whole > T(0.5) ? whole + 1 : whole;
+}
+
+template <std::signed_integral T>
+T floored_remainder(T a, T b) {
+  if (b == 0) return a;
+  if (b == -1) return 0;
+  const T truncated = a % b;
+  return truncated != 0 && (truncated < 0) != (b < 0) ? truncated + b : truncated;
+}
+
+template <std::signed_integral T>
+T floored_quotient(T a, T b) {
+  if (b == 0) return 0;
+  if (b == -1) return static_cast<T>(-static_cast<std::make_unsigned_t<T>>(a));
+  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+
+template <class T>
+using Wrapping = typename std::conditional_t<std::is_integral_v<T>, std::make_unsigned<T>,
+                                             std::type_identity<T>>::type;
+
+// Bools are held as the integers 0 and 1.
+template <class T>
+constexpr bool holds(Domain domain) {
+  if (domain == Domain::floating) return std::is_floating_point_v<T>;
+  if (domain == Domain::integral || domain == Domain::truth) return std::is_integral_v<T>;
+  return true;
+}
+
+// What the result column of elementwise.def says.
+template <class T>
+struct ResultTypes {
+  using same = T;
+  using predicate = bool;
+};
+
+// `apply` takes two operands for every op. A unary op ignores the second.
+template <Op op, class T>
+struct Formula;
+
+#define PLAIT_UNARY(name, domain, result, cast_class, expression)         \
+  template <class T>                                                      \
+  struct Formula<Op::name, T> {                                           \
+    using U = Wrapping<T>;                                                \
+    using Result = typename ResultTypes<T>::result;                       \
+    static Result apply(T a, [[maybe_unused]] T b) { return expression; } \
+  };
+#define PLAIT_BINARY PLAIT_UNARY
+#include "plait/graph/elementwise.def"
+#undef PLAIT_UNARY
+
+// Calls `visitor` with the Formula of `op`, for T a float, a double or a signed integer.
+template <class T, class Visitor>
+auto with_formula(Op op, const Visitor& visitor) {
+#define PLAIT_UNARY(name, domain, ...)                          \
+  if constexpr (holds<T>(Domain::domain)) {                     \
+    if (op == Op::name) return visitor(Formula<Op::name, T>{}); \
+  }
+#include "plait/graph/elementwise.def"
+#undef PLAIT_UNARY
+#undef PLAIT_BINARY
+  fail_internal(info(op).name, " has no formula for its operands' type.");
+}
+
+}  // namespace plait::internal::formula

@@ -1,0 +1,168 @@
+#include "plait/exec/reference/reference.h"
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "plait/exec/reference/evaluation.h"
+#include "plait/graph/fail.h"
+#include "plait/rewrite/decompose.h"
+#include "plait/trace/trace.h"
+
+namespace plait::internal {
+namespace {
+
+std::vector<Array> interpret(const GraphData& graph, const std::vector<Array>& inputs) {
+  const std::vector<bool> live = find_live_nodes(graph);
+  std::vector<int> reads_left(graph.types.size());
+  for (size_t id = 0; id < live.size(); ++id) {
+    if (!live[id]) continue;
+    for (const ValueId operand : graph.nodes[id].operands) ++reads_left[operand];
+  }
+  for (const NamedValue& output : graph.outputs) ++reads_left[output.value];
+
+  std::vector<std::optional<Array>> values(graph.types.size());
+  const auto define = [&](ValueId id, const Array& value) {
+    if (reads_left[id] > 0) values[id] = value;
+  };
+  const auto read = [&](ValueId id) {
+    Array value = values[id].value();
+    if (--reads_left[id] == 0) values[id].reset();
+    return value;
+  };
+
+  for (size_t i = 0; i < inputs.size(); ++i) define(graph.inputs[i].value, on_host(inputs[i]));
+  for (size_t id = 0; id < live.size(); ++id) {
+    if (!live[id]) continue;
+    const Node& node = graph.nodes[id];
+    std::vector<Array> operands;
+    for (const ValueId operand : node.operands) operands.push_back(read(operand));
+    const std::vector<Array> results = evaluate_node(graph, node, operands);
+    for (size_t i = 0; i < results.size(); ++i) define(node.results[i], results[i]);
+  }
+  // Copies, because the caller may write to them.
+  std::vector<Array> outputs;
+  for (const NamedValue& output : graph.outputs)
+    outputs.push_back(copy_to_host(read(output.value)));
+  return outputs;
+}
+
+GraphData trace_decomposition(const Node& node, const std::vector<Array>& operands) {
+  Trace trace(Trace::Kind::root);
+  Tensors inputs;
+  for (const Array& operand : operands) {
+    inputs.push_back(trace.add_input(absl::StrCat("operand", inputs.size()), operand.type()));
+  }
+  const Rewriting rewriting(node);
+  const Tensors results = decompose(node.op, inputs, node.attributes);
+  std::vector<std::string> names;
+  for (size_t i = 0; i < results.size(); ++i) names.push_back(absl::StrCat("result", i));
+  return trace.finish(results, names);
+}
+
+// Runs the decomposition in f64, so that each result is rounded once.
+std::vector<Array> evaluate_decomposition(const Node& node, std::vector<Array> operands,
+                                          const Types& types) {
+  for (Array& operand : operands) {
+    if (!is_float(operand.dtype())) continue;
+    operand = rounded(widened<double>(operand), {f64, operand.shape()});
+  }
+  std::vector<Array> results = interpret(trace_decomposition(node, operands), operands);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (results[i].type() != types[i]) results[i] = rounded(widened<double>(results[i]), types[i]);
+  }
+  return results;
+}
+
+using Evaluator = Array (*)(const Evaluation&);
+
+// Forward composites have loops of their own, which makes them a check on their decompositions.
+// Null for the other composites.
+Evaluator evaluator_of(Op op) {
+  switch (op) {
+    case Op::fold:
+    case Op::convolution:
+    case Op::convolution_backward_input:
+    case Op::convolution_backward_weight:
+    case Op::conv_transpose:
+    case Op::max_pool:
+    case Op::avg_pool:
+      return evaluate_window;
+    case Op::mean:
+    case Op::norm2:
+    case Op::softmax:
+    case Op::log_softmax:
+    case Op::group_norm:
+    case Op::cross_entropy:
+      return evaluate_statistic;
+    default:
+      if (info(op).family == Family::composite) return nullptr;
+      return info(op).family == Family::view ? evaluate_view : evaluate_basic;
+  }
+}
+
+class ReferenceExecutable final : public Executable {
+ public:
+  explicit ReferenceExecutable(Graph graph) : graph_(std::move(graph)) {}
+
+  std::vector<Array> run(const std::vector<Array>& inputs) override {
+    return interpret(graph_.data(), inputs);
+  }
+
+ private:
+  Graph graph_;
+};
+
+}  // namespace
+
+int64_t Evaluation::checked(int64_t index, int64_t size) const {
+  if (index >= 0 && index < size) return index;
+  fail_with(absl::StatusCode::kOutOfRange, location_prefix(node.provenance), info(node.op).name,
+            ": an index must be in [0, ", size, "), but is ", index, ".");
+}
+
+template <class T>
+std::vector<T> widened(const Array& array) {
+  return value_or_throw(array.to_vector<T>());
+}
+
+template <class T>
+Array rounded(const std::vector<T>& values, const TensorType& type) {
+  return value_or_throw(Array::from_values(type, values));
+}
+
+template Reals widened(const Array&);
+template Ints widened(const Array&);
+template Array rounded(const Reals&, const TensorType&);
+template Array rounded(const Ints&, const TensorType&);
+
+Array filled(const TensorType& type, Scalar value) {
+  Array array = allocate_host_array(type);
+  void* data = data_of(array);
+  const int64_t count = type.num_elements();
+  for (int64_t i = 0; i < count; ++i) write_element(data, type.dtype, i, value);
+  return array;
+}
+
+Ints broadcast_strides(const Shape& shape, size_t rank) {
+  Ints strides = row_major_strides(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) strides[axis] = 0;
+  }
+  return joined(Ints(rank - shape.size(), 0), strides);
+}
+
+std::vector<Array> evaluate_node(const GraphData& graph, const Node& node,
+                                 const std::vector<Array>& operands) {
+  const Types types = graph.types_of(node.results);
+  const Evaluator evaluate = evaluator_of(node.op);
+  if (evaluate == nullptr) return evaluate_decomposition(node, operands, types);
+  if (types[0].num_elements() == 0) return {allocate_host_array(types[0])};
+  return {evaluate({node, node.attributes, operands, types[0]})};
+}
+
+std::unique_ptr<Executable> make_reference_executable(const Graph& graph) {
+  return std::make_unique<ReferenceExecutable>(graph);
+}
+
+}  // namespace plait::internal
