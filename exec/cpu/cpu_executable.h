@@ -1,0 +1,14 @@
+// The CPU back end.
+#pragma once
+
+#include <memory>
+
+#include "plait/exec/executable.h"
+#include "plait/exec/plan/plan.h"
+
+namespace plait::internal {
+
+// `threads` is 0 for one for each core. No result depends on it.
+std::unique_ptr<Executable> make_cpu_executable(Plan plan, int threads);
+
+}  // namespace plait::internal

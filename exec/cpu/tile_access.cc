@@ -1,0 +1,213 @@
+// The tile ops that compute indices and touch the kernel's arguments.
+#include <algorithm>
+#include <type_traits>
+
+#include "plait/exec/cpu/lane_types.h"
+#include "plait/exec/cpu/tile_op.h"
+#include "plait/exec/formula.h"
+
+namespace plait::internal {
+namespace {
+
+// Shorter runs are faster through the table of offsets.
+constexpr int64_t kLeastRun = 8;
+
+// Lane i is at base + table[i].
+struct Offsets {
+  int64_t base;
+  const int64_t* table;
+  int64_t run;
+  int64_t step;
+};
+
+Offsets offsets_of(const TileOp& op, const TileState& state) {
+  if (const int64_t* computed = state.operand<int64_t>(op, 0)) return {0, computed, 1, 0};
+  return {op.index.base(state.start), op.index.offsets.data(), op.index.run, op.index.step};
+}
+
+bool is_below(int64_t index, int64_t limit) {
+  return static_cast<uint64_t>(index) < static_cast<uint64_t>(limit);
+}
+
+template <DType kType>
+void load_runs(const Stored<kType>* data, Offsets offsets, int64_t lanes,
+               Lane<kType>* __restrict result) {
+  const auto [base, table, run, step] = offsets;
+  for (int64_t first = 0; first < lanes; first += run, result += run) {
+    const Stored<kType>* source = data + (base + table[first]);
+    if (step == 0) {
+      std::fill_n(result, run, to_lane<kType>(*source));
+    } else if (step == 1) {
+      for (int64_t i = 0; i < run; ++i) result[i] = to_lane<kType>(source[i]);
+    } else {
+      for (int64_t i = 0; i < run; ++i) result[i] = to_lane<kType>(source[i * step]);
+    }
+  }
+}
+
+template <DType kType>
+void load(const TileOp& op, TileState& state) {
+  auto* data = static_cast<Stored<kType>*>(state.arguments[op.argument]);
+  const Offsets offsets = offsets_of(op, state);
+  const int64_t lanes = op.shape.lanes();
+  auto* result = state.define<Lane<kType>>(op);
+  const auto element = [&](int64_t i) {
+    return to_lane<kType>(data[offsets.base + offsets.table[i]]);
+  };
+  if (const Truth* guard = state.operand<Truth>(op, 1)) {
+    Truth all = 1;
+    for (int64_t i = 0; i < lanes; ++i) all &= guard[i];
+    if (all == 0) {
+      for (int64_t i = 0; i < lanes; ++i) result[i] = guard[i] != 0 ? element(i) : 0;
+      return;
+    }
+  }
+  if (kType == lane_dtype(kType) && offsets.run == lanes && offsets.step == 1) {
+    state.registers[op.result] = data + (offsets.base + offsets.table[0]);
+  } else if (offsets.run >= kLeastRun) {
+    load_runs<kType>(data, offsets, lanes, result);
+  } else {
+    for (int64_t i = 0; i < lanes; ++i) result[i] = element(i);
+  }
+}
+
+template <DType kType>
+void store(const TileOp& op, TileState& state) {
+  auto* data = static_cast<Stored<kType>*>(state.arguments[op.argument]);
+  const auto [base, table, run, step] = offsets_of(op, state);
+  const auto* values = state.operand<Lane<kType>>(op, 1);
+  const int64_t lanes = op.shape.lanes();
+  if (step != 1 || run < kLeastRun) {
+    for (int64_t i = 0; i < lanes; ++i) data[base + table[i]] = to_stored<kType>(values[i]);
+    return;
+  }
+  for (int64_t first = 0; first < lanes; first += run) {
+    std::transform(values + first, values + first + run, data + (base + table[first]),
+                   [](Lane<kType> value) { return to_stored<kType>(value); });
+  }
+}
+
+template <DType kType>
+void accumulate(const TileOp& op, TileState& state) {
+  using Add = formula::Formula<Op::add, Lane<kType>>;
+  auto* data = static_cast<Stored<kType>*>(state.arguments[op.argument]);
+  const Offsets offsets = offsets_of(op, state);
+  const auto* values = state.operand<Lane<kType>>(op, 1);
+  const int64_t lanes = op.shape.lanes();
+  for (int64_t i = 0; i < lanes; ++i) {
+    Stored<kType>& total = data[offsets.base + offsets.table[i]];
+    total = to_stored<kType>(Add::apply(to_lane<kType>(total), values[i]));
+  }
+}
+
+// Steps through the digit of start, start + 1, ... without dividing.
+class DigitCounter {
+ public:
+  DigitCounter(const Digit& digit, int64_t start)
+      : divisor_(digit.divisor),
+        extent_(digit.extent),
+        remainder_(start % divisor_),
+        value_(start / divisor_ % extent_) {}
+
+  int64_t value() const { return value_; }
+  void advance() {
+    if (++remainder_ < divisor_) return;
+    remainder_ = 0;
+    if (++value_ == extent_) value_ = 0;
+  }
+
+ private:
+  int64_t divisor_;
+  int64_t extent_;
+  int64_t remainder_;
+  int64_t value_;
+};
+
+}  // namespace
+
+void compute_index(const TileOp& op, TileState& state) {
+  const int64_t base = op.index.base(state.start);
+  std::ranges::transform(op.index.offsets, state.define<int64_t>(op),
+                         [base](int64_t offset) { return base + offset; });
+}
+
+void add_variable_digit(const TileOp& op, TileState& state) {
+  const int variable = op.term.digit.id;
+  const int64_t coefficient = op.term.coefficient;
+  const int64_t* partial = state.operand<int64_t>(op, 0);
+  auto* result = state.define<int64_t>(op);
+  const int64_t length = op.shape.line_length();
+  DigitCounter at_line(op.term.digit, state.start[variable]);
+  for (int64_t line = 0; line < op.shape.lines(); ++line, partial += length, result += length) {
+    if (variable == op.shape.fastest) {
+      DigitCounter at_lane = at_line;
+      for (int64_t i = 0; i < length; ++i, at_lane.advance()) {
+        result[i] = partial[i] + coefficient * at_lane.value();
+      }
+    } else {
+      for (int64_t i = 0; i < length; ++i) result[i] = partial[i] + coefficient * at_line.value();
+      at_line.advance();
+    }
+  }
+}
+
+void add_register_digit(const TileOp& op, TileState& state) {
+  const int64_t divisor = op.term.digit.divisor;
+  const int64_t extent = op.term.digit.extent;
+  const int64_t coefficient = op.term.coefficient;
+  const int64_t* partial = state.operand<int64_t>(op, 0);
+  const int64_t* bases = state.operand<int64_t>(op, 1);
+  auto* result = state.define<int64_t>(op);
+  const int64_t lanes = op.shape.lanes();
+  for (int64_t i = 0; i < lanes; ++i) {
+    // Division is slow, and most digits need at most one of the two.
+    int64_t value = divisor > 1 ? bases[i] / divisor : bases[i];
+    if (value >= extent) value %= extent;
+    result[i] = partial[i] + coefficient * value;
+  }
+}
+
+void check_index_lanes(const TileOp& op, TileState& state) {
+  const int64_t* indices = state.operand<int64_t>(op, 0);
+  const Truth* guard = state.operand<Truth>(op, 1);
+  auto* result = state.define<int64_t>(op);
+  const int64_t lanes = op.shape.lanes();
+  for (int64_t i = 0; i < lanes; ++i) {
+    const bool valid = is_below(indices[i], op.limit);
+    result[i] = valid ? indices[i] : 0;
+    if (!valid && !state.bad_index && (guard == nullptr || guard[i] != 0)) {
+      state.bad_index = {op.site, indices[i]};
+    }
+  }
+}
+
+void test_range(const TileOp& op, TileState& state) {
+  const Offsets offsets = offsets_of(op, state);
+  const int64_t limit = op.limit;
+  const int64_t lanes = op.shape.lanes();
+  auto* result = state.define<Truth>(op);
+  if (op.operands[0] == kNoRegister && offsets.base + op.index.least_offset >= 0 &&
+      offsets.base + op.index.greatest_offset < limit) {
+    std::fill_n(result, lanes, 1);
+    return;
+  }
+  for (int64_t i = 0; i < lanes; ++i) {
+    // Sign bits, because baseline x86-64 has no vector comparison of 64-bit integers.
+    const auto index = static_cast<uint64_t>(offsets.base + offsets.table[i]);
+    result[i] = static_cast<Truth>((~index & (index - limit)) >> 63);
+  }
+}
+
+TileFunction load_function(DType dtype) {
+  return with_dtype(dtype, []<DType kType>() -> TileFunction { return load<kType>; });
+}
+
+TileFunction store_function(DType dtype) {
+  return with_dtype(dtype, []<DType kType>() -> TileFunction { return store<kType>; });
+}
+
+TileFunction accumulate_function(DType dtype) {
+  return with_dtype(dtype, []<DType kType>() -> TileFunction { return accumulate<kType>; });
+}
+
+}  // namespace plait::internal
