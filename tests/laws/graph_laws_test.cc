@@ -1,0 +1,158 @@
+// The laws about the graphs themselves, which need no back end, and the coverage of the op table.
+#include <gtest/gtest.h>
+
+#include <set>
+#include <string>
+
+#include "plait/graph/ir.h"
+#include "plait/plait.h"
+#include "plait/rewrite/decompose.h"
+#include "plait/rewrite/rules/vjp_rules.h"
+#include "plait/rewrite/rules/vmap_rules.h"
+#include "plait/tests/laws/trial.h"
+#include "plait/tests/laws/variants.h"
+#include "plait/tests/support/cuda_kernels.h"
+#include "plait/tests/support/graphs.h"
+#include "plait/tests/support/status.h"
+
+namespace plait::test {
+namespace {
+
+using internal::Family;
+using internal::GraphData;
+using internal::Node;
+using internal::Op;
+using internal::OpInfo;
+
+class Graphs : public ::testing::TestWithParam<Sample> {};
+class CudaKernels : public ::testing::TestWithParam<Sample> {};
+
+INSTANTIATE_TEST_SUITE_P(Laws, Graphs, ::testing::ValuesIn(small_samples()),
+                         ::testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Laws, CudaKernels, ::testing::ValuesIn(all_samples()),
+                         ::testing::PrintToStringParamName());
+
+bool is_contraction(Op op) {
+  return info(op).family == Family::contraction || op == Op::conv_transpose;
+}
+
+TEST_P(Graphs, FunctionFormEqualsRewriteOfSavedGraph) {
+  for (const Order& order : all_orders()) {
+    const Sample function = transformed(GetParam(), order);
+    ASSERT_TRUE(is_same_graph(graph_of(function), rewritten(GetParam(), order),
+                              Sameness::up_to_casts_around_views))
+        << function.name;
+  }
+}
+
+// Such as "dot_general: f16 f16 -> f16", for each live node that does more than move or cast.
+std::multiset<std::string> compute_signatures(const Graph& graph) {
+  const GraphData live = without_dead_nodes(graph.data());
+  std::multiset<std::string> signatures;
+  for (const Node& node : live.nodes) {
+    const OpInfo& op = info(node.op);
+    if (op.family == Family::view || op.family == Family::source || node.op == Op::cast) continue;
+    std::string signature = std::string(op.name) + ":";
+    for (const TensorType& type : live.types_of(node.operands)) {
+      signature += " " + to_string(type.dtype);
+    }
+    signatures.insert(signature + " -> " + to_string(live.types[node.results[0]].dtype));
+  }
+  return signatures;
+}
+
+TEST_P(Graphs, AutocastAndVmapGiveTheSameTypesInEitherOrder) {
+  for (const Sample& subject : {GetParam(), gradient_of(GetParam())}) {
+    for (const Transform mapping : {Transform::vmap, Transform::vmap_last_input}) {
+      EXPECT_EQ(compute_signatures(rewritten(subject, {mapping, Transform::autocast})),
+                compute_signatures(rewritten(subject, {Transform::autocast, mapping})))
+          << subject.name;
+    }
+  }
+}
+
+TEST_P(Graphs, NoContractionMixesTypes) {
+  for (const Order& order : all_orders()) {
+    const Sample function = transformed(GetParam(), order);
+    const Graph graph = graph_of(function);
+    EXPECT_EQ(verify(graph), absl::OkStatus()) << function.name;
+    for (const Node& node : graph.data().nodes) {
+      if (!is_contraction(node.op)) continue;
+      const internal::Types types = graph.data().types_of(node.operands);
+      EXPECT_EQ(types[0].dtype, types[1].dtype) << info(node.op).name << " in " << function.name;
+    }
+  }
+}
+
+TEST_P(Graphs, TextAndBinaryFormsRoundTrip) {
+  for (const Sample& subject : {GetParam(), gradient_of(per_sample_gradient_of(GetParam(), f16))}) {
+    const Graph graph = graph_of(subject);
+    const std::string text = to_text(graph);
+    const std::string bytes = value_of(serialize(graph));
+    for (const Graph& copy : {value_of(parse_text(text)), value_of(deserialize(bytes))}) {
+      EXPECT_TRUE(same_nodes(copy.data(), graph.data())) << subject.name;
+      EXPECT_EQ(to_text(copy), text);
+      EXPECT_TRUE(value_of(serialize(copy)) == bytes) << subject.name;
+    }
+  }
+}
+
+TEST_P(CudaKernels, Compile) {
+  if (!has_nvrtc()) GTEST_SKIP() << "this build has no CUDA";
+  const Trials trials = {trial_of(GetParam()), trial_of(per_sample_gradient_of(GetParam(), bf16))};
+  EXPECT_TRUE(cuda_kernels_compile(joined(trials).graph));
+}
+
+// The graph of `node` alone, with its second operand in another type.
+Graph with_mixed_operands(const GraphData& graph, Node node) {
+  GraphData alone;
+  node.operands = {alone.add_input("a", graph.types[node.operands[0]]),
+                   alone.add_input("b", graph.types[node.operands[1]])};
+  node.results.clear();
+  node.provenance = {};
+  alone.outputs.push_back({"out", alone.add_node(node).results[0]});
+  alone.types[node.operands[1]].dtype = f16;
+  return Graph(alone);
+}
+
+TEST(Verifier, RejectsEveryContractionOfMixedTypes) {
+  std::set<Op> tried;
+  for (const Sample& sample : layer_samples()) {
+    const Graph graph = graph_of(gradient_of(sample));
+    for (const Node& node : graph.data().nodes) {
+      if (!is_contraction(node.op) || !tried.insert(node.op).second) continue;
+      EXPECT_TRUE(fails_with(verify(with_mixed_operands(graph.data(), node)),
+                             {info(node.op).name, "f32", "f16"}));
+    }
+  }
+  for (const OpInfo& op : internal::all_ops()) {
+    EXPECT_EQ(tried.contains(op.op), is_contraction(op.op)) << op.name;
+  }
+}
+
+TEST(Coverage, EveryOpHasASample) {
+  std::set<Op> reached;
+  for (const Samples& samples : {elementwise_samples(), shape_samples(), layer_samples()}) {
+    for (const Sample& sample : samples) {
+      const Sample gradient = gradient_of(sample);
+      for (const Sample& subject : {sample, gradient, gradient_of(gradient)}) {
+        const GraphData live = without_dead_nodes(graph_of(subject).data());
+        for (const Node& node : live.nodes) reached.insert(node.op);
+      }
+    }
+  }
+  for (const OpInfo& op : internal::all_ops()) {
+    EXPECT_TRUE(reached.contains(op.op)) << op.name << " needs a sample in tests/laws";
+  }
+}
+
+TEST(Coverage, EveryOpHasItsRules) {
+  for (const OpInfo& op : internal::all_ops()) {
+    EXPECT_TRUE(has_vjp_rule(op.op)) << op.name;
+    EXPECT_TRUE(has_vmap_rule(op.op)) << op.name;
+    EXPECT_TRUE(op.family != Family::composite || has_decomposition(op.op)) << op.name;
+  }
+}
+
+}  // namespace
+}  // namespace plait::test

@@ -1,0 +1,104 @@
+// Contractions, pooling, normalisation and losses.
+#include "plait/tests/laws/sample.h"
+#include "plait/trace/ops.h"
+
+namespace plait::test {
+namespace {
+
+Samples product_samples() {
+  const Function product = PLAIT_RESULTS(matmul(x[0], x[1]));
+  return {
+      {"matmul", {{{2, 3}}, {{3, 4}}}, product},
+      {"matmul_vectors", {{{5}}, {{5}}}, product},
+      {"matmul_vector_by_stack", {{{3}}, {{2, 3, 4}}}, product},
+      {"matmul_stack_by_vector", {{{2, 4, 3}}, {{3}}}, product},
+      {"matmul_stacks", {{{2, 4, 3}}, {{2, 3, 5}}}, product},
+      {"matmul_broadcasting", {{{2, 1, 4, 3}}, {{5, 3, 2}}}, product},
+      {"matmul_outer", {{{3, 1}}, {{1, 4}}}, product},
+      {"matmul_no_terms", {{{2, 0}}, {{0, 3}}}, product},
+      {"matmul_no_rows", {{{0, 2}}, {{2, 3}}}, product},
+      {"matmul_integers", {{{2, 3}, -9, 9, i32}, {{3, 4}, -9, 9, i32}}, product},
+      {"matmul_with_itself", {{{3, 4}}}, PLAIT_RESULTS(matmul(x[0], swap_axes(x[0], 0, 1)))},
+      {"linear", {{{2, 3, 4}}, {{5, 4}}, {{5}}}, PLAIT_RESULTS(linear(x[0], x[1], x[2]))},
+      {"two_layers",
+       {{{3, 4}}, {{4, 4}}},
+       PLAIT_RESULTS(x[0] + linear(tanh(linear(x[0], x[1])), x[1]))},
+  };
+}
+
+Samples convolution_samples() {
+  return {
+      {"conv1d",
+       {{{2, 4, 9}}, {{6, 2, 3}}},
+       PLAIT_RESULTS(conv1d(x[0], x[1], {.stride = 2, .padding = 3, .dilation = 2, .groups = 2}))},
+      {"conv1d_unbatched", {{{2, 5}}, {{3, 2, 2}}, {{3}}}, PLAIT_RESULTS(conv1d(x[0], x[1], x[2]))},
+      {"conv1d_no_samples", {{{0, 2, 5}}, {{3, 2, 2}}}, PLAIT_RESULTS(conv1d(x[0], x[1]))},
+      {"conv2d", {{{2, 3, 4, 4}}, {{3, 3, 2, 2}}}, PLAIT_RESULTS(conv2d(x[0], x[1]))},
+      {"conv2d_strided",
+       {{{2, 2, 6, 5}}, {{3, 2, 3, 2}}, {{3}}},
+       PLAIT_RESULTS(conv2d(x[0], x[1], x[2], {.stride = {2, 3}, .padding = {1, 0}}))},
+      {"conv2d_depthwise",
+       {{{1, 3, 5, 4}}, {{3, 1, 2, 3}}},
+       PLAIT_RESULTS(conv2d(x[0], x[1], {.padding = 1, .dilation = {2, 1}, .groups = 3}))},
+      {"conv2d_pointwise",
+       {{{2, 4, 3, 1}}, {{1, 4, 1, 1}}},
+       PLAIT_RESULTS(conv2d(x[0], x[1], {.stride = 2}))},
+      {"conv3d",
+       {{{1, 2, 3, 4, 3}}, {{2, 2, 2, 2, 1}}},
+       PLAIT_RESULTS(conv3d(x[0], x[1], {.stride = {1, 2, 1}, .padding = {1, 0, 0}}))},
+      {"conv_transpose1d",
+       {{{2, 4, 3}}, {{4, 3, 2}}, {{6}}},
+       PLAIT_RESULTS(
+           conv_transpose1d(x[0], x[1], x[2], {.stride = 3, .dilation = 2, .groups = 2}))},
+      {"conv_transpose2d",
+       {{{2, 2, 3, 2}}, {{2, 3, 3, 3}}},
+       PLAIT_RESULTS(
+           conv_transpose2d(x[0], x[1], {.stride = 2, .padding = 1, .output_padding = {1, 0}}))},
+      {"conv_transpose3d",
+       {{{2, 2, 1, 3}}, {{2, 2, 2, 2, 1}}},
+       PLAIT_RESULTS(conv_transpose3d(x[0], x[1], {.stride = {2, 1, 1}}))},
+  };
+}
+
+Samples composite_samples() {
+  return {
+      {"pool1d_dilated",
+       {{{2, 9}}},
+       PLAIT_RESULTS(max_pool1d(x[0], 3, {.stride = 2, .padding = 1, .dilation = 2}),
+                     avg_pool1d(x[0], 2, {.stride = 3, .dilation = 2}))},
+      {"pool2d", {{{2, 2, 4, 5}}}, PLAIT_RESULTS(max_pool2d(x[0], 2), avg_pool2d(x[0], 2))},
+      {"pool2d_overlapping",
+       {{{2, 5, 4}}},
+       PLAIT_RESULTS(max_pool2d(x[0], 3, {.stride = 2, .padding = 1}),
+                     avg_pool2d(x[0], {3, 2}, {.stride = 1, .padding = {1, 0}}))},
+      {"pool3d",
+       {{{3, 4, 2}}},
+       PLAIT_RESULTS(max_pool3d(x[0], 2, {.stride = 1}), avg_pool3d(x[0], {1, 2, 2}))},
+      {"softmax", {{{3, 5}, -3, 3}}, PLAIT_RESULTS(softmax(x[0]), log_softmax(x[0]))},
+      {"softmax_middle_axis", {{{2, 3, 4}}}, PLAIT_RESULTS(softmax(x[0], 1), log_softmax(x[0], 1))},
+      {"softmax_of_one", {{{3, 1}}}, PLAIT_RESULTS(softmax(x[0]), log_softmax(x[0]))},
+      {"softmax_no_rows", {{{0, 3}}}, PLAIT_RESULTS(softmax(x[0]), log_softmax(x[0]))},
+      {"group_norm",
+       {{{2, 4, 3, 2}}, positive({4}), {{4}}},
+       PLAIT_RESULTS(group_norm(x[0], 2, x[1], x[2]))},
+      {"group_norm_plain", {{{2, 6}}}, PLAIT_RESULTS(group_norm(x[0], 1))},
+      {"cross_entropy",
+       {{{4, 5}, -3, 3}, indices({4}, 5)},
+       PLAIT_RESULTS(cross_entropy(x[0], x[1]))},
+      {"cross_entropy_by_pixel",
+       {{{2, 3, 4}}, indices({2, 4}, 3, i32)},
+       PLAIT_RESULTS(cross_entropy(x[0], x[1], {.reduction = Reduction::none, .class_axis = 1}))},
+  };
+}
+
+}  // namespace
+
+Samples layer_samples() {
+  Samples samples = product_samples();
+  for (const Samples& part : {convolution_samples(), composite_samples()}) {
+    samples.insert(samples.end(), part.begin(), part.end());
+  }
+  return samples;
+}
+
+}  // namespace plait::test
