@@ -1,0 +1,25 @@
+// What the benchmark times. torch_workloads.py has the same programs in PyTorch.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "plait/graph/graph.h"
+
+namespace plait::benchmark {
+
+struct Variant {
+  bool small = false;    // a batch of 2
+  bool autocast = true;  // or else all in f32
+};
+
+// Its outputs are f32 gradients.
+struct Workload {
+  std::string name;
+  absl::StatusOr<Graph> (*capture)(Variant variant);
+};
+
+std::vector<Workload> workloads();
+
+}  // namespace plait::benchmark
