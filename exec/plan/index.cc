@@ -224,12 +224,12 @@ Index operator%(const Index& a, int64_t divisor) { return divide(a, divisor).rem
 
 std::strong_ordering operator<=>(const Index& a, const Index& b) {
   if (a.constant_ != b.constant_) return a.constant_ <=> b.constant_;
-  return std::lexicographical_compare_three_way(
-      a.terms_.begin(), a.terms_.end(), b.terms_.begin(), b.terms_.end(),
-      [](const Term& x, const Term& y) {
-        return x.coefficient != y.coefficient ? x.coefficient <=> y.coefficient
-                                              : compare_digits(x.digit, y.digit);
-      });
+  return std::lexicographical_compare_three_way(a.terms_.begin(), a.terms_.end(), b.terms_.begin(),
+                                                b.terms_.end(), [](const Term& x, const Term& y) {
+                                                  return x.coefficient != y.coefficient
+                                                             ? x.coefficient <=> y.coefficient
+                                                             : compare_digits(x.digit, y.digit);
+                                                });
 }
 
 Indices axis_variables(const Shape& shape) {
@@ -242,7 +242,8 @@ Indices axis_variables(const Shape& shape) {
 
 Index flatten_index(const Indices& indices, const Shape& shape) {
   Index position;
-  for (size_t axis = 0; axis < shape.size(); ++axis) position = position * shape[axis] + indices[axis];
+  for (size_t axis = 0; axis < shape.size(); ++axis)
+    position = position * shape[axis] + indices[axis];
   return position;
 }
 

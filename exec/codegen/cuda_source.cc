@@ -1,0 +1,72 @@
+#include "plait/exec/codegen/cuda_source.h"
+
+#include <limits>
+#include <map>
+
+#include "absl/strings/str_join.h"
+#include "plait/exec/codegen/expression.h"
+#include "plait/exec/codegen/kernel_body.h"
+#include "plait/exec/codegen/prelude.h"
+#include "plait/graph/fail.h"
+
+namespace plait::internal {
+namespace {
+
+// Starting NVRTC has a fixed cost, while separate modules compile in parallel.
+constexpr size_t kModuleBytes = 24 << 10;
+
+std::string parameter_list(const Kernel& kernel, size_t arguments) {
+  std::vector<std::string> parameters(arguments);
+  for (const Instruction& access : kernel.instructions) {
+    if (access.kind != Instruction::Kind::load && !access.writes()) continue;
+    parameters[access.argument] =
+        absl::StrCat(access.writes() ? "" : "const ", memory_type(access.dtype), "* __restrict__ p",
+                     access.argument);
+  }
+  if (kernel.checks_indices()) parameters.emplace_back("i64* error, int first_site");
+  return absl::StrJoin(parameters, ", ");
+}
+
+KernelBody write_body(const Kernel& kernel) {
+  const std::optional<TransposeSchedule> transpose = choose_transpose_schedule(kernel);
+  return transpose ? write_transpose_kernel(kernel, *transpose)
+                   : write_row_kernel(kernel, choose_row_schedule(kernel));
+}
+
+}  // namespace
+
+CudaSource generate_cuda_source(const Plan& plan) {
+  CudaSource source;
+  std::map<std::string, CudaLaunch> known;  // by text
+  for (const Step& step : plan.steps) {
+    const Kernel* kernel = std::get_if<Kernel>(&step.work);
+    if (kernel == nullptr) {
+      source.launches.emplace_back();
+      continue;
+    }
+    const KernelBody body = write_body(*kernel);
+    if (body.blocks > std::numeric_limits<int32_t>::max()) {
+      fail_with(absl::StatusCode::kResourceExhausted, step.label, ": ", kernel->rows,
+                " rows are too many for one CUDA launch.");
+    }
+    const std::string text = absl::StrCat("(", parameter_list(*kernel, step.arguments.size()),
+                                          ") {\n", body.text, "}\n");
+    const auto [entry, is_new] = known.try_emplace(text);
+    if (is_new) {
+      if (source.modules.empty() || source.modules.back().size() > kModuleBytes) {
+        source.modules.emplace_back();
+      }
+      entry->second = {source.modules.size() - 1, absl::StrCat("kernel_", known.size() - 1)};
+      absl::StrAppend(&source.modules.back(), "\nextern \"C\" __global__ void __launch_bounds__(",
+                      body.threads, ") ", entry->second.name, text);
+    }
+    CudaLaunch launch = entry->second;
+    launch.blocks = static_cast<uint32_t>(body.blocks);
+    launch.threads = static_cast<uint32_t>(body.threads);
+    source.launches.emplace_back(std::move(launch));
+  }
+  for (std::string& module : source.modules) module.insert(0, cuda_prelude(module));
+  return source;
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,134 @@
+#include "plait/exec/codegen/prelude.h"
+
+#include <array>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+
+namespace plait::internal {
+namespace {
+
+// graph/element.h defines what the conversions mean, and exec/formula.h the floored division.
+constexpr const char* kCommon = R"cuda(
+typedef long long i64;
+typedef unsigned long long u64;
+typedef unsigned int u32;
+typedef unsigned short u16;
+typedef unsigned char u8;
+#define FN __device__ __forceinline__
+
+template <class T> struct Wrapping { typedef T type; };
+template <> struct Wrapping<int> { typedef u32 type; };
+template <> struct Wrapping<i64> { typedef u64 type; };
+
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
+
+FN float from_f16(u16 x) { float y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+FN u16 to_f16(float x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+FN float from_bf16(u16 x) { return __uint_as_float(u32(x) << 16); }
+FN u16 to_bf16(float x) {
+#if __CUDA_ARCH__ >= 800
+  u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y;
+#else
+  const u32 bits = __float_as_uint(x);
+  return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+FN float round_f16(float x) { return from_f16(to_f16(x)); }
+FN float round_bf16(float x) { return from_bf16(to_bf16(x)); }
+FN float round_to_odd(double x) {
+  const float y = __double2float_rz(x);
+  return y == x ? y : __uint_as_float(__float_as_uint(y) | 1);
+}
+FN i64 saturate_i64(double x) { return x != x ? 0 : __double2ll_rz(x); }
+FN int saturate_i32(double x) { return x != x ? 0 : __double2int_rz(x); }
+FN u32 saturate_u32(double x) { return x != x ? 0 : __double2uint_rz(x); }
+FN u8 saturate_u8(double x) { return x >= 255 ? 255 : saturate_u32(x); }
+
+template <class T> FN T floored_remainder(T a, T b) {
+  T r;
+  if constexpr (T(0.5) != 0) {
+    r = fmod(a, b);
+    if (r == 0) return copysign(T(0), b);
+  } else {
+    if (b == 0) return a;
+    if (b < 0 && b == T(-1)) return 0;
+    r = a % b;
+  }
+  return r != 0 && (r < 0) != (b < 0) ? T(r + b) : r;
+}
+template <class T> FN T floored_quotient(T a, T b) {
+  if constexpr (T(0.5) != 0) {
+    if (b == 0) return a / b;
+    const T r = fmod(a, b);
+    const T q = (a - r) / b - (r != 0 && (r < 0) != (b < 0) ? 1 : 0);
+    if (q == 0) return copysign(T(0), a / b);
+    return q - floor(q) > T(0.5) ? floor(q) + 1 : floor(q);
+  } else {
+    if (b == 0) return 0;
+    if (b < 0 && b == T(-1)) return T(-typename Wrapping<T>::type(a));
+    return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+  }
+}
+
+FN i64 check_index(i64 index, i64 limit, bool counts, i64* error, int site) {
+  if (u64(index) < u64(limit)) return index;
+  if (counts && atomicCAS((u64*)error, 0ULL, u64(site) + 1) == 0) error[1] = index;
+  return 0;
+}
+
+template <class T> FN void accumulate(T* target, T value) { atomicAdd(target, value); }
+FN void accumulate(i64* target, i64 value) { atomicAdd((u64*)target, u64(value)); }
+
+// Combines the values of COUNT threads that are STRIDE apart, in a fixed order, for all of them.
+template <int STRIDE, int COUNT, class T, class Combine>
+FN T across_threads(T value, void* shared, Combine combine) {
+  constexpr int SPAN = STRIDE * COUNT;
+#pragma unroll
+  for (int step = STRIDE; step < (SPAN < 32 ? SPAN : 32); step *= 2) {
+    const T other = T(__shfl_xor_sync(0xffffffffu, +value, step));
+    value = threadIdx.x & step ? combine(other, value) : combine(value, other);
+  }
+  if constexpr (SPAN > 32) {
+    T* slots = (T*)shared;
+    slots[threadIdx.x] = value;
+    __syncthreads();
+    const int first = threadIdx.x / SPAN * SPAN + threadIdx.x % STRIDE;
+    value = slots[first];
+#pragma unroll
+    for (int warp = 32; warp < SPAN; warp += 32) value = combine(value, slots[first + warp]);
+    __syncthreads();
+  }
+  return value;
+}
+
+)cuda";
+
+struct Formula {
+  const char* op;
+  const char* parameters;
+  const char* expression;
+};
+
+constexpr std::array kFormulas = {
+#define PLAIT_UNARY(name, domain, result, cast_class, ...) Formula{#name, "T a", #__VA_ARGS__},
+#define PLAIT_BINARY(name, domain, result, cast_class, ...) \
+  Formula{#name, "T a, T b", #__VA_ARGS__},
+#include "plait/graph/elementwise.def"
+#undef PLAIT_UNARY
+#undef PLAIT_BINARY
+};
+
+}  // namespace
+
+std::string cuda_prelude(const std::string& kernels) {
+  std::string text = kCommon;
+  for (const auto& [op, parameters, expression] : kFormulas) {
+    if (!absl::StrContains(kernels, absl::StrCat("op_", op, "<"))) continue;
+    absl::StrAppend(&text, "template <class T, class U = typename Wrapping<T>::type> FN auto op_",
+                    op, "(", parameters, ") { return ", expression, "; }\n");
+  }
+  return text;
+}
+
+}  // namespace plait::internal

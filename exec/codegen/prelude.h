@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+namespace plait::internal {
+
+// The device functions that `kernels` call. Including CUDA's own headers would cost NVRTC more time
+// than the kernels do.
+std::string cuda_prelude(const std::string& kernels);
+
+}  // namespace plait::internal

@@ -1,0 +1,141 @@
+#include "plait/exec/codegen/schedule.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "plait/exec/plan/layout.h"
+
+namespace plait::internal {
+namespace {
+
+constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kSectorBytes = 32;
+constexpr int64_t kMaxLanes = 8;
+constexpr int64_t kBlockThreads = 256;
+// Two blocks for each multiprocessor of a large GPU.
+constexpr int64_t kBlocksToFillDevice = 264;
+// Smaller kernels want more threads, not wider ones.
+constexpr int64_t kMinVectorElements = 1024;
+// What one value may take of a thread's and of a block's registers.
+constexpr int64_t kMaxResidentPerThread = 32;
+constexpr int64_t kMaxResidentPerBlock = 16384;
+constexpr int64_t kMinTransposeSide = 16;
+
+int64_t power_of_two_above(int64_t value) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(value)));
+}
+
+int64_t widest_access(const Kernel& kernel) {
+  int64_t widest = 1;
+  for (const Instruction& instruction : kernel.instructions) {
+    const bool streams = instruction.index.max() - instruction.index.min() >= kernel.rows / 2;
+    if (instruction.writes() || (instruction.kind == Instruction::Kind::load && streams)) {
+      widest = std::max(widest, size_of(instruction.dtype));
+    }
+  }
+  return widest;
+}
+
+RowSchedule loop_schedule(const Kernel& kernel) {
+  RowSchedule schedule;
+  if (kernel.rows >= kMinVectorElements) {
+    schedule.row_lanes = std::min(kMaxLanes, kVectorBytes / widest_access(kernel));
+    while (kernel.rows % schedule.row_lanes != 0) schedule.row_lanes /= 2;
+  }
+  schedule.row_threads =
+      std::clamp(power_of_two_above(kernel.rows / schedule.row_lanes), kWarp, kBlockThreads);
+  return schedule;
+}
+
+// The most lanes along `variable` that let `load` be one access.
+int64_t lanes_for(const Kernel& kernel, const Instruction& load, int variable) {
+  const Shape extents = {kernel.rows, kernel.columns};
+  int64_t lanes = std::min(kMaxLanes, kVectorBytes / size_of(load.dtype));
+  for (; lanes > 1; lanes /= 2) {
+    if (extents[variable] % lanes != 0) continue;
+    Indices variables = axis_variables(extents);
+    variables[variable] = Index::variable(variable, extents[variable] / lanes) * lanes +
+                          Index::variable(kLaneVariable, lanes);
+    if (vector_start(load.index.substitute(variables), lanes)) break;
+  }
+  return lanes;
+}
+
+}  // namespace
+
+RowSchedule choose_row_schedule(const Kernel& kernel) {
+  if (kernel.columns == 1) return loop_schedule(kernel);
+
+  RowSchedule schedule{.row_threads_fastest = kernel.rows_are_adjacent};
+  const Instruction* load = dominant_load(kernel.instructions, {kernel.rows, kernel.columns});
+  if (load != nullptr && kernel.rows * kernel.columns >= kMinVectorElements) {
+    schedule.column_lanes = lanes_for(kernel, *load, kColumnVariable);
+    if (schedule.column_lanes == 1 && kernel.rows_are_adjacent) {
+      schedule.row_lanes = lanes_for(kernel, *load, kRowVariable);
+    }
+  }
+  const int64_t lanes = schedule.row_lanes * schedule.column_lanes;
+  const int64_t rows = kernel.rows / schedule.row_lanes;
+  const int64_t columns = kernel.columns / schedule.column_lanes;
+  // A few columns a thread keep several loads in flight.
+  const int64_t wanted_threads = power_of_two_above(ceil_div(columns, 4));
+
+  if (schedule.row_threads_fastest) {
+    const int64_t thread_bytes = lanes * (load == nullptr ? 4 : size_of(load->dtype));
+    schedule.row_threads = std::min(kWarp, power_of_two_above(rows));
+    while (schedule.row_threads * thread_bytes > kSectorBytes && schedule.row_threads > 1 &&
+           rows / schedule.row_threads < kBlocksToFillDevice) {
+      schedule.row_threads /= 2;
+    }
+    schedule.column_threads = std::clamp(wanted_threads, kWarp / schedule.row_threads,
+                                         2 * kBlockThreads / schedule.row_threads);
+  } else {
+    const int64_t most = columns > 16 * kBlockThreads ? 2 * kBlockThreads : kBlockThreads;
+    schedule.column_threads =
+        std::clamp(wanted_threads, std::min(kWarp, power_of_two_above(columns)), most);
+    schedule.row_threads = std::max<int64_t>(1, kBlockThreads / 2 / schedule.column_threads);
+  }
+  const int64_t per_thread = ceil_div(columns, schedule.column_threads) * lanes;
+  schedule.resident =
+      per_thread <= kMaxResidentPerThread &&
+      per_thread * schedule.row_threads * schedule.column_threads <= kMaxResidentPerBlock;
+  return schedule;
+}
+
+std::optional<TransposeSchedule> choose_transpose_schedule(const Kernel& kernel) {
+  const Instruction* load = dominant_load(kernel.instructions, {kernel.rows});
+  if (kernel.columns != 1 || load == nullptr || load->guard != kNoGuard ||
+      load->index.uses_computed() || 2 * load->index.max() < kernel.rows) {
+    return std::nullopt;
+  }
+  for (const auto& [digit, coefficient] : load->index.terms()) {
+    if (coefficient == 1 && digit.base == Digit::Base::variable &&
+        std::min(digit.divisor, digit.extent) >= kMinTransposeSide &&
+        kernel.rows % (digit.divisor * digit.extent) == 0 &&
+        // Otherwise neighbouring rows share the element or its sector, as in a broadcast.
+        smallest_step(load->index - Index::of(digit), kRowVariable) >= digit.extent &&
+        std::ranges::any_of(load->index.terms(),
+                            [](const Term& term) { return term.digit.divisor == 1; })) {
+      return TransposeSchedule{digit.divisor, digit.extent};
+    }
+  }
+  return std::nullopt;
+}
+
+Kernel with_variables(Kernel kernel, const Index& row, const Index& column) {
+  const Indices variables = {row, column};
+  for (Instruction& instruction : kernel.instructions) {
+    instruction.index = instruction.index.substitute(variables);
+  }
+  return kernel;
+}
+
+std::optional<Index> vector_start(const Index& index, int64_t lanes) {
+  Index start = index - Index::variable(kLaneVariable, lanes);
+  if (lanes == 1 || start.uses_variable(kLaneVariable) || start.alignment() % lanes != 0) {
+    return std::nullopt;
+  }
+  return start;
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,37 @@
+// The first stage of planning: from any graph to one that has only what the later stages take.
+//
+// - No composites but `fold`.
+// - dot_general only as [B, M, K] x [B, K, N] on floats, for a library.
+// - Convolutions only as cuDNN takes them: no leading axes, and two or three spatial ones.
+// - Indices have passed check_index, and scatter_add has a type that can be added atomically.
+// - A node's `made_by` names the op of the original graph that it is a part of.
+#pragma once
+
+#include <optional>
+
+#include "plait/exec/plan/plan.h"
+#include "plait/graph/ir.h"
+#include "plait/trace/trace.h"
+
+namespace plait::internal {
+
+GraphData lower(GraphData graph, const PlanOptions& options);
+
+// The rules of `lower`. Each records a replacement for `node`, or returns nothing to keep it.
+std::optional<Tensor> lower_convolution(const Node& node, const Tensors& operands,
+                                        const TensorType& result, const PlanOptions& options);
+std::optional<Tensor> lower_dot_general(const Node& node, const Tensors& operands,
+                                        const TensorType& result, const PlanOptions& options);
+
+// What cuDNN is asked for a convolution op with these operands and result.
+Convolution describe_convolution(Op op, const Attributes& attributes, const Types& operands,
+                                 const TensorType& result);
+
+bool is_convolution(Op op);
+
+// A cast that is recorded only if it changes the type.
+inline Tensor converted(const Tensor& x, DType dtype) {
+  return Trace::current().cast_if_needed(x, dtype, kRuleCast);
+}
+
+}  // namespace plait::internal

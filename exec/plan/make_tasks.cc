@@ -1,0 +1,207 @@
+// Decides for each value whether to store it or to let its readers compute it. These choices affect
+// speed only: a value has the same bits wherever it is computed.
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "plait/exec/plan/layout.h"
+#include "plait/exec/plan/library_steps.h"
+#include "plait/exec/plan/storage.h"
+#include "plait/graph/fail.h"
+
+namespace plait::internal {
+namespace {
+
+// Bounds on one expression, which also bound the emitter's recursion and a kernel's arguments.
+constexpr int64_t kMaxExpressionNodes = 160;
+constexpr size_t kMaxExpressionBuffers = 12;
+// The most work that several readers may each repeat, and that a broadcast may repeat.
+constexpr int64_t kMaxSharedWork = 32;
+constexpr int64_t kMaxBroadcastWork = 4;
+constexpr int64_t kMaxUnrolledTerms = 9;
+// Below this many elements a launch costs more than any repeated work.
+constexpr int64_t kTinyElements = 4096;
+
+// What it takes to compute one element of a value that is not stored.
+struct Cost {
+  int64_t nodes = 0;
+  int64_t work = 0;
+  std::set<int> buffers;
+};
+
+int64_t work_of(const Node& node) {
+  const OpInfo& op = info(node.op);
+  if (op.family == Family::source || op.family == Family::view) return 0;
+  const bool is_transcendental = op.family == Family::elementwise && op.domain == Domain::floating;
+  return is_transcendental ? 8 : 1;
+}
+
+class TaskMaker {
+ public:
+  TaskMaker(const GraphData& graph, const PlanOptions& options, Plan& plan)
+      : graph_(graph),
+        options_(options),
+        plan_(plan),
+        storage_(graph, plan),
+        costs_(graph.types.size()),
+        readers_(graph.types.size()) {
+    for (const Node& node : graph.nodes) {
+      for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
+        ++readers_[operand];
+      }
+    }
+  }
+
+  std::vector<Task> run() {
+    for (int64_t i = 0; i < std::ssize(graph_.inputs); ++i) {
+      const ValueId value = graph_.inputs[i].value;
+      storage_.place(value, row_major(value), PlannedBuffer::Kind::input, i);
+    }
+    std::multimap<ValueId, int64_t> outputs;
+    for (int64_t i = 0; i < std::ssize(graph_.outputs); ++i) {
+      outputs.emplace(graph_.outputs[i].value, i);
+    }
+    // An output is written as soon as it can be, while its inputs are in the cache.
+    const auto write_outputs = [&](ValueId value) {
+      const auto [first, last] = outputs.equal_range(value);
+      for (auto output = first; output != last; ++output) write_output(value, output->second);
+    };
+    for (const NamedValue& input : graph_.inputs) write_outputs(input.value);
+    for (const Node& node : graph_.nodes) {
+      visit(node);
+      write_outputs(node.results[0]);
+    }
+    return std::move(storage_.tasks());
+  }
+
+ private:
+  int64_t elements(ValueId value) const { return graph_.types[value].num_elements(); }
+
+  Index row_major(ValueId value) const {
+    return dense_layout(graph_.types[value].shape, range(graph_.types[value].rank()));
+  }
+
+  Cost cost_of(ValueId value) const {
+    const std::optional<StoredValue>& stored = storage_.values().stored[storage_.root_of(value)];
+    return stored ? Cost{.nodes = 1, .buffers = {stored->buffer}} : costs_[value];
+  }
+
+  void store(ValueId value) { storage_.store(storage_.root_of(value)); }
+
+  void visit(const Node& node) {
+    const ValueId result = node.results[0];
+    if (node.op == Op::constant) {
+      storage_.place(result, row_major(result), PlannedBuffer::Kind::constant,
+                     std::ssize(plan_.constants));
+      plan_.constants.push_back(node.attributes.array("value"));
+    } else if (elements(result) == 0) {
+      return;
+    } else if (info(node.op).family == Family::contraction) {
+      add_library_step(node, storage_);
+    } else if (node.op == Op::scatter_add) {
+      storage_.store_scatter_add(node);
+    } else {
+      visit_fusible(node);
+    }
+  }
+
+  void visit_fusible(const Node& node) {
+    const ValueId result = node.results[0];
+    Cost cost{.nodes = 1, .work = work_of(node)};
+    for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
+      if (repeats_too_much(node, operand)) store(operand);
+      Cost own = cost_of(operand);
+      cost.nodes += own.nodes;
+      cost.work += own.work;
+      cost.buffers.merge(own.buffers);
+    }
+    if (is_reducing(node)) {
+      const int64_t terms = product(reduced_extents(graph_, node));
+      if (terms > 1 &&
+          (terms > kMaxUnrolledTerms || terms * cost.nodes > 2 * kMaxExpressionNodes)) {
+        storage_.store_reduction(node);
+        return;
+      }
+      cost.nodes *= terms;
+      cost.work *= terms;
+    }
+    costs_[result] = std::move(cost);
+    if (should_store(node)) store(result);
+    // A long chain of views has no work to store, but must still be cut.
+    if (costs_[result].nodes > 2 * kMaxExpressionNodes) storage_.store(result);
+  }
+
+  // Whether `node` reads each element of a costly `operand` several times.
+  bool repeats_too_much(const Node& node, ValueId operand) const {
+    const int64_t reads = elements(node.results[0]);
+    if (node.op == Op::pad || node.op == Op::concat || node.op == Op::fold) return false;
+    return reads > kTinyElements && reads >= 2 * elements(operand) &&
+           cost_of(operand).work > kMaxBroadcastWork;
+  }
+
+  bool should_store(const Node& node) const {
+    const ValueId value = node.results[0];
+    const Cost cost = cost_of(value);
+    if (cost.nodes > kMaxExpressionNodes || cost.buffers.size() > kMaxExpressionBuffers)
+      return true;
+    if (cost.work == 0) return false;
+    if (!options_.fuse) return true;
+    if (readers_[value] < 2) return false;
+    if (cost.work > kMaxSharedWork) return true;
+
+    // Computing it again is free if that reads no more than loading it would.
+    int64_t bytes_read = 0;
+    for (const int id : cost.buffers) {
+      const PlannedBuffer& buffer = plan_.buffers[id];
+      bytes_read +=
+          std::min(buffer.elements, elements(value) * kMaxUnrolledTerms) * size_of(buffer.dtype);
+    }
+    return elements(value) > kTinyElements && 4 * bytes_read > 5 * graph_.types[value].num_bytes();
+  }
+
+  void write_output(ValueId value, int64_t position) {
+    if (elements(value) == 0) return;
+    const Index layout = row_major(value);
+    const int buffer = storage_
+                           .require(value, layout,
+                                    [&](const StoredValue& at) {
+                                      const PlannedBuffer& candidate = plan_.buffers[at.buffer];
+                                      return at.layout == layout &&
+                                             candidate.kind == PlannedBuffer::Kind::arena &&
+                                             candidate.elements == elements(value);
+                                    })
+                           .buffer;
+    plan_.buffers[buffer].kind = PlannedBuffer::Kind::output;
+    plan_.buffers[buffer].position = position;
+  }
+
+  const GraphData& graph_;
+  const PlanOptions& options_;
+  Plan& plan_;
+  Storage storage_;
+  std::vector<Cost> costs_;
+  std::vector<int> readers_;
+};
+
+}  // namespace
+
+void Label::add(const Label& other) {
+  ops.insert(other.ops.begin(), other.ops.end());
+  if (location.empty()) location = other.location;
+}
+
+void Label::add(const Node& lowered) {
+  const Family family = info(lowered.op).family;
+  if (family == Family::source || family == Family::view) return;
+  add(Label{{lowered.provenance.made_by}, location_prefix(lowered.provenance)});
+}
+
+std::string Label::text() const {
+  return location + (ops.empty() ? "copy" : absl::StrJoin(ops, ", "));
+}
+
+std::vector<Task> make_tasks(const GraphData& graph, const PlanOptions& options, Plan& plan) {
+  return TaskMaker(graph, options, plan).run();
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,171 @@
+#include "plait/exec/plan/storage.h"
+
+#include "plait/exec/plan/layout.h"
+#include "plait/graph/fail.h"
+
+namespace plait::internal {
+namespace {
+
+using Kind = Instruction::Kind;
+
+// Until `finish` gives it a target.
+Instruction pending_store(int value, DType dtype) {
+  return {.kind = Kind::store, .dtype = dtype, .operands = {value}};
+}
+
+Index natural_layout(const Statement& statement) {
+  const auto kept = static_cast<int64_t>(statement.kept);
+  return dense_layout(statement.extents,
+                      memory_order(statement.instructions, statement.extents, range(kept)));
+}
+
+}  // namespace
+
+Storage::Storage(const GraphData& graph, Plan& plan)
+    : values_{.graph = graph, .producers = find_producers(graph)}, plan_(plan) {
+  values_.stored.resize(graph.types.size());
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    if (node.op != Op::check_index) continue;
+    values_.index_check_sites[id] = static_cast<int>(plan.index_errors.size());
+    plan.index_errors.push_back(absl::StrCat(location_prefix(node.provenance),
+                                             node.provenance.made_by, ": an index must be in [0, ",
+                                             node.attributes.integer("size"), "), but is "));
+  }
+}
+
+ValueId Storage::root_of(ValueId value) const {
+  while (!values_.stored[value]) {
+    const Node& node = values_.producer(value);
+    if (node.op != Op::reshape && node.op != Op::transpose) break;
+    value = node.operands[0];
+  }
+  return value;
+}
+
+// The layout of `root_of(value)` under which `value` has `layout`.
+Index Storage::root_layout(ValueId value, Index layout) const {
+  for (const ValueId root = root_of(value); value != root;) {
+    const Node& node = values_.producer(value);
+    const Shape& source = values_.type(node.operands[0]).shape;
+    const Indices variables = axis_variables(source);
+    Indices indices;
+    if (node.op == Op::reshape) {
+      indices = unflatten_index(flatten_index(variables, source), values_.type(value).shape);
+    } else {
+      for (const int64_t axis : node.attributes.ints("permutation")) {
+        indices.push_back(variables[axis]);
+      }
+    }
+    layout = layout.substitute(indices);
+    value = node.operands[0];
+  }
+  return layout;
+}
+
+int Storage::new_buffer(const TensorType& type) {
+  plan_.buffers.push_back({.dtype = type.dtype, .elements = type.num_elements()});
+  return static_cast<int>(plan_.buffers.size() - 1);
+}
+
+int Storage::place(ValueId value, const Index& layout, PlannedBuffer::Kind kind, int64_t position) {
+  const int buffer = new_buffer(values_.type(value));
+  plan_.buffers[buffer].kind = kind;
+  plan_.buffers[buffer].position = position;
+  values_.stored[value] = StoredValue{buffer, layout};
+  return buffer;
+}
+
+Label Storage::label_of(const ElementEmitter& emitter) const {
+  Label label;
+  for (const NodeId id : emitter.nodes()) label.add(values_.graph.nodes[id]);
+  return label;
+}
+
+Statement Storage::statement_for(ValueId value) const {
+  const TensorType& type = values_.type(value);
+  ElementEmitter emitter(values_);
+  emitter.builder().add(
+      pending_store(emitter.element(value, axis_variables(type.shape)), type.dtype));
+  return {type.shape, type.shape.size(), without_dead_instructions(emitter.builder().take()),
+          label_of(emitter)};
+}
+
+void Storage::finish(Statement statement, const StoredValue& target) {
+  statement.instructions.back().argument = target.buffer;
+  statement.instructions.back().index = target.layout;
+  tasks_.emplace_back(std::move(statement));
+}
+
+void Storage::store(ValueId value) {
+  if (values_.stored[value] || values_.type(value).num_elements() == 0) return;
+  Statement statement = statement_for(value);
+  place(value, natural_layout(statement));
+  finish(std::move(statement), *values_.stored[value]);
+}
+
+void Storage::store_reduction(const Node& node) {
+  const TensorType& type = values_.type(node.results[0]);
+  Statement statement{joined(type.shape, reduced_extents(values_.graph, node)), type.shape.size()};
+  const Indices variables = axis_variables(statement.extents);
+  const auto first_reduced = variables.begin() + type.rank();
+  ElementEmitter emitter(values_);
+  emitter.builder().add(pending_store(
+      emitter.reduction(node, {variables.begin(), first_reduced}, {first_reduced, variables.end()}),
+      type.dtype));
+  statement.instructions = without_dead_instructions(emitter.builder().take());
+  statement.label = label_of(emitter);
+  place(node.results[0], natural_layout(statement));
+  finish(std::move(statement), *values_.stored[node.results[0]]);
+}
+
+void Storage::store_scatter_add(const Node& node) {
+  const TensorType& type = values_.type(node.results[0]);
+  const Index layout = dense_layout(type.shape, range(type.rank()));
+  const int buffer = place(node.results[0], layout);
+  finish(statement_for(node.operands[0]), {buffer, layout});
+
+  const Shape& shape = values_.type(node.operands[2]).shape;
+  const Indices variables = axis_variables(shape);
+  ElementEmitter emitter(values_);
+  emitter.builder().add({.kind = Kind::accumulate,
+                         .dtype = type.dtype,
+                         .operands = {emitter.element(node.operands[2], variables)},
+                         .index = layout.substitute(emitter.indexed(node, variables, kNoGuard)),
+                         .argument = buffer});
+  Label label = label_of(emitter);
+  label.add(node);
+  tasks_.emplace_back(
+      Statement{shape, shape.size(), without_dead_instructions(emitter.builder().take()), label});
+}
+
+// Where the elements are, if the statement only copies them.
+std::optional<StoredValue> Storage::as_view(const Statement& statement) const {
+  const Instruction& first = statement.instructions[0];
+  if (statement.instructions.size() != 2 || first.kind != Kind::load) return std::nullopt;
+  return StoredValue{first.argument, first.index};
+}
+
+StoredValue Storage::require(ValueId value, const Index& fallback, const Accepts& accepts) {
+  Statement statement = statement_for(value);
+  if (const auto view = as_view(statement); view && accepts(*view)) return *view;
+
+  const ValueId root = root_of(value);
+  const std::pair<ValueId, Index> copy = {root, root_layout(value, fallback)};
+  if (const auto known = copies_.find(copy); known != copies_.end()) {
+    if (accepts({known->second, fallback})) return {known->second, fallback};
+  }
+
+  StoredValue target{new_buffer(values_.type(value)), natural_layout(statement)};
+  if (!accepts(target)) target.layout = fallback;
+  finish(std::move(statement), target);
+  const Index layout = root_layout(value, target.layout);
+  copies_[{root, layout}] = target.buffer;
+  // Later readers can load the root instead of computing it again.
+  if (!values_.stored[root] && is_dense(layout, values_.type(root).shape)) {
+    values_.stored[root] = StoredValue{target.buffer, layout};
+  }
+  return target;
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,55 @@
+// Gives values buffers, and makes the statements that fill them.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "plait/exec/plan/element_emitter.h"
+#include "plait/exec/plan/statement.h"
+
+namespace plait::internal {
+
+class Storage {
+ public:
+  Storage(const GraphData& graph, Plan& plan);
+
+  const ValueTable& values() const { return values_; }
+  std::vector<Task>& tasks() { return tasks_; }
+
+  // The value that `value` is a reshape or transpose of, through any number of them.
+  ValueId root_of(ValueId value) const;
+
+  // Gives `value` a new buffer, which the caller fills.
+  int place(ValueId value, const Index& layout,
+            PlannedBuffer::Kind kind = PlannedBuffer::Kind::arena, int64_t position = 0);
+
+  // Computes `value` into a buffer, laid out as its largest input is.
+  void store(ValueId value);
+  // The same for a reducing node that is too long to unroll.
+  void store_reduction(const Node& node);
+  void store_scatter_add(const Node& node);
+
+  // A place that holds `value` in a layout that `accepts`. If there is none, one is filled, in the
+  // layout `fallback` unless the natural one is accepted.
+  using Accepts = std::function<bool(const StoredValue&)>;
+  StoredValue require(ValueId value, const Index& fallback, const Accepts& accepts);
+
+ private:
+  Statement statement_for(ValueId value) const;
+  void finish(Statement statement, const StoredValue& target);
+  int new_buffer(const TensorType& type);
+  std::optional<StoredValue> as_view(const Statement& statement) const;
+  Index root_layout(ValueId value, Index layout) const;
+  Label label_of(const ElementEmitter& emitter) const;
+
+  ValueTable values_;
+  Plan& plan_;
+  std::vector<Task> tasks_;
+  // Second copies, in other layouts: by value and layout.
+  std::map<std::pair<ValueId, Index>, int> copies_;
+};
+
+}  // namespace plait::internal
