@@ -18,6 +18,7 @@ struct Evaluation {
   const Attributes& attributes;
   const std::vector<Array>& operands;
   const TensorType& result;
+  Op reported_op;  // the node's own, or the composite that it is a part of
 
   const Shape& shape(int operand) const { return operands[operand].shape(); }
   // Fails unless 0 <= index < size.

@@ -12,7 +12,12 @@
 namespace plait::internal {
 namespace {
 
-std::vector<Array> interpret(const GraphData& graph, const std::vector<Array>& inputs) {
+std::vector<Array> evaluate_as(Op reported_op, const GraphData& graph, const Node& node,
+                               const std::vector<Array>& operands);
+
+// If `graph` is the decomposition of a `composite`, errors name that, since the user knows it.
+std::vector<Array> interpret(const GraphData& graph, const std::vector<Array>& inputs,
+                             std::optional<Op> composite = std::nullopt) {
   const std::vector<bool> live = find_live_nodes(graph);
   std::vector<int> reads_left(graph.types.size());
   for (size_t id = 0; id < live.size(); ++id) {
@@ -37,7 +42,8 @@ std::vector<Array> interpret(const GraphData& graph, const std::vector<Array>& i
     const Node& node = graph.nodes[id];
     std::vector<Array> operands;
     for (const ValueId operand : node.operands) operands.push_back(read(operand));
-    const std::vector<Array> results = evaluate_node(graph, node, operands);
+    const std::vector<Array> results =
+        evaluate_as(composite.value_or(node.op), graph, node, operands);
     for (size_t i = 0; i < results.size(); ++i) define(node.results[i], results[i]);
   }
   // Copies, because the caller may write to them.
@@ -67,7 +73,7 @@ std::vector<Array> evaluate_decomposition(const Node& node, std::vector<Array> o
     if (!is_float(operand.dtype())) continue;
     operand = rounded(widened<double>(operand), {f64, operand.shape()});
   }
-  std::vector<Array> results = interpret(trace_decomposition(node, operands), operands);
+  std::vector<Array> results = interpret(trace_decomposition(node, operands), operands, node.op);
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].type() != types[i]) results[i] = rounded(widened<double>(results[i]), types[i]);
   }
@@ -101,6 +107,15 @@ Evaluator evaluator_of(Op op) {
   }
 }
 
+std::vector<Array> evaluate_as(Op reported_op, const GraphData& graph, const Node& node,
+                               const std::vector<Array>& operands) {
+  const Types types = graph.types_of(node.results);
+  const Evaluator evaluate = evaluator_of(node.op);
+  if (evaluate == nullptr) return evaluate_decomposition(node, operands, types);
+  if (types[0].num_elements() == 0) return {allocate_host_array(types[0])};
+  return {evaluate({node, node.attributes, operands, types[0], reported_op})};
+}
+
 class ReferenceExecutable final : public Executable {
  public:
   explicit ReferenceExecutable(Graph graph) : graph_(std::move(graph)) {}
@@ -117,7 +132,7 @@ class ReferenceExecutable final : public Executable {
 
 int64_t Evaluation::checked(int64_t index, int64_t size) const {
   if (index >= 0 && index < size) return index;
-  fail_with(absl::StatusCode::kOutOfRange, location_prefix(node.provenance), info(node.op).name,
+  fail_with(absl::StatusCode::kOutOfRange, location_prefix(node.provenance), info(reported_op).name,
             ": an index must be in [0, ", size, "), but is ", index, ".");
 }
 
@@ -154,11 +169,7 @@ Ints broadcast_strides(const Shape& shape, size_t rank) {
 
 std::vector<Array> evaluate_node(const GraphData& graph, const Node& node,
                                  const std::vector<Array>& operands) {
-  const Types types = graph.types_of(node.results);
-  const Evaluator evaluate = evaluator_of(node.op);
-  if (evaluate == nullptr) return evaluate_decomposition(node, operands, types);
-  if (types[0].num_elements() == 0) return {allocate_host_array(types[0])};
-  return {evaluate({node, node.attributes, operands, types[0]})};
+  return evaluate_as(node.op, graph, node, operands);
 }
 
 std::unique_ptr<Executable> make_reference_executable(const Graph& graph) {
