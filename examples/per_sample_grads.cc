@@ -20,7 +20,7 @@
 
 ABSL_FLAG(std::string, data, "/usr/share/datasets/fashion-mnist", "the folder of IDX files");
 ABSL_FLAG(std::string, device, "", "cpu or cuda; by default cuda where there is a GPU");
-ABSL_FLAG(uint32_t, steps, 600, "how many batches to train on");
+ABSL_FLAG(uint32_t, steps, 400, "how many batches to train on");
 ABSL_FLAG(std::string, output, "per_sample_grads.pb", "where to save the graph; .txt for text");
 
 namespace {
@@ -32,8 +32,8 @@ using fashion_mnist::kPixels;
 using fashion_mnist::kSide;
 
 constexpr int64_t kBatchSize = 128;
-constexpr double kMaxNorm = 1.0;
-constexpr double kLearningRate = 0.1;
+constexpr double kMaxNorm = 5.0;
+constexpr double kFirstLearningRate = 0.08;  // falls evenly to 0
 constexpr double kMomentum = 0.9;
 constexpr double kRequiredAccuracy = 0.75;
 
@@ -62,12 +62,13 @@ Params clip(const Params& gradient) {
 }
 
 std::tuple<Params, Params> train_step(const Params& params, const Params& velocity,
-                                      const Tensor& images, const Tensor& labels) {
+                                      const Tensor& images, const Tensor& labels,
+                                      const Tensor& rate) {
   const auto per_sample_grads = vmap(grad(autocast(loss, bf16)), {.in_axes = {none, 0, 0}});
   const Params clipped = vmap(clip)(per_sample_grads(params, images, labels));
 
   const auto accelerate = [](Tensor v, Tensor g) { return kMomentum * v + mean(g, 0); };
-  const auto descend = [](Tensor p, Tensor v) { return p - kLearningRate * v; };
+  const auto descend = [&](Tensor p, Tensor v) { return p - rate * v; };
   const Params next_velocity = tree_map(accelerate, velocity, clipped);
   return {tree_map(descend, params, next_velocity), next_velocity};
 }
@@ -168,7 +169,8 @@ double train() {
   const auto [some_images, some_labels] = make_batch(training, 0, kBatchSize);
   const Graph graph =
       check(capture(train_step, named("params", params), named("velocity", velocity),
-                    named("images", some_images), named("labels", some_labels)));
+                    named("images", some_images), named("labels", some_labels),
+                    named("rate", TensorType{f32, {}})));
   const std::string path = from_users_folder(absl::GetFlag(FLAGS_output));
   check(save(graph, path));
   std::printf("Saved the training step's graph as %s\n", path.c_str());
@@ -187,7 +189,10 @@ double train() {
                   100 * accuracy(predict, params, training, sample));
       std::fflush(stdout);
     }
-    std::tie(params, velocity) = check(step(params, velocity, images, labels));
+    // An argument, since a plain number would be fixed in the graph.
+    const double rate = kFirstLearningRate * (steps - i) / steps;
+    const Array rate_array = check(Array::from_values({f32, {}}, {rate}));
+    std::tie(params, velocity) = check(step(params, velocity, images, labels, rate_array));
   }
   return accuracy(predict, params, held_out, held_out.size());
 }
