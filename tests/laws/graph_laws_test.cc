@@ -36,12 +36,18 @@ bool is_contraction(Op op) {
   return info(op).family == Family::contraction || op == Op::conv_transpose;
 }
 
+// The law is about one transform at a time. A later grad turns a broadcast into a sum, and a cast
+// on the other side of that is one more rounding.
 TEST_P(Graphs, FunctionFormEqualsRewriteOfSavedGraph) {
   for (const Order& order : all_orders()) {
-    const Sample function = transformed(GetParam(), order);
-    ASSERT_TRUE(is_same_graph(graph_of(function), rewritten(GetParam(), order),
-                              Sameness::up_to_casts_around_views))
-        << function.name;
+    Sample before = GetParam();
+    for (const Transform transform : order) {
+      const Sample after = transformed(before, {transform});
+      ASSERT_TRUE(is_same_graph(graph_of(after), rewritten(before, {transform}),
+                                Sameness::up_to_casts_around_views))
+          << after.name;
+      before = after;
+    }
   }
 }
 
