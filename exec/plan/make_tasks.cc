@@ -1,6 +1,7 @@
 // Decides for each value whether to store it or to let its readers compute it. These choices affect
 // speed only: a value has the same bits wherever it is computed.
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "absl/strings/str_join.h"
@@ -36,6 +37,28 @@ int64_t work_of(const Node& node) {
   return is_transcendental ? 8 : 1;
 }
 
+// How many nodes read each value. Library calls count as one, also through reshapes and transposes:
+// the first has the value stored, in the layout that it needs.
+std::vector<int> count_readers(const GraphData& graph) {
+  std::vector<int> kernels(graph.types.size());
+  std::vector<bool> library(graph.types.size());
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    const ValueId result = node.results[0];
+    const bool only_rearranges = node.op == Op::reshape || node.op == Op::transpose;
+    const bool for_library = info(node.op).family == Family::contraction ||
+                             (only_rearranges && library[result] && kernels[result] == 0);
+    for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
+      if (for_library) {
+        library[operand] = true;
+      } else {
+        ++kernels[operand];
+      }
+    }
+  }
+  for (size_t value = 0; value < kernels.size(); ++value) kernels[value] += library[value] ? 1 : 0;
+  return kernels;
+}
+
 class TaskMaker {
  public:
   TaskMaker(const GraphData& graph, const PlanOptions& options, Plan& plan)
@@ -44,13 +67,7 @@ class TaskMaker {
         plan_(plan),
         storage_(graph, plan),
         costs_(graph.types.size()),
-        readers_(graph.types.size()) {
-    for (const Node& node : graph.nodes) {
-      for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
-        ++readers_[operand];
-      }
-    }
-  }
+        readers_(count_readers(graph)) {}
 
   std::vector<Task> run() {
     for (int64_t i = 0; i < std::ssize(graph_.inputs); ++i) {
