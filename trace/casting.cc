@@ -1,6 +1,7 @@
 #include "plait/trace/casting.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "plait/graph/element.h"
 
@@ -9,11 +10,18 @@ namespace {
 
 bool is_castable(DType dtype) { return dtype == f32 || is_half(dtype); }
 
-// A mask of -1e9 or an epsilon of 1e-12 must not turn into an infinity or a zero.
+// Whether a half type does worse to `number` than bf16's ordinary rounding: a mask of -1e9 becomes
+// infinite in f16, an epsilon of 1e-12 zero, and a factor of 1e-7 a fifth larger.
+bool is_lost(Scalar number, DType dtype) {
+  const double exact = number.to_double();
+  return std::isfinite(exact) &&
+         std::abs(convert(number, dtype).to_double() - exact) > std::abs(exact) * 0x1p-8;
+}
+
 DType widened_for_numbers(DType dtype, const OpInfo& op, const DataOperands& operands,
                           const Attributes& attributes) {
   if (!is_half(dtype)) return dtype;
-  const auto lost = [&](Scalar number) { return !fits(number, dtype); };
+  const auto lost = [&](Scalar number) { return is_lost(number, dtype); };
   const bool pads_with_lost = op.op == Op::pad && lost(attributes.scalar("value"));
   return pads_with_lost || std::ranges::any_of(operands.numbers, lost) ? f32 : dtype;
 }

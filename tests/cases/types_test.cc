@@ -63,6 +63,9 @@ TEST(WeakNumbers, WidenAHalfTypeThatWouldLoseThem) {
   EXPECT_EQ(type_times(f16, 65504), f16);
   EXPECT_EQ(type_times(f16, -1e9), f32);
   EXPECT_EQ(type_times(f16, 1e-12), f32);
+  EXPECT_EQ(type_times(f16, 1e-7), f32);  // would round to 1.19e-7
+  EXPECT_EQ(type_times(f16, 1e-5), f16);
+  EXPECT_EQ(type_times(bf16, 257), bf16);
   EXPECT_EQ(type_times(f16, -kInfinity), f16);
   EXPECT_EQ(type_times(bf16, -1e9), bf16);
 }

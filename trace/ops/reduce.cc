@@ -12,7 +12,12 @@ using internal::Op;
 
 Tensor reduce(Op op, const TensorArg& x, const IntList& axes, bool keep_axes) {
   const Call call(internal::info(op).name, x);
-  const internal::Ints reduced = internal::sorted_axes(call, axes, x);
+  // As in PyTorch, a scalar may be reduced over "its last axis", so that one function serves
+  // vectors and scalars under vmap.
+  const bool names_no_axis =
+      x.rank() == 0 && (axes.values() == internal::Ints{0} || axes.values() == internal::Ints{-1});
+  const internal::Ints reduced =
+      names_no_axis ? internal::Ints{} : internal::sorted_axes(call, axes, x);
   const Tensor operand =
       op == Op::sum && !is_float(x.dtype())
           ? internal::Trace::current().cast_if_needed(x, i64, internal::kRuleCast)
