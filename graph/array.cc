@@ -46,7 +46,7 @@ absl::StatusOr<Array> Array::zeros(const TensorType& type) {
 }
 
 absl::StatusOr<Array> Array::from_bytes(const TensorType& type, const void* data, size_t size) {
-  const absl::Status fits = guarded([&] { check_byte_count("Array::from_bytes", type, size); });
+  absl::Status fits = guarded([&] { check_byte_count("Array::from_bytes", type, size); });
   if (!fits.ok()) return fits;
   return converted_from(type, type.dtype, data, type.num_elements());
 }

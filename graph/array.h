@@ -69,7 +69,7 @@ class Array {
   template <class T>
   absl::StatusOr<std::vector<T>> to_vector() const {
     std::vector<T> values;
-    const absl::Status status =
+    absl::Status status =
         convert_into(internal::dtype_of<T>(), &values, [](void* vector, size_t count) -> void* {
           static_cast<std::vector<T>*>(vector)->resize(count);
           return static_cast<std::vector<T>*>(vector)->data();

@@ -34,12 +34,12 @@ using FlatFunction = std::function<Leaves<Tensor>(const std::vector<Tensor>&)>;
 
 absl::StatusOr<Graph> capture_flat(const FlatFunction& fn, const std::vector<NamedType>& inputs);
 
-inline const TensorType& leaf_type(const TensorType& type) { return type; }
-inline const TensorType& leaf_type(const Array& array) { return array.type(); }
+inline TensorType leaf_type(const TensorType& type) { return type; }
+inline TensorType leaf_type(const Array& array) { return array.type(); }
 
 template <class Tree>
 const Tree& unnamed(const Tree& tree) {
-  return tree;
+  return tree;  // NOLINT(bugprone-return-const-ref-from-parameter): callers pass parameters
 }
 template <class Tree>
 const Tree& unnamed(const Named<Tree>& argument) {

@@ -30,17 +30,16 @@ void open_tile_loop(Lines& lines, const char* lane_axis, const char* warp_axis,
 
 }  // namespace
 
-KernelBody write_transpose_kernel(const Kernel& original, const TransposeSchedule& schedule) {
-  const Shape extents = {original.rows / (schedule.across * schedule.along), schedule.across,
+KernelBody write_transpose_kernel(const Kernel& kernel, const TransposeSchedule& schedule) {
+  const Shape extents = {kernel.rows / (schedule.across * schedule.along), schedule.across,
                          schedule.along};
-  const Kernel kernel =
-      with_variables(original, dense_layout(extents, {kOuter, kAlong, kAcross}), 0);
-  const ExpressionWriter expressions(kernel, {"outer", "x", "y"},
+  const Kernel tiled = with_variables(kernel, dense_layout(extents, {kOuter, kAlong, kAcross}), 0);
+  const ExpressionWriter expressions(tiled, {"outer", "x", "y"},
                                      [](int id) { return StrCat("v", id); });
 
   Ints staged;
-  for (int64_t id = 0; id < std::ssize(kernel.instructions) && staged.size() < kMaxTiles; ++id) {
-    const Instruction& load = kernel.instructions[id];
+  for (int64_t id = 0; id < std::ssize(tiled.instructions) && staged.size() < kMaxTiles; ++id) {
+    const Instruction& load = tiled.instructions[id];
     if (load.kind == Instruction::Kind::load && load.dependencies().empty() &&
         smallest_step(load.index, kAlong) == 1 && load.index.uses_variable(kAcross)) {
       staged.push_back(id);
@@ -50,24 +49,24 @@ KernelBody write_transpose_kernel(const Kernel& original, const TransposeSchedul
   const int64_t x_tiles = ceil_div(schedule.across, kTile);
   const int64_t y_tiles = ceil_div(schedule.along, kTile);
   Lines lines;
-  lines.add(index_types(original));
+  lines.add(index_types(kernel));
   lines.add("const I x0 = I(blockIdx.x % ", x_tiles, ") * ", kTile, ";");
   lines.add("const I y0 = I(blockIdx.x / ", x_tiles, " % ", y_tiles, ") * ", kTile, ";");
   lines.add("const I outer = blockIdx.x / ", x_tiles * y_tiles, ";");
   for (const int64_t id : staged) {
     // The odd width spreads a column over all banks.
-    lines.add("__shared__ ", register_type(kernel.instructions[id].dtype), " tile", id, "[", kTile,
+    lines.add("__shared__ ", register_type(tiled.instructions[id].dtype), " tile", id, "[", kTile,
               "][", kTile + 1, "];");
   }
   open_tile_loop(lines, "y", "x", schedule);
   for (const int64_t id : staged) {
-    lines.add("tile", id, "[dx][dy] = ", expressions.value(kernel.instructions[id]), ";");
+    lines.add("tile", id, "[dx][dy] = ", expressions.value(tiled.instructions[id]), ";");
   }
   lines.close();
   lines.add("__syncthreads();");
   open_tile_loop(lines, "x", "y", schedule);
-  for (int64_t id = 0; id < std::ssize(kernel.instructions); ++id) {
-    const Instruction& instruction = kernel.instructions[id];
+  for (int64_t id = 0; id < std::ssize(tiled.instructions); ++id) {
+    const Instruction& instruction = tiled.instructions[id];
     if (instruction.writes()) {
       lines.add(expressions.write(instruction));
       continue;
