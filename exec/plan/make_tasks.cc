@@ -19,6 +19,8 @@ constexpr size_t kMaxExpressionBuffers = 12;
 // The most work that several readers may each repeat, and that a broadcast may repeat.
 constexpr int64_t kMaxSharedWork = 32;
 constexpr int64_t kMaxBroadcastWork = 4;
+// How often an element may be read through a scattered index before a copy in order is cheaper.
+constexpr int64_t kMaxScatteredReads = 16;
 constexpr int64_t kMaxUnrolledTerms = 9;
 // Below this many elements a launch costs more than any repeated work.
 constexpr int64_t kTinyElements = 4096;
@@ -126,7 +128,7 @@ class TaskMaker {
     const ValueId result = node.results[0];
     Cost cost{.nodes = 1, .work = work_of(node)};
     for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
-      if (repeats_too_much(node, operand)) store(operand);
+      prepare_for_repeated_reads(node, operand);
       Cost own = cost_of(operand);
       cost.nodes += own.nodes;
       cost.work += own.work;
@@ -148,12 +150,15 @@ class TaskMaker {
     if (costs_[result].nodes > 2 * kMaxExpressionNodes) storage_.store(result);
   }
 
-  // Whether `node` reads each element of a costly `operand` several times.
-  bool repeats_too_much(const Node& node, ValueId operand) const {
+  // Where `node` reads each element of `operand` several times, a read should be cheap.
+  void prepare_for_repeated_reads(const Node& node, ValueId operand) {
     const int64_t reads = elements(node.results[0]);
-    if (node.op == Op::pad || node.op == Op::concat || node.op == Op::fold) return false;
-    return reads > kTinyElements && reads >= 2 * elements(operand) &&
-           cost_of(operand).work > kMaxBroadcastWork;
+    if (node.op == Op::pad || node.op == Op::concat || node.op == Op::fold) return;
+    if (reads <= kTinyElements || reads < 2 * elements(operand)) return;
+    if (cost_of(operand).work > kMaxBroadcastWork) store(operand);
+    if (elements(operand) > kTinyElements && reads > kMaxScatteredReads * elements(operand)) {
+      storage_.store_if_scattered(operand);
+    }
   }
 
   bool should_store(const Node& node) const {

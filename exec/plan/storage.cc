@@ -104,6 +104,15 @@ void Storage::store(ValueId value) {
   finish(std::move(statement), *values_.stored[value]);
 }
 
+void Storage::store_if_scattered(ValueId value) {
+  if (values_.stored[value]) return;
+  Statement statement = statement_for(value);
+  const Instruction* load = dominant_load(statement.instructions, statement.extents);
+  if (load == nullptr || strides_of(load->index, statement.kept)) return;
+  place(value, dense_layout(statement.extents, range(std::ssize(statement.extents))));
+  finish(std::move(statement), *values_.stored[value]);
+}
+
 void Storage::store_reduction(const Node& node) {
   const TensorType& type = values_.type(node.results[0]);
   Statement statement{joined(type.shape, reduced_extents(values_.graph, node)), type.shape.size()};

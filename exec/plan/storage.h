@@ -28,7 +28,9 @@ class Storage {
 
   // Computes `value` into a buffer, laid out as its largest input is.
   void store(ValueId value);
-  // The same for a reducing node that is too long to unroll.
+  // Computes it into a row-major buffer, if that input has no plain stride for each of its axes.
+  void store_if_scattered(ValueId value);
+  // Computes a reducing node that is too long to unroll.
   void store_reduction(const Node& node);
   void store_scatter_add(const Node& node);
 
