@@ -37,8 +37,8 @@ testing::AssertionResult rounded_once(const Values& actual, const Values& exact,
   });
   for (size_t i = 0; i < actual.size(); ++i) {
     if (actual[i] != expected[i]) {
-      return testing::AssertionFailure()
-             << "element " << i << " is " << actual[i] << ", not " << expected[i];
+      return testing::AssertionFailure() << "element " << i << " is " << actual[i] << ", not "
+                                         << expected[i] << " (rounded from " << exact[i] << ")";
     }
   }
   return testing::AssertionSuccess();

@@ -1,5 +1,7 @@
 #include "plait/exec/cuda/libraries/convolution_quiz.h"
 
+#include <bit>
+#include <cmath>
 #include <optional>
 #include <random>
 #include <span>
@@ -150,14 +152,8 @@ class Solver {
   int64_t group_filters_ = filters_ / c_.groups;
 };
 
-}  // namespace
-
-ConvolutionQuiz make_quiz(const Convolution& convolution) {
-  // A sum of n products is near steps^2 sqrt(n) / 3 units. It should have more bits than a half
-  // type holds, and fewer than float32 does.
-  const bool very_long = convolution.computes == ConvolutionResult::weight &&
-                         count(convolution.output) / convolution.output[1] > (1 << 22);
-  const int steps = very_long ? 4 : 32;
+// A sum of n products is near steps^2 sqrt(n) / 3 units.
+ConvolutionQuiz quiz_in_steps(const Convolution& convolution, int steps) {
   std::mt19937_64 random;
   ConvolutionQuiz quiz;
   for (size_t i = 0; i < kPeriods.size(); ++i) {
@@ -183,6 +179,25 @@ ConvolutionQuiz make_quiz(const Convolution& convolution) {
       break;
   }
   return quiz;
+}
+
+int64_t terms_of_a_weight(const Convolution& convolution) {
+  return count(convolution.output) / convolution.output[1];
+}
+
+}  // namespace
+
+ConvolutionQuiz make_quiz(const Convolution& convolution) {
+  // The sums must still have fewer bits than float32 does.
+  const bool very_long = convolution.computes == ConvolutionResult::weight &&
+                         terms_of_a_weight(convolution) > (1 << 22);
+  return quiz_in_steps(convolution, very_long ? 4 : 32);
+}
+
+ConvolutionQuiz make_quiz_of_ties(const Convolution& convolution) {
+  const double one_bit_too_many = convolution.dtype == bf16 ? 512 : 4096;
+  const double steps = std::sqrt(3 * one_bit_too_many / std::sqrt(terms_of_a_weight(convolution)));
+  return quiz_in_steps(convolution, static_cast<int>(std::bit_ceil(static_cast<unsigned>(steps))));
 }
 
 }  // namespace plait::internal::cuda

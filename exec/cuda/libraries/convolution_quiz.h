@@ -24,6 +24,11 @@ struct ConvolutionQuiz {
   std::vector<Answer> answers;
 };
 
+// Its sums have many more bits than a half type, so rounding a partial sum shows.
 ConvolutionQuiz make_quiz(const Convolution& convolution);
+
+// For a weight gradient in a half type. Many of its sums lie halfway between two numbers of that
+// type, where even an error that rounding would otherwise hide shows.
+ConvolutionQuiz make_quiz_of_ties(const Convolution& convolution);
 
 }  // namespace plait::internal::cuda

@@ -7,6 +7,7 @@
 #include <array>
 #include <limits>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -43,8 +44,8 @@ void copy(Element* to, const Element* from, size_t count) {
 template <class Element>
 class Scratch {
  public:
-  explicit Scratch(const Convolution& c)
-      : quiz_(make_quiz(c)),
+  Scratch(const Convolution& c, ConvolutionQuiz quiz)
+      : quiz_(std::move(quiz)),
         counts_{count(c.input), count(c.weight), count(c.output)},
         result_(c.computes == ConvolutionResult::input    ? 0
                 : c.computes == ConvolutionResult::weight ? 1
@@ -110,13 +111,21 @@ std::optional<float> time_plan(cudnnHandle_t handle, const CudnnPlan& plan,
 template <class Element>
 std::optional<size_t> best_plan_for(cudnnHandle_t handle, const Convolution& convolution,
                                     std::span<const CudnnPlan> plans) {
-  const Scratch<Element> scratch(convolution);
+  std::vector<Scratch<Element>> quizzes;
+  quizzes.emplace_back(convolution, make_quiz(convolution));
+  if (is_half(convolution.dtype) && convolution.computes == ConvolutionResult::weight) {
+    quizzes.emplace_back(convolution, make_quiz_of_ties(convolution));
+  }
   std::optional<size_t> best;
   float best_time = std::numeric_limits<float>::infinity();
   for (size_t i = 0; i < plans.size(); ++i) {
-    scratch.clear_result();
-    const std::optional<float> time = time_plan(handle, plans[i], scratch.tensors());
-    if (time && *time < best_time * kWinningRatio && scratch.result_is_correct()) {
+    std::optional<float> time;
+    const auto is_fast_and_right = [&](const Scratch<Element>& scratch) {
+      scratch.clear_result();
+      time = time_plan(handle, plans[i], scratch.tensors());
+      return time && *time < best_time * kWinningRatio && scratch.result_is_correct();
+    };
+    if (std::ranges::all_of(quizzes, is_fast_and_right)) {
       best = i;
       best_time = *time;
     }
