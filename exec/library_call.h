@@ -53,4 +53,36 @@ struct Convolution {
   auto operator<=>(const Convolution&) const = default;
 };
 
+// A tensor [batch, heads, tokens, width] whose last stride is 1.
+struct HeadStrides {
+  int64_t batch = 0;
+  int64_t head = 0;
+  int64_t token = 0;
+
+  auto operator<=>(const HeadStrides&) const = default;
+};
+
+// The `attention` op or its backward op, as graph/ops.def defines them. The log-sum-exp is a dense
+// f32 [batch, heads, queries]. No size is 0, and widths and strides are multiples of 8.
+struct Attention {
+  bool backward = false;
+  DType dtype = bf16;  // or f16
+  int64_t batch = 1;
+  int64_t heads = 1;
+  int64_t key_heads = 1;
+  int64_t queries = 1;
+  int64_t keys = 1;
+  int64_t width = 1;  // of a query and a key
+  int64_t value_width = 1;
+  double scale = 1;
+  bool causal = false;
+  // Empty, or the dense shape [batch or 1, heads or 1, queries, keys] of an f32 bias.
+  Shape bias;
+  HeadStrides query, key, value, output;
+  // The cotangents, for a backward call.
+  HeadStrides query_gradient, key_gradient, value_gradient, output_gradient;
+
+  auto operator<=>(const Attention&) const = default;
+};
+
 }  // namespace plait::internal

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 #include "plait/graph/device.h"
 
@@ -26,6 +28,10 @@ struct CompileOptions {
   bool use_cuda_graphs = true;
   // Threads on the CPU. 0 means one for each core.
   int threads = 0;
+  // Inputs whose memory a run takes for outputs of the same types, by name. A name also stands for
+  // a tree: {{"arg0", "out.0"}} puts "out.0.bias" in the place of "arg0.bias". After a run, a
+  // donated Array and its copies are spent: using one is an error.
+  std::map<std::string, std::string> donate = {};
 };
 
 }  // namespace plait

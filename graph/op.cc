@@ -8,6 +8,7 @@
 #include "plait/graph/fail.h"
 #include "plait/graph/shape.h"
 #include "plait/graph/type_rules.h"
+#include "plait/graph/type_rules_subgraph.h"
 
 namespace plait::internal {
 namespace {
@@ -29,8 +30,14 @@ constexpr std::array kOps = {
 
 bool is_variadic(const OpInfo& op) { return op.operands.ends_with('*'); }
 
+bool may_lack_last(const OpInfo& op) {
+  return op.operands.ends_with('?') || op.operands.ends_with("v*");
+}
+
+size_t count_letters(const OpInfo& op) { return op.operands.find_last_not_of("*?") + 1; }
+
 char role_of(const OpInfo& op, size_t index) {
-  const size_t letters = op.operands.size() - (is_variadic(op) ? 1 : 0);
+  const size_t letters = count_letters(op);
   return letters == 0 ? '?' : op.operands[std::min(index, letters - 1)];
 }
 
@@ -41,10 +48,12 @@ const char* describe(Domain domain) {
 }
 
 void check_operands(const OpInfo& op, const Types& operands) {
-  const size_t least = op.operands.size() - (is_variadic(op) ? 1 : 0);
-  if (operands.size() < least || (operands.size() > least && !is_variadic(op))) {
-    fail("takes ", is_variadic(op) ? "at least " : "", least, " operand(s), not ", operands.size(),
-         ".");
+  const size_t letters = count_letters(op);
+  const size_t least = letters - (may_lack_last(op) ? 1 : 0);
+  if (operands.size() < least || (operands.size() > letters && !is_variadic(op))) {
+    const bool is_range = least < letters && !is_variadic(op);
+    fail("takes ", is_variadic(op) ? "at least " : "", least,
+         is_range ? absl::StrCat(" or ", letters) : "", " operand(s), not ", operands.size(), ".");
   }
   const TensorType* first_data = nullptr;
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -55,6 +64,9 @@ void check_operands(const OpInfo& op, const Types& operands) {
     }
     if (role == 'b' && type.dtype != boolean) {
       fail("the condition must be bool, not ", to_string(type), ". Compare it with something.");
+    }
+    if (role == 'f' && !is_float(type.dtype)) {
+      fail("operands must be floats, not ", to_string(type), ".");
     }
     if (role != 'd') continue;
     if (first_data == nullptr) first_data = &type;

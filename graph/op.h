@@ -32,6 +32,8 @@ enum class Family : uint8_t {
   indexing,
   contraction,
   composite,  // defined by its decomposition into other ops
+  call,       // applies the graph in its attribute `body`
+  control,    // decides what runs, and when
 };
 
 // The element types that an op's data operands may have. elementwise.def explains them.

@@ -25,8 +25,12 @@ TypeRuleFunction unfold_type, fold_type, convolution_type, convolution_backward_
     convolution_backward_weight_type, pool_type, pool_backward_type;
 
 // type_rules_nn.cc
-TypeRuleFunction softmax_type, norm_type, norm_backward_type, cross_entropy_type,
-    cross_entropy_backward_type;
+TypeRuleFunction softmax_type, norm_type, norm_backward_type, rms_norm_backward_type,
+    cross_entropy_type, cross_entropy_backward_type, loss_type, huber_loss_type, variance_type,
+    masked_mean_type, softplus_type, elu_type, leaky_relu_type, random_bits_type, dropout_type;
+
+// type_rules_attention.cc
+TypeRuleFunction attention_type, attention_backward_type;
 
 // Checks that the rules share.
 void check_axis(int64_t axis, const TensorType& type);

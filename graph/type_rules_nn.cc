@@ -1,8 +1,30 @@
-// Type rules of softmax, normalisation and losses.
+// Type rules of the composites that networks are made of.
+#include <cmath>
+
 #include "plait/graph/fail.h"
 #include "plait/graph/type_rules.h"
 
 namespace plait::internal {
+namespace {
+
+void check_finite(const Attributes& attributes, const char* name) {
+  const double value = attributes.real(name);
+  if (!std::isfinite(value)) fail(name, " must be finite, not ", value, ".");
+}
+
+void check_positive(const Attributes& attributes, const char* name) {
+  check_finite(attributes, name);
+  const double value = attributes.real(name);
+  if (value <= 0) fail(name, " must be positive, not ", value, ".");
+}
+
+void check_mask(const TensorType& mask, const TensorType& input) {
+  if (mask.shape != input.shape) {
+    fail("the mask ", to_string(mask), " needs the shape of ", to_string(input), ".");
+  }
+}
+
+}  // namespace
 
 Types softmax_type(const Types& operands, const Attributes& attributes) {
   check_axis(attributes.integer("axis"), operands.back());
@@ -15,10 +37,13 @@ Types norm_type(const Types& operands, const Attributes& attributes) {
   const TensorType& scale = operands[1];
   check_axes(attributes.ints("axes"), input);
   if (!(attributes.real("epsilon") >= 0)) fail("epsilon must not be negative.");
-  if (scale != operands[2] || scale.rank() != input.rank() ||
-      broadcast_shapes(scale.shape, input.shape) != input.shape) {
+  if (scale.rank() != input.rank() || broadcast_shapes(scale.shape, input.shape) != input.shape) {
+    fail("the scale ", to_string(scale), " needs the rank of ", to_string(input),
+         ", and must broadcast to it.");
+  }
+  if (operands.size() > 2 && operands[2].shape != scale.shape) {
     fail("the scale ", to_string(scale), " and the shift ", to_string(operands[2]),
-         " need one shape, of the rank of ", to_string(input), ", that broadcasts to it.");
+         " need one shape.");
   }
   return {input};
 }
@@ -26,6 +51,11 @@ Types norm_type(const Types& operands, const Attributes& attributes) {
 Types norm_backward_type(const Types& operands, const Attributes& attributes) {
   check_cotangent(operands[0], norm_type({operands[1], operands[2], operands[2]}, attributes)[0]);
   return {operands[1], operands[2], operands[2]};
+}
+
+Types rms_norm_backward_type(const Types& operands, const Attributes& attributes) {
+  check_cotangent(operands[0], norm_type({operands[1], operands[2]}, attributes)[0]);
+  return {operands[1], operands[2]};
 }
 
 Types cross_entropy_type(const Types& operands, const Attributes&) {
@@ -42,6 +72,63 @@ Types cross_entropy_type(const Types& operands, const Attributes&) {
 Types cross_entropy_backward_type(const Types& operands, const Attributes& attributes) {
   check_cotangent(operands[0], cross_entropy_type({operands[1], operands[2]}, attributes)[0]);
   return {operands[1]};
+}
+
+Types loss_type(const Types& operands, const Attributes& attributes) {
+  if (operands[0].shape != operands[1].shape) {
+    fail("the prediction is ", to_string(operands[0]), " and the target ", to_string(operands[1]),
+         ", which differ in shape.\nReshape one of them, or use broadcast_to if that is meant.");
+  }
+  attributes.flag("mean");  // fails if there is none
+  return sum_type(operands, attributes);
+}
+
+Types huber_loss_type(const Types& operands, const Attributes& attributes) {
+  check_positive(attributes, "delta");
+  return loss_type(operands, attributes);
+}
+
+Types variance_type(const Types& operands, const Attributes& attributes) {
+  if (attributes.integer("correction") < 0) fail("the correction must not be negative.");
+  return sum_type(operands, attributes);
+}
+
+Types masked_mean_type(const Types& operands, const Attributes& attributes) {
+  check_mask(operands[1], operands[0]);
+  return sum_type(operands, attributes);
+}
+
+Types softplus_type(const Types& operands, const Attributes& attributes) {
+  check_positive(attributes, "beta");
+  return operands;
+}
+
+Types elu_type(const Types& operands, const Attributes& attributes) {
+  check_finite(attributes, "alpha");
+  return operands;
+}
+
+Types leaky_relu_type(const Types& operands, const Attributes& attributes) {
+  check_finite(attributes, "slope");
+  return operands;
+}
+
+Types random_bits_type(const Types& operands, const Attributes& attributes) {
+  const TensorType& keys = operands[0];
+  if (keys.dtype != u32 || keys.rank() == 0 || keys.shape.back() != 2) {
+    fail("keys must be u32[...,2], not ", to_string(keys), ".");
+  }
+  // Any values will do, but they have to be there.
+  attributes.integer("offset");
+  attributes.integer("stream");
+  return {{u32, joined(head(keys.shape, keys.rank() - 1), {attributes.integer("size")})}};
+}
+
+Types dropout_type(const Types& operands, const Attributes& attributes) {
+  const double rate = attributes.real("rate");
+  if (std::isnan(rate) || rate < 0 || rate > 1) fail("the rate must be in [0, 1], not ", rate, ".");
+  check_mask(operands[1], operands[0]);
+  return {operands[0]};
 }
 
 }  // namespace plait::internal

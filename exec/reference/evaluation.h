@@ -30,6 +30,7 @@ Array evaluate_basic(const Evaluation& evaluation);
 Array evaluate_view(const Evaluation& evaluation);
 Array evaluate_window(const Evaluation& evaluation);
 Array evaluate_statistic(const Evaluation& evaluation);
+Array evaluate_random_bits(const Evaluation& evaluation);
 
 using Reals = std::vector<double>;
 
@@ -75,5 +76,11 @@ void walk_groups(const Shape& shape, const Ints& axes, const Visit& visit) {
   walk(shape, visit, row_major_strides(shape),
        broadcast_strides(with_ones_at(shape, axes), shape.size()));
 }
+
+using Evaluator = Array (*)(const Evaluation&);
+
+// Some composites have loops of their own, which makes them a check on their decompositions. Null
+// for the others.
+Evaluator evaluator_of(Op op);
 
 }  // namespace plait::internal

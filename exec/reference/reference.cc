@@ -80,33 +80,6 @@ std::vector<Array> evaluate_decomposition(const Node& node, std::vector<Array> o
   return results;
 }
 
-using Evaluator = Array (*)(const Evaluation&);
-
-// Forward composites have loops of their own, which makes them a check on their decompositions.
-// Null for the other composites.
-Evaluator evaluator_of(Op op) {
-  switch (op) {
-    case Op::fold:
-    case Op::convolution:
-    case Op::convolution_backward_input:
-    case Op::convolution_backward_weight:
-    case Op::conv_transpose:
-    case Op::max_pool:
-    case Op::avg_pool:
-      return evaluate_window;
-    case Op::mean:
-    case Op::norm2:
-    case Op::softmax:
-    case Op::log_softmax:
-    case Op::group_norm:
-    case Op::cross_entropy:
-      return evaluate_statistic;
-    default:
-      if (info(op).family == Family::composite) return nullptr;
-      return info(op).family == Family::view ? evaluate_view : evaluate_basic;
-  }
-}
-
 std::vector<Array> evaluate_as(Op reported_op, const GraphData& graph, const Node& node,
                                const std::vector<Array>& operands) {
   const Types types = graph.types_of(node.results);

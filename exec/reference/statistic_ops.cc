@@ -109,6 +109,8 @@ Reals compute(const Evaluation& e) {
     case Op::log_softmax:
       return log_probabilities(e, e.attributes.integer("axis"));
     case Op::group_norm:
+    case Op::layer_norm:
+    case Op::instance_norm:
       return normalised(e);
     case Op::cross_entropy:
       return losses(e);

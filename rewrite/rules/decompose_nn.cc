@@ -1,5 +1,7 @@
 // Decompositions of reductions, softmax, normalisation and losses. Each statement records at most
 // one chain of ops, since C++ leaves the order of a call's arguments open.
+#include <algorithm>
+
 #include "plait/rewrite/rules/decompose_rules.h"
 #include "plait/trace/ops.h"
 
@@ -47,13 +49,21 @@ struct Standardised {
   Tensor inverse_deviation;
 };
 
+Standardised with_unit_mean_square(const Tensor& x, const Attributes& attributes) {
+  const Tensor mean_square = average(x * x, attributes.ints("axes"), kKeepAxes);
+  const Tensor inverse_deviation = rsqrt(mean_square + attributes.real("epsilon"));
+  return {x * inverse_deviation, inverse_deviation};
+}
+
 // Two passes, because E[x^2] - E[x]^2 cancels when the mean is large.
 Standardised standardise(const Tensor& x, const Attributes& attributes) {
-  const Ints& axes = attributes.ints("axes");
-  const Tensor centred = x - average(x, axes, kKeepAxes);
-  const Tensor variance = average(centred * centred, axes, kKeepAxes);
-  const Tensor inverse_deviation = rsqrt(variance + attributes.real("epsilon"));
-  return {centred * inverse_deviation, inverse_deviation};
+  return with_unit_mean_square(x - average(x, attributes.ints("axes"), kKeepAxes), attributes);
+}
+
+// The inner `where` keeps the infinite slope of sqrt at zero out of every derivative.
+Tensor root_that_is_flat_at_zero(const Tensor& x) {
+  const Tensor is_zero = x == 0;
+  return where(is_zero, 0, sqrt(where(is_zero, 1, x)));
 }
 
 }  // namespace
@@ -62,11 +72,38 @@ Tensors mean(const Tensors& operands, const Attributes& attributes) {
   return {average(operands[0], attributes.ints("axes"), !kKeepAxes)};
 }
 
+Tensors masked_mean(const Tensors& operands, const Attributes& attributes) {
+  const Ints& axes = attributes.ints("axes");
+  const Tensor& mask = operands[1];
+  const Tensor total = sum(where(mask, operands[0], 0), axes);
+  return {total / cast(sum(mask, axes), total.dtype())};
+}
+
 Tensors norm2(const Tensors& operands, const Attributes& attributes) {
-  const Tensor squares = sum(operands[0] * operands[0], attributes.ints("axes"));
-  const Tensor is_zero = squares == 0;
-  // The inner `where` keeps the infinite slope of sqrt at zero out of every derivative.
-  return {where(is_zero, 0, sqrt(where(is_zero, 1, squares)))};
+  return {root_that_is_flat_at_zero(sum(operands[0] * operands[0], attributes.ints("axes")))};
+}
+
+Tensors logsumexp(const Tensors& operands, const Attributes& attributes) {
+  const Tensor& x = operands[0];
+  const Ints& axes = attributes.ints("axes");
+  if (x.type().num_elements() == 0) return {log(sum(x, axes))};
+  const Tensor largest = stop_gradient(amax(x, axes, kKeepAxes));
+  // An infinite shift would turn an infinite result into NaN.
+  const Tensor shift = where(is_finite(largest), largest, 0);
+  const Tensor total = sum(exp(x - shift), axes, kKeepAxes);
+  return {reshape(log(total) + shift, without(x.shape(), axes))};
+}
+
+Tensors variance(const Tensors& operands, const Attributes& attributes) {
+  const Tensor& x = operands[0];
+  const Ints& axes = attributes.ints("axes");
+  const int64_t freedom = product(picked(x.shape(), axes)) - attributes.integer("correction");
+  const Tensor centred = x - average(x, axes, kKeepAxes);
+  return {sum(centred * centred, axes) / static_cast<double>(std::max<int64_t>(freedom, 0))};
+}
+
+Tensors standard_deviation(const Tensors& operands, const Attributes& attributes) {
+  return {root_that_is_flat_at_zero(variance(operands, attributes)[0])};
 }
 
 Tensors softmax(const Tensors& operands, const Attributes& attributes) {
@@ -115,6 +152,20 @@ Tensors group_norm_backward(const Tensors& operands, const Attributes& attribute
           sum_to(cotangent * x.value, scale.shape()), sum_to(cotangent, scale.shape())};
 }
 
+Tensors rms_norm(const Tensors& operands, const Attributes& attributes) {
+  return {with_unit_mean_square(operands[0], attributes).value * operands[1]};
+}
+
+Tensors rms_norm_backward(const Tensors& operands, const Attributes& attributes) {
+  const Tensor& cotangent = operands[0];
+  const Tensor& scale = operands[2];
+  const Standardised x = with_unit_mean_square(operands[1], attributes);
+  const Tensor scaled = cotangent * scale;
+  const Tensor through_mean_square = average(scaled * x.value, attributes.ints("axes"), kKeepAxes);
+  return {(scaled - x.value * through_mean_square) * x.inverse_deviation,
+          sum_to(cotangent * x.value, scale.shape())};
+}
+
 Tensors cross_entropy(const Tensors& operands, const Attributes&) {
   const Tensor& logits = operands[0];
   const Tensor& labels = operands[1];
@@ -131,6 +182,11 @@ Tensors cross_entropy_backward(const Tensors& operands, const Attributes&) {
   const Tensor is_label = label_mask(operands[2], logits.shape().back());
   const Tensor probabilities = terms.exponentials / terms.total;
   return {where(is_label, probabilities - 1, probabilities) * cotangent};
+}
+
+Tensors nll_loss(const Tensors& operands, const Attributes&) {
+  const Tensor is_label = label_mask(operands[1], operands[0].shape().back());
+  return {-sum(where(is_label, operands[0], 0), -1)};
 }
 
 }  // namespace plait::internal::decompositions

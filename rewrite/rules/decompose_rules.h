@@ -11,15 +11,39 @@ namespace plait::internal::decompositions {
 
 // decompose_nn.cc
 Tensors mean(const Tensors& operands, const Attributes& attributes);
+Tensors masked_mean(const Tensors& operands, const Attributes& attributes);
 Tensors norm2(const Tensors& operands, const Attributes& attributes);
+Tensors logsumexp(const Tensors& operands, const Attributes& attributes);
+Tensors variance(const Tensors& operands, const Attributes& attributes);
+Tensors standard_deviation(const Tensors& operands, const Attributes& attributes);
 Tensors softmax(const Tensors& operands, const Attributes& attributes);
 Tensors softmax_backward(const Tensors& operands, const Attributes& attributes);
 Tensors log_softmax(const Tensors& operands, const Attributes& attributes);
 Tensors log_softmax_backward(const Tensors& operands, const Attributes& attributes);
 Tensors group_norm(const Tensors& operands, const Attributes& attributes);
 Tensors group_norm_backward(const Tensors& operands, const Attributes& attributes);
+Tensors rms_norm(const Tensors& operands, const Attributes& attributes);
+Tensors rms_norm_backward(const Tensors& operands, const Attributes& attributes);
 Tensors cross_entropy(const Tensors& operands, const Attributes& attributes);
 Tensors cross_entropy_backward(const Tensors& operands, const Attributes& attributes);
+Tensors nll_loss(const Tensors& operands, const Attributes& attributes);
+
+// decompose_pointwise.cc
+Tensors gelu(const Tensors& operands, const Attributes& attributes);
+Tensors gelu_tanh(const Tensors& operands, const Attributes& attributes);
+Tensors silu(const Tensors& operands, const Attributes& attributes);
+Tensors log_sigmoid(const Tensors& operands, const Attributes& attributes);
+Tensors softplus(const Tensors& operands, const Attributes& attributes);
+Tensors elu(const Tensors& operands, const Attributes& attributes);
+Tensors leaky_relu(const Tensors& operands, const Attributes& attributes);
+Tensors dropout(const Tensors& operands, const Attributes& attributes);
+Tensors mse_loss(const Tensors& operands, const Attributes& attributes);
+Tensors l1_loss(const Tensors& operands, const Attributes& attributes);
+Tensors huber_loss(const Tensors& operands, const Attributes& attributes);
+Tensors binary_cross_entropy_with_logits(const Tensors& operands, const Attributes& attributes);
+
+// decompose_random.cc
+Tensors random_bits(const Tensors& operands, const Attributes& attributes);
 
 // decompose_window.cc
 Tensors fold(const Tensors& operands, const Attributes& attributes);

@@ -1,4 +1,4 @@
-// Derivatives of the composites that have a backward op, and of those backward ops.
+// Derivatives of the composites: through a backward op, or else through the decomposition.
 #include <string>
 #include <utility>
 
@@ -64,6 +64,16 @@ Cotangents by_decomposition(Site s) {
   return result;
 }
 
+// With casts that keep the arithmetic in f32 if a later autocast turns the operands into halves.
+Cotangents by_widened_decomposition(Site s) {
+  VjpSite wide = s;
+  for (Tensor& operand : wide.operands) {
+    if (is_float(operand.dtype())) operand = widened(operand);
+  }
+  wide.cotangents = {widened(s.g)};
+  return by_decomposition(wide);
+}
+
 Tensor backward_op(Op op, const std::vector<Operand>& operands, Site s) {
   return record(op, operands, s.node.attributes);
 }
@@ -80,10 +90,13 @@ Tensor cross_entropy_cotangent(Site s) {
   return backward_op(Op::cross_entropy_backward, {s.g, s.a, s.b}, s);
 }
 
-Cotangents group_norm_cotangents(Site s) {
-  const Tensors results =
-      Trace::current().record(Op::group_norm_backward, {s.g, s.a, s.b}, s.node.attributes);
-  return {results.begin(), results.end()};
+Tensor dropout_cotangent(Site s) { return backward_op(Op::dropout, {s.g, s.b}, s); }
+
+VjpRule norm_rule(Op backward) {
+  return [backward](Site s) {
+    const Tensors results = Trace::current().record(backward, {s.g, s.a, s.b}, s.node.attributes);
+    return Cotangents(results.begin(), results.end());
+  };
 }
 
 }  // namespace
@@ -94,12 +107,35 @@ VjpTable composite_vjp_rules() {
       {Op::log_softmax, partials(log_softmax_cotangent)},
       {Op::max_pool, partials(max_pool_cotangent)},
       {Op::cross_entropy, partials(cross_entropy_cotangent)},
-      {Op::group_norm, group_norm_cotangents},
+      {Op::dropout, partials(dropout_cotangent)},
+      {Op::group_norm, norm_rule(Op::group_norm_backward)},
+      {Op::layer_norm, norm_rule(Op::layer_norm_backward)},
+      {Op::instance_norm, norm_rule(Op::instance_norm_backward)},
+      {Op::rms_norm, norm_rule(Op::rms_norm_backward)},
       {Op::softmax_backward, by_decomposition},
       {Op::log_softmax_backward, by_decomposition},
       {Op::max_pool_backward, by_decomposition},
       {Op::cross_entropy_backward, by_decomposition},
       {Op::group_norm_backward, by_decomposition},
+      {Op::layer_norm_backward, by_decomposition},
+      {Op::instance_norm_backward, by_decomposition},
+      {Op::rms_norm_backward, by_decomposition},
+      {Op::masked_mean, by_widened_decomposition},
+      {Op::logsumexp, by_widened_decomposition},
+      {Op::variance, by_widened_decomposition},
+      {Op::standard_deviation, by_widened_decomposition},
+      {Op::nll_loss, by_widened_decomposition},
+      {Op::mse_loss, by_widened_decomposition},
+      {Op::l1_loss, by_widened_decomposition},
+      {Op::huber_loss, by_widened_decomposition},
+      {Op::binary_cross_entropy_with_logits, by_widened_decomposition},
+      {Op::gelu, by_widened_decomposition},
+      {Op::gelu_tanh, by_widened_decomposition},
+      {Op::silu, by_widened_decomposition},
+      {Op::log_sigmoid, by_widened_decomposition},
+      {Op::softplus, by_widened_decomposition},
+      {Op::elu, by_widened_decomposition},
+      {Op::leaky_relu, by_widened_decomposition},
   };
 }
 

@@ -70,7 +70,10 @@ Attributes with_batch_axis(const MappedNode& node) {
 
 // Whether the op itself broadcasts this shared operand along a batch axis of size 1.
 bool broadcasts_operand(const MappedNode& node, size_t index) {
-  if (node.op == Op::group_norm) return !node.is_mapped[1] && !node.is_mapped[2];
+  if (node.op == Op::group_norm || node.op == Op::layer_norm || node.op == Op::instance_norm) {
+    return !node.is_mapped[1] && !node.is_mapped[2];
+  }
+  if (node.op == Op::rms_norm) return index == 1;
   return node.op == Op::gather || (node.op == Op::scatter_add && index == 1);
 }
 
@@ -158,6 +161,30 @@ VmapRule find_rule(Op op) {
     case Op::group_norm_backward:
     case Op::cross_entropy:
     case Op::cross_entropy_backward:
+    case Op::layer_norm:
+    case Op::layer_norm_backward:
+    case Op::instance_norm:
+    case Op::instance_norm_backward:
+    case Op::rms_norm:
+    case Op::rms_norm_backward:
+    case Op::masked_mean:
+    case Op::logsumexp:
+    case Op::variance:
+    case Op::standard_deviation:
+    case Op::nll_loss:
+    case Op::mse_loss:
+    case Op::l1_loss:
+    case Op::huber_loss:
+    case Op::binary_cross_entropy_with_logits:
+    case Op::gelu:
+    case Op::gelu_tanh:
+    case Op::silu:
+    case Op::log_sigmoid:
+    case Op::softplus:
+    case Op::elu:
+    case Op::leaky_relu:
+    case Op::dropout:
+    case Op::random_bits:
       return map_leading_axis;
     default:
       return info(op).family == Family::elementwise ? map_elementwise : nullptr;

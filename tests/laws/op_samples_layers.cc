@@ -1,4 +1,4 @@
-// Contractions, pooling, normalisation and losses.
+// Contractions, pooling, normalisation, activations, losses and random numbers.
 #include "plait/tests/laws/sample.h"
 #include "plait/trace/ops.h"
 
@@ -91,11 +91,62 @@ Samples composite_samples() {
   };
 }
 
+Samples model_samples() {
+  return {
+      {"layer_norm", {{{2, 5}}, positive({5}), {{5}}}, PLAIT_RESULTS(layer_norm(x[0], x[1], x[2]))},
+      {"instance_norm",
+       {{{2, 2, 5}}, positive({2}), {{2}}},
+       PLAIT_RESULTS(instance_norm(x[0], x[1], x[2]))},
+      {"rms_norm", {{{2, 2, 3}}, positive({2, 3})}, PLAIT_RESULTS(rms_norm(x[0], x[1], 1e-6))},
+      {"rms_norm_of_a_product",
+       {{{3, 4}}, {{4}}},
+       PLAIT_RESULTS(rms_norm(linear(x[0], x[0]), slice(x[1], 0, 1), 0.1))},
+      {"norms_plain",
+       {{{1, 2, 5}}},
+       PLAIT_RESULTS(layer_norm(x[0]), instance_norm(x[0]), rms_norm(x[0]))},
+      {"gelu", {{{2, 5}, -3, 3}}, PLAIT_RESULTS(gelu(x[0]), gelu_tanh(x[0]))},
+      {"silu_and_softplus",
+       {{{7}, -3, 3}},
+       PLAIT_RESULTS(silu(x[0]), softplus(x[0], 2), log_sigmoid(x[0]))},
+      {"leaky_units", {{{7}, -3, 3}}, PLAIT_RESULTS(elu(x[0], 0.5), leaky_relu(x[0], 0.2))},
+      {"logsumexp",
+       {{{2, 3, 4}, -3, 3}},
+       PLAIT_RESULTS(logsumexp(x[0], {0, 2}), logsumexp(x[0], 1, true))},
+      {"variance",
+       {{{3, 4}}},
+       PLAIT_RESULTS(variance(x[0], 0),
+                     standard_deviation(x[0], 1, {.correction = 0, .keep_axes = true}))},
+      {"ignored_label",
+       {{{8, 3}, -3, 3}, indices({8}, 3, u8)},
+       PLAIT_RESULTS(cross_entropy(x[0], x[1], {.ignore_label = 1}))},
+      {"nll_loss",
+       {{{2, 3, 4}}, indices({2, 4}, 4)},
+       PLAIT_RESULTS(nll_loss(x[0], x[1],
+                              {.reduction = Reduction::none, .class_axis = 1, .ignore_label = 3}))},
+      {"regression_losses",
+       {{{2, 3}}, {{2, 3}}},
+       PLAIT_RESULTS(mse_loss(x[0], x[1]), l1_loss(x[0], x[1], Reduction::sum),
+                     huber_loss(x[0], x[1], Reduction::none, 0.5))},
+      {"binary_cross_entropy",
+       {{{5}, -3, 3}, {{5}, 0, 1}},
+       PLAIT_RESULTS(binary_cross_entropy_with_logits(x[0], x[1]))},
+  };
+}
+
+Samples random_samples() {
+  const Input key = indices({2}, 0x1p32, u32);
+  return {
+      {"dropout", {{{2, 3}}, key}, PLAIT_RESULTS(dropout(x[0], 0.3, x[1]))},
+      {"noise", {{{3}}, key}, PLAIT_RESULTS(x[0] * random_normal(x[1], {3}, x[0].dtype()))},
+  };
+}
+
 }  // namespace
 
 Samples layer_samples() {
   Samples samples = product_samples();
-  for (const Samples& part : {convolution_samples(), composite_samples()}) {
+  for (const Samples& part :
+       {convolution_samples(), composite_samples(), model_samples(), random_samples()}) {
     samples.insert(samples.end(), part.begin(), part.end());
   }
   return samples;

@@ -1,17 +1,58 @@
 #include "plait/trace/ops/nn.h"
 
+#include <limits>
+
+#include "plait/graph/element.h"
 #include "plait/trace/ops/create.h"
-#include "plait/trace/ops/reduce.h"
 #include "plait/trace/ops/shape.h"
 #include "plait/trace/trace.h"
 
 namespace plait {
+namespace {
 
+using internal::accumulator_type;
 using internal::Call;
 using internal::Ints;
 using internal::joined;
 using internal::Op;
 using internal::record;
+
+// How a norm takes its weight and its bias.
+struct Parameters {
+  const Call& call;
+  Shape given_shape;
+  Shape operand_shape;  // of the input's rank
+  DType default_dtype;
+
+  Tensor operand(const char* name, const std::optional<Tensor>& given, int neutral) const {
+    if (!given) return full(operand_shape, neutral, default_dtype);
+    if (call.type_of(*given).shape != given_shape) {
+      call.fail("the ", name, " is ", to_string(given->type()), ", but must have the shape ",
+                internal::bracketed(given_shape), ".");
+    }
+    return reshape(*given, operand_shape);
+  }
+  Tensor scale(const std::optional<Tensor>& weight) const { return operand("weight", weight, 1); }
+  Tensor shift(const std::optional<Tensor>& bias) const { return operand("bias", bias, 0); }
+};
+
+// The last axes of `x`: one for each of the parameter's, or else just one.
+Ints last_axes(const Call& call, const Tensor& x, const std::optional<Tensor>& parameter) {
+  const int64_t count = parameter ? call.type_of(*parameter).rank() : 1;
+  if (count == 0) call.fail("the weight and the bias need at least one axis.");
+  if (count > x.rank()) {
+    call.fail("the input is ", to_string(x.type()), ", but needs at least ", count,
+              count == 1 ? " axis." : " axes, as its parameters have.");
+  }
+  return internal::range(x.rank() - count, x.rank());
+}
+
+Parameters along_last_axes(const Call& call, const Tensor& x, const Ints& axes, DType dtype) {
+  const Shape shape = internal::picked(x.shape(), axes);
+  return {call, shape, joined(Ints(axes[0], 1), shape), dtype};
+}
+
+}  // namespace
 
 Tensor softmax(const TensorArg& x, int64_t axis) {
   const Call call("softmax", x);
@@ -33,28 +74,45 @@ Tensor group_norm(const TensorArg& x, int64_t groups, const std::optional<Tensor
   const int64_t channels = x.size(1);
   const Shape spatial = internal::tail(x.shape(), x.rank() - 2);
   const Shape per_channel = joined({1, groups, channels / groups}, Ints(spatial.size(), 1));
-  const auto parameter = [&](const char* name, const std::optional<Tensor>& given, int neutral) {
-    if (!given) return full(per_channel, neutral, x.dtype());
-    if (call.type_of(*given).shape != Shape{channels}) {
-      call.fail("the ", name, " is ", to_string(given->type()), ", but must have the shape [",
-                channels, "].");
-    }
-    return reshape(*given, per_channel);
-  };
+  const Parameters parameters = {call, {channels}, per_channel, x.dtype()};
   const Tensor grouped = reshape(x, joined({x.size(0), groups, channels / groups}, spatial));
   const Tensor normalized =
-      record(Op::group_norm, {grouped, parameter("weight", weight, 1), parameter("bias", bias, 0)},
+      record(Op::group_norm, {grouped, parameters.scale(weight), parameters.shift(bias)},
              {{"axes", internal::range(2, grouped.rank())}, {"epsilon", epsilon}});
   return reshape(normalized, x.shape());
 }
 
-Tensor cross_entropy(const TensorArg& logits, const Tensor& labels,
-                     const CrossEntropyOptions& options) {
-  const Call call("cross_entropy", logits);
-  const Tensor losses =
-      record(Op::cross_entropy, {move_axis(logits, options.class_axis, -1), labels});
-  if (options.reduction == Reduction::none) return losses;
-  return options.reduction == Reduction::mean ? mean(losses) : sum(losses);
+Tensor instance_norm(const TensorArg& x, const std::optional<Tensor>& weight,
+                     const std::optional<Tensor>& bias, double epsilon) {
+  const Call call("instance_norm", x);
+  if (x.rank() < 3) {
+    call.fail("the input is ", to_string(x.type()),
+              ", but must be [N, C, ...] with at least one spatial axis.");
+  }
+  const Shape per_channel = joined({1, x.size(1)}, Ints(x.rank() - 2, 1));
+  const Parameters parameters = {call, {x.size(1)}, per_channel, accumulator_type(x.dtype())};
+  return record(Op::instance_norm, {x, parameters.scale(weight), parameters.shift(bias)},
+                {{"axes", internal::range(2, x.rank())}, {"epsilon", epsilon}});
+}
+
+Tensor layer_norm(const TensorArg& x, const std::optional<Tensor>& weight,
+                  const std::optional<Tensor>& bias, double epsilon) {
+  const Call call("layer_norm", x);
+  const Ints axes = last_axes(call, x, weight ? weight : bias);
+  const Parameters parameters = along_last_axes(call, x, axes, x.dtype());
+  return record(Op::layer_norm, {x, parameters.scale(weight), parameters.shift(bias)},
+                {{"axes", axes}, {"epsilon", epsilon}});
+}
+
+Tensor rms_norm(const TensorArg& x, const std::optional<Tensor>& weight,
+                std::optional<double> epsilon) {
+  const Call call("rms_norm", x);
+  const Ints axes = last_axes(call, x, weight);
+  const Parameters parameters = along_last_axes(call, x, axes, accumulator_type(x.dtype()));
+  const double machine_epsilon = x.dtype() == f64 ? std::numeric_limits<double>::epsilon()
+                                                  : std::numeric_limits<float>::epsilon();
+  return record(Op::rms_norm, {x, parameters.scale(weight)},
+                {{"axes", axes}, {"epsilon", epsilon.value_or(machine_epsilon)}});
 }
 
 }  // namespace plait

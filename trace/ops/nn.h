@@ -1,9 +1,10 @@
-// Softmax, normalisation and losses. Half types are computed in f32 and rounded once.
+// Softmax and normalisation. Half types are computed in f32 and rounded once.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 
+#include "plait/trace/ops/loss.h"
 #include "plait/trace/tensor.h"
 
 namespace plait {
@@ -16,16 +17,19 @@ Tensor group_norm(const TensorArg& x, int64_t groups,
                   const std::optional<Tensor>& weight = std::nullopt,
                   const std::optional<Tensor>& bias = std::nullopt, double epsilon = 1e-5);
 
-enum class Reduction : uint8_t { mean, sum, none };
+// x [N, C, ...], weight [C], bias [C]. Standardises each channel of each sample. The result has the
+// type of `x`, and the parameters may have another.
+Tensor instance_norm(const TensorArg& x, const std::optional<Tensor>& weight = std::nullopt,
+                     const std::optional<Tensor>& bias = std::nullopt, double epsilon = 1e-5);
 
-struct CrossEntropyOptions {
-  Reduction reduction = Reduction::mean;
-  int64_t class_axis = -1;  // PyTorch's is 1
-};
+// Standardises over the last axis, or over as many last axes as the weight or the bias has.
+Tensor layer_norm(const TensorArg& x, const std::optional<Tensor>& weight = std::nullopt,
+                  const std::optional<Tensor>& bias = std::nullopt, double epsilon = 1e-5);
 
-// `labels` has the shape of `logits` without the class axis. A label out of range is an error of
-// the run.
-Tensor cross_entropy(const TensorArg& logits, const Tensor& labels,
-                     const CrossEntropyOptions& options = {});
+// x / sqrt(mean(x * x) + epsilon) * weight, over the axes that layer_norm takes. The result has the
+// type of `x`, and the weight may have another. By default, epsilon is the machine epsilon of f32,
+// or of f64 if `x` has that type.
+Tensor rms_norm(const TensorArg& x, const std::optional<Tensor>& weight = std::nullopt,
+                std::optional<double> epsilon = std::nullopt);
 
 }  // namespace plait

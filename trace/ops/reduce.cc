@@ -10,7 +10,8 @@ namespace {
 using internal::Call;
 using internal::Op;
 
-Tensor reduce(Op op, const TensorArg& x, const IntList& axes, bool keep_axes) {
+Tensor reduce(Op op, const TensorArg& x, const IntList& axes, bool keep_axes,
+              const internal::Attributes& others = {}) {
   const Call call(internal::info(op).name, x);
   // As in PyTorch, a scalar may be reduced over "its last axis", so that one function serves
   // vectors and scalars under vmap.
@@ -22,7 +23,7 @@ Tensor reduce(Op op, const TensorArg& x, const IntList& axes, bool keep_axes) {
       op == Op::sum && !is_float(x.dtype())
           ? internal::Trace::current().cast_if_needed(x, i64, internal::kRuleCast)
           : Tensor(x);
-  const Tensor result = internal::record(op, {operand}, {{"axes", reduced}});
+  const Tensor result = internal::record(op, {operand}, others.with("axes", reduced));
   return keep_axes ? reshape(result, internal::with_ones_at(x.shape(), reduced)) : result;
 }
 
@@ -56,6 +57,24 @@ Tensor amin(const TensorArg& x, const IntList& axes, bool keep_axes) {
 Tensor norm2(const TensorArg& x) { return norm2(x, every_axis("norm2", x)); }
 Tensor norm2(const TensorArg& x, const IntList& axes, bool keep_axes) {
   return reduce(Op::norm2, x, axes, keep_axes);
+}
+
+Tensor logsumexp(const TensorArg& x) { return logsumexp(x, every_axis("logsumexp", x)); }
+Tensor logsumexp(const TensorArg& x, const IntList& axes, bool keep_axes) {
+  return reduce(Op::logsumexp, x, axes, keep_axes);
+}
+
+Tensor variance(const TensorArg& x) { return variance(x, every_axis("variance", x)); }
+Tensor variance(const TensorArg& x, const IntList& axes, const VarianceOptions& options) {
+  return reduce(Op::variance, x, axes, options.keep_axes, {{"correction", options.correction}});
+}
+
+Tensor standard_deviation(const TensorArg& x) {
+  return standard_deviation(x, every_axis("standard_deviation", x));
+}
+Tensor standard_deviation(const TensorArg& x, const IntList& axes, const VarianceOptions& options) {
+  return reduce(Op::standard_deviation, x, axes, options.keep_axes,
+                {{"correction", options.correction}});
 }
 
 // `any` and `all` count, because amax has no value for an empty axis.

@@ -2,6 +2,8 @@
 // Half types are accumulated in f32 and rounded once.
 #pragma once
 
+#include <cstdint>
+
 #include "plait/trace/ops/int_list.h"
 #include "plait/trace/tensor.h"
 
@@ -23,6 +25,22 @@ Tensor amin(const TensorArg& x, const IntList& axes, bool keep_axes = false);
 // The Euclidean norm. Its gradient at zero is zero.
 Tensor norm2(const TensorArg& x);
 Tensor norm2(const TensorArg& x, const IntList& axes, bool keep_axes = false);
+
+// log(sum(exp(x))), without overflow.
+Tensor logsumexp(const TensorArg& x);
+Tensor logsumexp(const TensorArg& x, const IntList& axes, bool keep_axes = false);
+
+struct VarianceOptions {
+  int64_t correction = 1;  // the divisor is the number of elements less this
+  bool keep_axes = false;
+};
+
+Tensor variance(const TensorArg& x);
+Tensor variance(const TensorArg& x, const IntList& axes, const VarianceOptions& options = {});
+// Where it is zero, so is its gradient.
+Tensor standard_deviation(const TensorArg& x);
+Tensor standard_deviation(const TensorArg& x, const IntList& axes,
+                          const VarianceOptions& options = {});
 
 Tensor any(const TensorArg& x);
 Tensor any(const TensorArg& x, const IntList& axes, bool keep_axes = false);

@@ -1,0 +1,47 @@
+// What a device makes of a graph, for people and tools.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "plait/exec/options.h"
+#include "plait/graph/array.h"
+#include "plait/graph/graph.h"
+
+namespace plait::internal {
+
+// Planning needs no device: a plan for CUDA is one for an H100. The reference has no plan.
+
+struct PlannedMemory {
+  int64_t inputs = 0;  // all in bytes
+  int64_t outputs = 0;
+  int64_t constants = 0;
+  int64_t arena = 0;
+
+  int64_t peak() const { return inputs + outputs + constants + arena; }
+};
+
+// Leaves out the workspaces of cuDNN and cuBLASLt, which only the device can tell.
+PlannedMemory planned_memory(const Graph& graph, const CompileOptions& options);
+
+struct ReportOptions {
+  bool locations = true;  // the source line of each step
+  bool buffers = true;    // the memory plan
+  bool source = false;    // the generated CUDA kernels
+};
+
+// The steps, what each fuses, and why it is not part of an earlier one.
+std::string plan_report(const Graph& graph, const CompileOptions& options,
+                        const ReportOptions& report = {});
+
+struct StepTime {
+  std::string label;
+  double microseconds = 0;  // the least of a few runs
+};
+
+// Runs the graph on the CPU or on CUDA, and times each step of its plan.
+std::vector<StepTime> profile_steps(const Graph& graph, const CompileOptions& options,
+                                    const std::vector<Array>& inputs);
+
+}  // namespace plait::internal
