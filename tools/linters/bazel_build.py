@@ -31,6 +31,7 @@ def bazel(command: str, *arguments: str) -> str:
 
 
 def parsing_flags(command: list[str]) -> list[str]:
+    """Leaves out `-include` with the rest: a precompiled header would hide a missing include."""
     flags = []
     for previous, word in zip(["", *command], command, strict=False):
         if previous == "-isystem" and word.startswith("external/"):
@@ -42,12 +43,14 @@ def parsing_flags(command: list[str]) -> list[str]:
 
 def describe_build() -> Build:
     """Also generates the headers that the sources include; compiles nothing else."""
-    graph = json.loads(bazel("aquery", "--output=jsonproto", 'mnemonic("CppCompile", //...)'))
-    commands = [action["arguments"] for action in graph.get("actions", [])]
+    query = 'mnemonic("CppCompile|Genrule", //...)'
+    graph = json.loads(bazel("aquery", "--output=jsonproto", "--noinclude_artifacts", query))
+    actions = graph.get("actions", [])
+    commands = [action["arguments"] for action in actions if action["mnemonic"] == "CppCompile"]
     flags = {command[command.index("-c") + 1]: parsing_flags(command) for command in commands}
 
-    bazel("build", *bazel("query", 'kind("genrule", //...)').split())
-    output_base, generated_files = (
-        Path(bazel("info", key).strip()) for key in ("output_base", "bazel-bin")
-    )
-    return Build(flags, output_base, generated_files)
+    labels = {target["id"]: target["label"] for target in graph.get("targets", [])}
+    bazel("build", *(labels[a["targetId"]] for a in actions if a["mnemonic"] == "Genrule"))
+    lines = bazel("info", "output_base", "bazel-bin").splitlines()
+    paths = dict(line.split(": ", 1) for line in lines)
+    return Build(flags, Path(paths["output_base"]), Path(paths["bazel-bin"]))

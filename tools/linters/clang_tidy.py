@@ -13,7 +13,6 @@ from pathlib import Path
 
 from bazel_build import ROOT, Build, describe_build
 
-CLANG_TIDY = "clang-tidy-19"
 PROJECT_INCLUDE = re.compile(r'^\s*#\s*include\s+"plait/([^"]+)"', re.MULTILINE)
 
 
@@ -52,23 +51,24 @@ def sources_covering(files: list[str], build: Build) -> list[str]:
 
 
 @functools.cache
-def tool_identity() -> str:
-    version = subprocess.check_output([CLANG_TIDY, "--version"], text=True).splitlines()[0]
+def tool_identity(program: str) -> str:
+    description = subprocess.check_output([program, "--version"], text=True)
+    version = "".join(line for line in description.splitlines() if "version" in line)
     return version + (ROOT / ".clang-tidy").read_text() + Path(__file__).read_text()
 
 
-def cache_key(source: str, build: Build) -> str:
-    parts = [tool_identity(), source, *build.flags[source]]
+def cache_key(program: str, source: str, build: Build) -> str:
+    parts = [tool_identity(program), source, *build.flags[source]]
     for name in sorted(project_files(source, build)):
         parts += [name, read_file(name, build.generated_files)]
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
-def run_clang_tidy(source: str, build: Build, include_root: Path) -> bool:
+def run_clang_tidy(program: str, source: str, build: Build, include_root: Path) -> bool:
     headers = include_root / "checkout/plait"
     result = subprocess.run(
         [
-            *(CLANG_TIDY, "--quiet", f"--config-file={ROOT}/.clang-tidy"),
+            *(program, "--quiet", f"--config-file={ROOT}/.clang-tidy"),
             *(f"--header-filter=^{re.escape(str(headers))}/", str(ROOT / source), "--"),
             *(f"-I{include_root}/checkout", f"-isystem{include_root}/generated"),
             *build.flags[source],
@@ -86,6 +86,7 @@ def run_clang_tidy(source: str, build: Build, include_root: Path) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--program", required=True, help="the clang-tidy to run")
     parser.add_argument("--cache", type=Path, required=True, help="where passes are remembered")
     parser.add_argument("files", nargs="+", help="sources and headers, relative to the checkout")
     arguments = parser.parse_args()
@@ -93,7 +94,7 @@ def main() -> int:
 
     build = describe_build()
     sources = sources_covering(arguments.files, build)
-    markers = {source: arguments.cache / cache_key(source, build) for source in sources}
+    markers = {s: arguments.cache / cache_key(arguments.program, s, build) for s in sources}
     pending = [source for source in sources if not markers[source].exists()]
     print(f"{len(pending)} to check, {len(sources) - len(pending)} passed before", flush=True)
 
@@ -105,7 +106,7 @@ def main() -> int:
             (include_root / name / "plait").symlink_to(target)
 
         def check(source: str) -> bool:
-            passed = run_clang_tidy(source, build, include_root)
+            passed = run_clang_tidy(arguments.program, source, build, include_root)
             if passed:
                 markers[source].touch()
             return passed
