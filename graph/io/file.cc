@@ -50,6 +50,11 @@ bool write_all(const Descriptor& file, std::string_view bytes) {
 
 }  // namespace
 
+void check_path(const char* call, const std::string& path) {
+  if (path.empty()) fail(call, ": the path is empty.");
+  if (path.find('\0') != std::string::npos) fail(call, ": the path has a NUL byte in it.");
+}
+
 std::string read_file(const std::string& path, size_t limit) {
   const Descriptor file(path, O_RDONLY);
   if (!file.is_open()) fail_to("read", path);
@@ -66,6 +71,10 @@ std::string read_file(const std::string& path, size_t limit) {
 }
 
 void replace_file(const std::string& path, const std::vector<std::string_view>& pieces) {
+  struct stat old{};
+  const bool exists = ::stat(path.c_str(), &old) == 0;
+  // Renaming over a device or a pipe would destroy it.
+  if (exists && !S_ISREG(old.st_mode)) fail("cannot write ", path, ": it is not a regular file.");
   const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
   std::random_device random;
   const std::string temporary = folder / absl::StrCat(".plait-", random(), random(), ".tmp");
@@ -74,7 +83,7 @@ void replace_file(const std::string& path, const std::vector<std::string_view>& 
   absl::Cleanup discard = [&] { ::unlink(temporary.c_str()); };
 
   // A private file stays private. File systems without modes refuse this, which does no harm.
-  if (struct stat old; ::stat(path.c_str(), &old) == 0) ::fchmod(file.get(), old.st_mode & 0777);
+  if (exists) ::fchmod(file.get(), old.st_mode & 0777);
   for (const std::string_view piece : pieces) {
     if (!write_all(file, piece)) fail_to("write", path);
   }

@@ -3,14 +3,36 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <list>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace plait::internal {
 
+// Fails, in the name of `call`, on a path that no file can have.
+void check_path(const char* call, const std::string& path);
+
 // Up to `limit` bytes from the start. It works on pipes too.
 std::string read_file(const std::string& path, size_t limit = SIZE_MAX);
+
+// The bytes of a file in pieces, so that large arrays are written without a copy.
+class FileContent {
+ public:
+  FileContent() = default;
+  FileContent(FileContent&&) = default;
+  FileContent& operator=(FileContent&&) = default;
+  ~FileContent() = default;
+
+  void add(std::string bytes) { add_view(owned_.emplace_back(std::move(bytes))); }
+  void add_view(std::string_view bytes) { pieces_.push_back(bytes); }
+  const std::vector<std::string_view>& pieces() const { return pieces_; }
+
+ private:
+  std::list<std::string> owned_;
+  std::vector<std::string_view> pieces_;
+};
 
 // Makes `pieces`, joined, the content of `path`. Whatever happens, even a power cut, the path has
 // either all of the old content or all of the new.

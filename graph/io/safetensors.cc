@@ -14,6 +14,7 @@
 #include "plait/graph/element.h"
 #include "plait/graph/fail.h"
 #include "plait/graph/io/file.h"
+#include "plait/graph/io/scanner.h"
 #include "plait/graph/shape.h"
 
 namespace plait::internal {
@@ -79,12 +80,18 @@ DType read_dtype(const Json& entry) {
   if (field == entry.end() || !field->is_string()) fail("has no element type.");
   const auto& name = field->get_ref<const std::string&>();
   const auto* dtype = std::ranges::find(kAllDTypes, name, dtype_name);
-  if (dtype == kAllDTypes.end()) fail("has the element type ", name, ", which Plait lacks.");
+  if (dtype == kAllDTypes.end())
+    fail("has the element type ", quote_if_needed(name), ", which Plait lacks.");
   return *dtype;
 }
 
-Array map_tensor(const Json& entry, const std::shared_ptr<const MappedFile>& file,
-                 std::string_view data) {
+struct StoredTensor {
+  std::string name;
+  TensorType type;
+  std::string_view bytes;
+};
+
+StoredTensor read_tensor(const std::string& name, const Json& entry, std::string_view data) {
   const TensorType type{read_dtype(entry), read_sizes(entry, "shape")};
   check_shape(type.shape);
   const Ints offsets = read_sizes(entry, "data_offsets");
@@ -92,8 +99,51 @@ Array map_tensor(const Json& entry, const std::shared_ptr<const MappedFile>& fil
     fail("has the offsets ", bracketed(offsets), ", which do not fit ", to_string(type), ".");
   }
   if (offsets[1] > std::ssize(data)) fail("ends after the file does. The file is truncated.");
-  return ArrayAccess::make(type, std::make_shared<MappedBuffer>(
-                                     file, data.substr(offsets[0], type.num_bytes()), type.dtype));
+  return {name, type, data.substr(offsets[0], type.num_bytes())};
+}
+
+uint64_t header_length(std::string_view bytes) {
+  uint64_t length = UINT64_MAX;
+  if (bytes.size() >= kLengthBytes) std::memcpy(&length, bytes.data(), kLengthBytes);
+  return length;
+}
+
+std::vector<StoredTensor> read_header(std::string_view bytes) {
+  const uint64_t length = header_length(bytes);
+  if (length > kMaxHeaderBytes || kLengthBytes + length > bytes.size()) {
+    fail("it is truncated, or is not a safetensors file.");
+  }
+  const char* header = bytes.data() + kLengthBytes;
+  const Json entries = Json::parse(header, header + length, nullptr, /*allow_exceptions=*/false);
+  if (!entries.is_object()) fail("it is not a safetensors file: it has no JSON header.");
+
+  std::vector<StoredTensor> tensors;
+  for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
+    if (entry.key() == kSafetensorsMetadata) continue;
+    try {
+      tensors.push_back(read_tensor(entry.key(), *entry, bytes.substr(kLengthBytes + length)));
+    } catch (const Error& error) {
+      fail("tensor ", quote(entry.key()), ": ", error.what());
+    }
+  }
+  return tensors;
+}
+
+// The format wants every byte to belong to one tensor. That bounds the memory of copies, and
+// exposes a name that the header has twice.
+void check_tensors_fill_file(std::vector<StoredTensor>& tensors, std::string_view bytes) {
+  std::ranges::sort(tensors, {}, [](const StoredTensor& tensor) {
+    return std::pair(tensor.bytes.data(), tensor.bytes.size());
+  });
+  std::string_view rest = bytes.substr(kLengthBytes + header_length(bytes));
+  for (const StoredTensor& tensor : tensors) {
+    if (tensor.bytes.empty()) continue;
+    if (tensor.bytes.data() != rest.data()) {
+      fail("tensor ", quote(tensor.name), " does not start where the one before it ends.");
+    }
+    rest.remove_prefix(tensor.bytes.size());
+  }
+  if (!rest.empty()) fail("it has ", rest.size(), " bytes after its last tensor.");
 }
 
 }  // namespace
@@ -102,7 +152,7 @@ std::string_view bytes_of(const Array& array) {
   return {static_cast<const char*>(data_of(array)), static_cast<size_t>(array.type().num_bytes())};
 }
 
-void write_safetensors(const std::string& path, const NamedArrays& arrays) {
+FileContent encode_safetensors(const NamedArrays& arrays) {
   // The format allows no padding between tensors, so the roundest sizes go first: each tensor is
   // then as well aligned as its size is.
   std::multimap<int, const NamedArrays::value_type*, std::greater<>> ordered;
@@ -111,7 +161,6 @@ void write_safetensors(const std::string& path, const NamedArrays& arrays) {
   }
 
   Json entries = Json::object();
-  std::vector<std::string_view> pieces(2);
   int64_t offset = 0;
   for (const auto& [roundness, entry] : ordered) {
     const auto& [name, array] = *entry;
@@ -119,38 +168,47 @@ void write_safetensors(const std::string& path, const NamedArrays& arrays) {
     entries[name] = {{"dtype", dtype_name(array.dtype())},
                      {"shape", array.shape()},
                      {"data_offsets", Ints{offset, end}}};
-    pieces.push_back(bytes_of(array));
     offset = end;
   }
   std::string header = entries.dump();
   while ((kLengthBytes + header.size()) % kAlignment != 0) header += ' ';
   const uint64_t length = header.size();
   if (length > kMaxHeaderBytes) fail(arrays.size(), " tensors are too many for one file.");
-  pieces[0] = {reinterpret_cast<const char*>(&length), kLengthBytes};
-  pieces[1] = header;
-  replace_file(path, pieces);
+
+  FileContent content;
+  content.add(std::string(reinterpret_cast<const char*>(&length), kLengthBytes) + header);
+  for (const auto& [roundness, entry] : ordered) content.add_view(bytes_of(entry->second));
+  return content;
+}
+
+void write_safetensors(const std::string& path, const NamedArrays& arrays) {
+  replace_file(path, encode_safetensors(arrays).pieces());
 }
 
 NamedArrays map_safetensors(const std::string& path) {
   const auto file = std::make_shared<const MappedFile>(path);
-  const std::string_view bytes = file->bytes();
-  uint64_t length = UINT64_MAX;
-  if (bytes.size() >= kLengthBytes) std::memcpy(&length, bytes.data(), kLengthBytes);
-  if (length > kMaxHeaderBytes || kLengthBytes + length > bytes.size()) {
-    fail(path, " is truncated, or is not a safetensors file.");
-  }
-  const char* header = bytes.data() + kLengthBytes;
-  const Json entries = Json::parse(header, header + length, nullptr, /*allow_exceptions=*/false);
-  if (!entries.is_object()) fail(path, " is not a safetensors file: it has no JSON header.");
-
   NamedArrays arrays;
-  for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
-    if (entry.key() == "__metadata__") continue;
-    try {
-      arrays.emplace(entry.key(), map_tensor(*entry, file, bytes.substr(kLengthBytes + length)));
-    } catch (const Error& error) {
-      fail(path, ": tensor '", entry.key(), "': ", error.what());
+  try {
+    for (const auto& [name, type, bytes] : read_header(file->bytes())) {
+      arrays.emplace(
+          name, ArrayAccess::make(type, std::make_shared<MappedBuffer>(file, bytes, type.dtype)));
     }
+  } catch (const Error& error) {
+    fail(path, ": ", error.what());
+  }
+  return arrays;
+}
+
+bool looks_like_safetensors(std::string_view bytes) {
+  return header_length(bytes) <= kMaxHeaderBytes && bytes.substr(kLengthBytes).starts_with('{');
+}
+
+NamedArrays copy_safetensors(std::string_view bytes) {
+  std::vector<StoredTensor> tensors = read_header(bytes);
+  check_tensors_fill_file(tensors, bytes);
+  NamedArrays arrays;
+  for (const auto& [name, type, data] : tensors) {
+    arrays.emplace(name, value_or_throw(Array::from_bytes(type, data.data(), data.size())));
   }
   return arrays;
 }

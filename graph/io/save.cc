@@ -4,18 +4,11 @@
 #include "plait/graph/io/forms.h"
 
 namespace plait {
-namespace {
 
+using internal::check_path;
 using internal::fail;
 using internal::fail_with;
 using internal::guarded;
-
-void check_path(const char* call, const std::string& path) {
-  if (path.empty()) fail(call, ": the path is empty.");
-  if (path.find('\0') != std::string::npos) fail(call, ": the path has a NUL byte in it.");
-}
-
-}  // namespace
 
 absl::Status save(const Graph& graph, const std::string& path, const SaveOptions& options) {
   return guarded([&] {

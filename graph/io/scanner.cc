@@ -16,10 +16,10 @@ constexpr std::string_view kEscapedBytes = "\"\\\n\r\t";
 bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
 bool is_continuation(char byte) { return (static_cast<uint8_t>(byte) & 0xc0) == 0x80; }
 
-// The bytes in the first character if it is printable and valid UTF-8, or else 0.
-size_t printable_length(std::string_view text) {
+// The bytes in the first character if it is valid UTF-8, or else 0.
+size_t character_length(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
-  if (is_ascii(text[0])) return absl::ascii_isprint(lead) ? 1 : 0;
+  if (is_ascii(text[0])) return 1;
   const size_t length = std::countl_one(lead);
   if (length < 2 || length > 4 || length > text.size()) return 0;
   uint32_t code = lead & (0x7fU >> length);
@@ -27,9 +27,17 @@ size_t printable_length(std::string_view text) {
     if (!is_continuation(byte)) return 0;
     code = (code << 6) | (byte & 0x3f);
   }
-  const uint32_t least = length == 2 ? 0xa0 : length == 3 ? 0x800 : 0x10000;
+  const uint32_t least = length == 2 ? 0x80 : length == 3 ? 0x800 : 0x10000;
   const bool is_surrogate = code >= 0xd800 && code < 0xe000;
   return code >= least && code <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+// The same, but 0 for a control character too.
+size_t printable_length(std::string_view text) {
+  const size_t length = character_length(text);
+  const bool is_control =
+      length == 1 ? !absl::ascii_isprint(text[0]) : length == 2 && text.substr(0, 2) < "\xc2\xa0";
+  return is_control ? 0 : length;
 }
 
 bool starts_comment(std::string_view text) {
@@ -79,6 +87,15 @@ std::string quote_if_needed(std::string_view name) {
   const bool is_plain =
       first_word(name) == name && std::ranges::all_of(name, is_ascii) && !is_all_digits(name);
   return is_plain ? std::string(name) : quote(name);
+}
+
+bool is_utf8(std::string_view text) {
+  while (!text.empty()) {
+    const size_t length = character_length(text);
+    if (length == 0) return false;
+    text.remove_prefix(length);
+  }
+  return true;
 }
 
 bool is_all_digits(std::string_view word) { return std::ranges::all_of(word, absl::ascii_isdigit); }

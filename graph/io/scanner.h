@@ -17,6 +17,7 @@ std::string quote(std::string_view text);
 // The name itself if it is an ASCII word and not all digits, or else the name quoted.
 std::string quote_if_needed(std::string_view name);
 
+bool is_utf8(std::string_view text);
 bool is_all_digits(std::string_view word);
 // Reads what format_scalar writes.
 std::optional<Scalar> parse_scalar(std::string_view word);

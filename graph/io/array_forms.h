@@ -1,0 +1,23 @@
+// What load_arrays and save_arrays do, on bytes in memory. Both throw.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plait/graph/graph.h"
+#include "plait/graph/io/file.h"
+#include "plait/graph/io/safetensors.h"
+
+namespace plait::internal {
+
+// `path` is for errors, and names the array of a .npy file. The arrays share nothing with `bytes`.
+NamedArrays decode_arrays(std::string_view bytes, const std::string& path);
+
+// In the format that `path` ends in. The arrays are on the CPU, and must outlive the result.
+FileContent encode_arrays(const NamedArrays& arrays, const std::string& path);
+
+// Fails as encode_arrays would on arrays of these names and types.
+void check_arrays_fit_file(const std::vector<NamedType>& arrays, const std::string& path);
+
+}  // namespace plait::internal
