@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "plait/exec/executable.h"
 #include "plait/exec/options.h"
 #include "plait/graph/array.h"
 #include "plait/graph/graph.h"
@@ -34,11 +35,6 @@ struct ReportOptions {
 // The steps, what each fuses, and why it is not part of an earlier one.
 std::string plan_report(const Graph& graph, const CompileOptions& options,
                         const ReportOptions& report = {});
-
-struct StepTime {
-  std::string label;
-  double microseconds = 0;  // the least of a few runs
-};
 
 // Runs the graph on the CPU or on CUDA, and times each step of its plan.
 std::vector<StepTime> profile_steps(const Graph& graph, const CompileOptions& options,

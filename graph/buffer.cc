@@ -26,6 +26,23 @@ class HeapBuffer final : public Buffer {
   void* data_;
 };
 
+class InheritedBuffer final : public Buffer {
+ public:
+  // It holds the first owner, so that a training loop builds no chain.
+  explicit InheritedBuffer(const std::shared_ptr<Buffer>& from) {
+    const auto* heir = dynamic_cast<const InheritedBuffer*>(from.get());
+    owner_ = heir == nullptr ? from : heir->owner_;
+  }
+
+  void* data() const override { return owner_->data(); }
+  Device device() const override { return owner_->device(); }
+  void read(void* host, size_t size) const override { owner_->read(host, size); }
+  void write(const void* host, size_t size) override { owner_->write(host, size); }
+
+ private:
+  std::shared_ptr<Buffer> owner_;
+};
+
 }  // namespace
 
 void Buffer::read(void* host, size_t size) const {
@@ -38,7 +55,14 @@ void Buffer::write(const void* host, size_t size) {
 
 Buffer& ArrayAccess::buffer(const Array& array) {
   if (array.buffer_ == nullptr) fail("an Array is used after it was moved from.");
+  if (is_spent(array)) {
+    fail("an Array is used after it was donated to a run. Use the output that took its place.");
+  }
   return *array.buffer_;
+}
+
+Array ArrayAccess::successor(const Array& array) {
+  return {array.type(), std::make_shared<InheritedBuffer>(array.buffer_)};
 }
 
 std::shared_ptr<Buffer> allocate_host_buffer(size_t size) {

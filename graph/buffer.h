@@ -1,6 +1,7 @@
 // The memory behind an Array, and the library's own access to it.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -23,14 +24,23 @@ class Buffer {
   virtual Device device() const { return cpu(); }
   virtual void read(void* host, size_t size) const;
   virtual void write(const void* host, size_t size);
+
+ private:
+  friend struct ArrayAccess;
+  std::atomic<bool> spent_ = false;
 };
 
 struct ArrayAccess {
   static Array make(TensorType type, std::shared_ptr<Buffer> buffer) {
     return {std::move(type), std::move(buffer)};
   }
-  // Fails on an Array that was moved from.
+  // Fails on an Array that was moved from or spent.
   static Buffer& buffer(const Array& array);
+
+  // Donation. A successor shares an array's memory, and stays valid when that array is spent.
+  static Array successor(const Array& array);
+  static void spend(const Array& array) { array.buffer_->spent_ = true; }
+  static bool is_spent(const Array& array) { return array.buffer_ && array.buffer_->spent_; }
 };
 
 // Host memory that is not initialised.

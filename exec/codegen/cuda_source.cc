@@ -15,13 +15,13 @@ namespace {
 // Starting NVRTC has a fixed cost, while separate modules compile in parallel.
 constexpr size_t kModuleBytes = 24 << 10;
 
-std::string parameter_list(const Kernel& kernel, size_t arguments) {
-  std::vector<std::string> parameters(arguments);
+std::string parameter_list(const Kernel& kernel, const std::vector<Argument>& arguments) {
+  std::vector<std::string> parameters(arguments.size());
   for (const Instruction& access : kernel.instructions) {
     if (access.kind != Instruction::Kind::load && !access.writes()) continue;
     parameters[access.argument] =
-        absl::StrCat(access.writes() ? "" : "const ", memory_type(access.dtype), "* __restrict__ p",
-                     access.argument);
+        absl::StrCat(arguments[access.argument].is_written ? "" : "const ",
+                     memory_type(access.dtype), "* __restrict__ p", access.argument);
   }
   if (kernel.checks_indices()) parameters.emplace_back("i64* error, int first_site");
   return absl::StrJoin(parameters, ", ");
@@ -38,19 +38,19 @@ KernelBody write_body(const Kernel& kernel) {
 CudaSource generate_cuda_source(const Plan& plan) {
   CudaSource source;
   std::map<std::string, CudaLaunch> known;  // by text
-  for (const Step& step : plan.steps) {
+  for_each_step(plan, [&](const Routine&, const Step& step) {
     const Kernel* kernel = std::get_if<Kernel>(&step.work);
     if (kernel == nullptr) {
       source.launches.emplace_back();
-      continue;
+      return;
     }
     const KernelBody body = write_body(*kernel);
     if (body.blocks > std::numeric_limits<int32_t>::max()) {
-      fail_with(absl::StatusCode::kResourceExhausted, step.label, ": ", kernel->rows,
+      fail_with(absl::StatusCode::kResourceExhausted, step.description(), ": ", kernel->rows,
                 " rows are too many for one CUDA launch.");
     }
-    const std::string text = absl::StrCat("(", parameter_list(*kernel, step.arguments.size()),
-                                          ") {\n", body.text, "}\n");
+    const std::string text =
+        absl::StrCat("(", parameter_list(*kernel, step.arguments), ") {\n", body.text, "}\n");
     const auto [entry, is_new] = known.try_emplace(text);
     if (is_new) {
       if (source.modules.empty() || source.modules.back().size() > kModuleBytes) {
@@ -64,7 +64,7 @@ CudaSource generate_cuda_source(const Plan& plan) {
     launch.blocks = static_cast<uint32_t>(body.blocks);
     launch.threads = static_cast<uint32_t>(body.threads);
     source.launches.emplace_back(std::move(launch));
-  }
+  });
   for (std::string& module : source.modules) module.insert(0, cuda_prelude(module));
   return source;
 }

@@ -23,7 +23,7 @@ struct CudaLaunch {
 
 struct CudaSource {
   std::vector<std::string> modules;  // each compiles alone
-  // For each step; empty for a library call. Equal kernels share their code.
+  // By a step's id; empty if it is no kernel. Equal kernels share their code.
   std::vector<std::optional<CudaLaunch>> launches;
 };
 

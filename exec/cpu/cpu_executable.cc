@@ -1,83 +1,105 @@
 #include "plait/exec/cpu/cpu_executable.h"
 
-#include <cstddef>
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <limits>
 #include <optional>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "plait/exec/cpu/gemm.h"
 #include "plait/exec/cpu/thread_pool.h"
 #include "plait/exec/cpu/tiled_kernel.h"
+#include "plait/exec/plan/walk.h"
 #include "plait/graph/buffer.h"
 #include "plait/graph/fail.h"
 
 namespace plait::internal {
 namespace {
 
-class CpuExecutable final : public Executable {
+constexpr int kProfiledRuns = 3;
+
+class CpuExecutable final : public Executable, private Machine {
  public:
   CpuExecutable(Plan plan, int threads)
-      : plan_(std::move(plan)), threads_(threads > 0 ? threads : count_cores()) {
-    for (const Step& step : plan_.steps) {
-      if (const auto* kernel = std::get_if<Kernel>(&step.work)) {
-        work_.emplace_back(TiledKernel(*kernel));
-      } else if (const auto* gemm = std::get_if<Gemm>(&step.work)) {
-        work_.emplace_back(*gemm);
-      } else {
-        fail_internal("a plan for the CPU holds a library convolution: ", step.label);
-      }
-    }
-    arena_ = allocate_host_buffer(plan_.arena_bytes);
+      : plan_(std::move(plan)),
+        threads_(threads > 0 ? threads : count_cores()),
+        arena_(allocate_host_buffer(plan_.arena_bytes)) {
+    for_each_step(plan_, [this](const Routine&, const Step& step) {
+      std::optional<TiledKernel>& code = kernels_.emplace_back();
+      if (const auto* kernel = std::get_if<Kernel>(&step.work)) code.emplace(*kernel);
+    });
+    for (const Array& constant : plan_.constants) constants_.push_back(data_of(constant));
   }
 
   std::vector<Array> run(const std::vector<Array>& inputs) override {
-    std::vector<Array> host_inputs;
-    host_inputs.reserve(inputs.size());
-    for (const Array& input : inputs) host_inputs.push_back(on_host(input));
-    std::vector<Array> outputs;
-    outputs.reserve(plan_.outputs.size());
-    for (const NamedType& output : plan_.outputs) {
-      outputs.push_back(allocate_host_array(output.type));
-    }
+    return with_frame(inputs, [this](const Frame& frame) { run_steps(plan_, frame, *this); });
+  }
 
-    std::vector<void*> arguments;
-    for (size_t i = 0; i < work_.size(); ++i) {
-      arguments.clear();
-      for (const Argument& argument : plan_.steps[i].arguments) {
-        const PlannedBuffer& buffer = plan_.buffers[argument.buffer];
-        arguments.push_back(static_cast<std::byte*>(address_of(buffer, host_inputs, outputs)) +
-                            argument.offset * size_of(buffer.dtype));
-      }
-      if (const auto* gemm = std::get_if<Gemm>(&work_[i])) {
-        run_gemm(*gemm, arguments[0], arguments[1], arguments[2], threads_);
-      } else if (const auto bad = std::get<TiledKernel>(work_[i]).run(arguments, threads_)) {
-        fail_with(absl::StatusCode::kOutOfRange, plan_.index_errors[bad->site], bad->index, ".");
-      }
+  std::vector<StepTime> profile(const std::vector<Array>& inputs) override {
+    std::vector<StepTime> times;
+    for (const Step& step : plan_.steps) {
+      times.push_back({step.description(), std::numeric_limits<double>::max()});
     }
-    return outputs;
+    with_frame(inputs, [&](const Frame& frame) {
+      for (int repeat = 0; repeat < kProfiledRuns; ++repeat) {
+        for (size_t i = 0; i < times.size(); ++i) {
+          const auto start = std::chrono::steady_clock::now();
+          run_step(plan_, plan_.steps[i], frame, *this);
+          const std::chrono::duration<double, std::micro> time =
+              std::chrono::steady_clock::now() - start;
+          times[i].microseconds = std::min(times[i].microseconds, time.count());
+        }
+      }
+    });
+    return times;
   }
 
  private:
-  void* address_of(const PlannedBuffer& buffer, const std::vector<Array>& inputs,
-                   const std::vector<Array>& outputs) const {
-    switch (buffer.kind) {
-      case PlannedBuffer::Kind::input:
-        return data_of(inputs[buffer.position]);
-      case PlannedBuffer::Kind::output:
-        return data_of(outputs[buffer.position]);
-      case PlannedBuffer::Kind::constant:
-        return data_of(plan_.constants[buffer.position]);
-      case PlannedBuffer::Kind::arena:
-        break;
+  // Returns the outputs that `body` has written.
+  template <class Body>
+  std::vector<Array> with_frame(std::vector<Array> inputs, const Body& body) {
+    std::vector<void*> addresses;
+    for (Array& input : inputs) {
+      input = on_host(input);
+      addresses.push_back(data_of(input));
     }
-    return static_cast<std::byte*>(arena_->data()) + buffer.position;
+    std::vector<Array> outputs;
+    outputs.reserve(plan_.outputs.size());
+    for (const NamedType& output : plan_.outputs) {
+      const auto donor = plan_.donors.find(outputs.size());
+      outputs.push_back(donor == plan_.donors.end() ? allocate_host_array(output.type)
+                                                    : inputs[donor->second]);
+      addresses.push_back(data_of(outputs.back()));
+    }
+    body(Frame{addresses, constants_, arena_->data()});
+    return outputs;
   }
+
+  void run(const Step& step, std::span<void*> arguments) override {
+    if (const auto* gemm = std::get_if<Gemm>(&step.work)) {
+      run_gemm(*gemm, arguments[0], arguments[1], arguments[2], threads_);
+      return;
+    }
+    const std::optional<TiledKernel>& kernel = kernels_[step.id];
+    if (!kernel) fail_internal("a plan for the CPU holds a call of cuDNN: ", step.description());
+    if (const auto bad = kernel->run({arguments.begin(), arguments.end()}, threads_)) {
+      fail_with(absl::StatusCode::kOutOfRange, plan_.index_errors[bad->site], bad->index, ".");
+    }
+  }
+
+  void copy(void* target, const void* source, size_t bytes) override {
+    std::memcpy(target, source, bytes);
+  }
+
+  bool read_flag(const void* flag) override { return *static_cast<const uint8_t*>(flag) != 0; }
 
   Plan plan_;
   int threads_;
-  std::vector<std::variant<TiledKernel, Gemm>> work_;  // for each step
   std::shared_ptr<Buffer> arena_;
+  std::vector<std::optional<TiledKernel>> kernels_;  // by a step's id
+  std::vector<void*> constants_;
 };
 
 }  // namespace

@@ -32,6 +32,11 @@ class CudaExecutable final : public Executable {
     return runner_->run(inputs);
   }
 
+  std::vector<StepTime> profile(const std::vector<Array>& inputs) override {
+    const DeviceScope scope(device_index_);
+    return runner_->profile(inputs);
+  }
+
  private:
   int device_index_;
   std::unique_ptr<Runner> runner_;
@@ -49,14 +54,6 @@ Array copy_to_device(const Array& array, int index) {
 
 std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options) {
   return std::make_unique<CudaExecutable>(Context::of(options.device.index), graph, options);
-}
-
-std::vector<std::pair<std::string, double>> profile_steps(const Graph& graph,
-                                                          const CompileOptions& options,
-                                                          const std::vector<Array>& inputs) {
-  Context& context = Context::of(options.device.index);
-  const DeviceScope scope(context.index());
-  return Runner(context, graph, options).profile(inputs);
 }
 
 }  // namespace plait::internal::cuda

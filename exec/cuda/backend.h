@@ -2,9 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <utility>
-#include <vector>
 
 #include "plait/exec/executable.h"
 #include "plait/exec/options.h"
@@ -22,11 +19,5 @@ void wait_for_device(int index);
 Array copy_to_device(const Array& array, int index);
 
 std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options);
-
-// The label of each step and the microseconds that it takes within a whole run. The events that
-// measure it add a microsecond or two. `inputs` must have the graph's types.
-std::vector<std::pair<std::string, double>> profile_steps(const Graph& graph,
-                                                          const CompileOptions& options,
-                                                          const std::vector<Array>& inputs);
 
 }  // namespace plait::internal::cuda

@@ -6,7 +6,6 @@
 #include <map>
 #include <mutex>
 #include <numeric>
-#include <set>
 #include <string>
 #include <thread>
 #include <utility>
@@ -48,53 +47,80 @@ class CubinCompilation {
   std::vector<std::future<void>> workers_;
 };
 
-int64_t alignment_of(const Plan& plan, const Argument& argument) {
-  return std::gcd(kBufferAlignment, argument.offset * size_of(plan.buffers[argument.buffer].dtype));
+int64_t alignment_of(const Routine& routine, const Argument& argument) {
+  const DType dtype = routine.buffers[argument.buffer].dtype;
+  return std::gcd(kBufferAlignment, argument.offset * size_of(dtype));
 }
 
-GemmPlan plan_gemm(const Plan& plan, const Step& step, bool allow_tf32) {
-  return GemmPlan(std::get<Gemm>(step.work),
-                  {.allow_tf32 = allow_tf32,
-                   .lhs_alignment = alignment_of(plan, step.arguments[0]),
-                   .rhs_alignment = alignment_of(plan, step.arguments[1]),
-                   .result_alignment = alignment_of(plan, step.arguments[2])});
-}
+// Fills a CompiledPlan's code but for the kernels, or adds to `options` what cuDNN refuses.
+class LibraryPlanner {
+ public:
+  LibraryPlanner(CompiledPlan& compiled, PlanOptions& options, bool allow_tf32)
+      : compiled_(compiled), options_(options), allow_tf32_(allow_tf32) {}
 
-// Fills `compiled.code` but for the kernels, unless it returns convolutions that cuDNN refuses.
-std::set<Convolution> plan_library_calls(CompiledPlan& compiled, bool allow_tf32) {
-  std::map<Convolution, std::optional<ConvolutionPlan>> convolutions;
-  std::set<Convolution> refused;
-  compiled.code.clear();
-  compiled.workspace_bytes = 0;
-  const auto add = [&](const auto& call) {
-    compiled.code.emplace_back(call);
-    compiled.workspace_bytes = std::max(compiled.workspace_bytes, call.workspace_bytes());
-  };
-  for (const Step& step : compiled.plan.steps) {
-    if (const auto* convolution = std::get_if<Convolution>(&step.work)) {
-      if (!compiled.cudnn) compiled.cudnn.emplace();
-      const auto [entry, is_new] = convolutions.try_emplace(*convolution);
-      std::optional<ConvolutionPlan>& call = entry->second;
-      if (is_new) {
-        call = ConvolutionPlan::make(*compiled.cudnn, *convolution, {.allow_tf32 = allow_tf32});
-      }
-      if (call) {
-        add(*call);
-      } else {
-        refused.insert(*convolution);
-      }
-    } else if (std::holds_alternative<Gemm>(step.work)) {
-      add(plan_gemm(compiled.plan, step, allow_tf32));
-    } else {
-      compiled.code.emplace_back(LoadedKernel());
+  // Returns whether every step has its code.
+  bool run() {
+    const PlanOptions before = options_;
+    compiled_.code.clear();
+    compiled_.workspace_bytes = 0;
+    for_each_step(compiled_.plan, [this](const Routine& routine, const Step& step) {
+      compiled_.code.emplace_back(LoadedKernel());
+      if (const auto* gemm = std::get_if<Gemm>(&step.work)) add(*gemm, routine, step.arguments);
+      if (const auto* convolution = std::get_if<Convolution>(&step.work)) add(*convolution);
+      if (const auto* attention = std::get_if<Attention>(&step.work)) add(*attention);
+    });
+    if (compiled_.cudnn) {
+      static std::once_flag once;
+      std::call_once(once, watch_for_exit);
     }
+    if (!is_complete_ && before.refused_convolutions == options_.refused_convolutions &&
+        before.refused_attentions == options_.refused_attentions) {
+      fail_internal("the planner kept a call that cuDNN refuses.");
+    }
+    return is_complete_;
   }
-  if (compiled.cudnn) {
-    static std::once_flag once;
-    std::call_once(once, watch_for_exit);
+
+ private:
+  Cudnn& cudnn() { return compiled_.cudnn ? *compiled_.cudnn : compiled_.cudnn.emplace(); }
+
+  template <class Call>
+  bool use(const std::optional<Call>& call) {
+    is_complete_ = is_complete_ && call.has_value();
+    if (!call) return false;
+    compiled_.code.back() = *call;
+    compiled_.workspace_bytes = std::max(compiled_.workspace_bytes, call->workspace_bytes());
+    return true;
   }
-  return refused;
-}
+
+  void add(const Gemm& gemm, const Routine& routine, const std::vector<Argument>& arguments) {
+    use<GemmPlan>(GemmPlan(gemm, {.allow_tf32 = allow_tf32_,
+                                  .lhs_alignment = alignment_of(routine, arguments[0]),
+                                  .rhs_alignment = alignment_of(routine, arguments[1]),
+                                  .result_alignment = alignment_of(routine, arguments[2])}));
+  }
+
+  void add(const Convolution& call) {
+    const auto [entry, is_new] = convolutions_.try_emplace(call);
+    if (is_new) entry->second = ConvolutionPlan::make(cudnn(), call, {.allow_tf32 = allow_tf32_});
+    if (!use(entry->second)) options_.refused_convolutions.insert(call);
+  }
+
+  void add(Attention call) {
+    if (use(AttentionPlan::make(cudnn(), call))) return;
+    for (HeadStrides* strides :
+         {&call.query, &call.key, &call.value, &call.output, &call.query_gradient,
+          &call.key_gradient, &call.value_gradient, &call.output_gradient}) {
+      *strides = {};
+    }
+    options_.refused_attentions.insert(call);
+  }
+
+  CompiledPlan& compiled_;
+  PlanOptions& options_;
+  bool allow_tf32_;
+  bool is_complete_ = true;
+  std::map<Convolution, std::optional<ConvolutionPlan>> convolutions_;
+};
 
 void load_kernels(CompiledPlan& compiled, const CudaSource& source,
                   const std::vector<std::string>& cubins) {
@@ -104,37 +130,32 @@ void load_kernels(CompiledPlan& compiled, const CudaSource& source,
           "loading generated kernels");
     compiled.modules.emplace_back(library);
   }
-  for (size_t i = 0; i < compiled.code.size(); ++i) {
-    const std::optional<CudaLaunch>& launch = source.launches[i];
-    if (!launch) continue;
+  for_each_step(compiled.plan, [&](const Routine&, const Step& step) {
+    const std::optional<CudaLaunch>& launch = source.launches[step.id];
+    if (!launch) return;
     cudaKernel_t kernel = nullptr;
     check(
         cudaLibraryGetKernel(&kernel, compiled.modules[launch->module].get(), launch->name.c_str()),
         "finding a generated kernel");
-    compiled.code[i] = LoadedKernel{kernel, launch->blocks, launch->threads,
-                                    std::get<Kernel>(compiled.plan.steps[i].work).checks_indices()};
-  }
+    compiled.code[step.id] = LoadedKernel{kernel, launch->blocks, launch->threads,
+                                          std::get<Kernel>(step.work).checks_indices()};
+  });
 }
 
 }  // namespace
 
 CompiledPlan compile_plan(const Context& context, const Graph& graph,
                           const CompileOptions& options) {
-  PlanOptions plan_options = {
-      .for_cuda = true, .relaxed = options.numerics == Numerics::relaxed, .fuse = options.fuse};
+  PlanOptions plan_options = plan_options_for(graph, options);
   CompiledPlan compiled;
   while (true) {
     compiled.plan = make_plan(graph, plan_options);
     const CudaSource source = generate_cuda_source(compiled.plan);
     CubinCompilation compilation(source.modules, context.compute_capability());
-    std::set<Convolution> refused = plan_library_calls(compiled, options.allow_tf32);
-    if (refused.empty()) {
+    if (LibraryPlanner(compiled, plan_options, options.allow_tf32).run()) {
       load_kernels(compiled, source, compilation.finish());
       return compiled;
     }
-    plan_options.refused_convolutions.merge(refused);
-    // `merge` leaves behind what was known already.
-    if (!refused.empty()) fail_internal("the planner kept a convolution that cuDNN refuses.");
   }
 }
 

@@ -10,6 +10,7 @@
 
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/handles.h"
+#include "plait/exec/cuda/libraries/attention.h"
 #include "plait/exec/cuda/libraries/convolution.h"
 #include "plait/exec/cuda/libraries/gemm.h"
 #include "plait/exec/options.h"
@@ -26,12 +27,12 @@ struct LoadedKernel {
 
 // A plan with code for each of its steps, but no memory yet.
 struct CompiledPlan {
-  using Code = std::variant<LoadedKernel, GemmPlan, ConvolutionPlan>;
+  using Code = std::variant<LoadedKernel, GemmPlan, ConvolutionPlan, AttentionPlan>;
 
   Plan plan;
-  std::optional<Cudnn> cudnn;  // only if there are convolutions
+  std::optional<Cudnn> cudnn;  // only if a step needs it
   std::vector<OwnedHandle<cudaLibrary_t>> modules;
-  std::vector<Code> code;      // for each step
+  std::vector<Code> code;      // by a step's id; a Control has none
   size_t workspace_bytes = 0;  // the most that a step needs
 };
 

@@ -22,10 +22,4 @@ std::unique_ptr<Executable> make_executable(const Graph& /*graph*/, const Compil
   fail_without_cuda(options.device.index);
 }
 
-std::vector<std::pair<std::string, double>> profile_steps(const Graph& /*graph*/,
-                                                          const CompileOptions& options,
-                                                          const std::vector<Array>& /*inputs*/) {
-  fail_without_cuda(options.device.index);
-}
-
 }  // namespace plait::internal::cuda

@@ -4,14 +4,14 @@
 
 #include <cstddef>
 #include <memory>
-#include <string>
-#include <utility>
 #include <vector>
 
 #include "plait/exec/cuda/compiled_plan.h"
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/graph_cache.h"
+#include "plait/exec/cuda/launcher.h"
 #include "plait/exec/cuda/memory.h"
+#include "plait/exec/executable.h"
 
 namespace plait::internal::cuda {
 
@@ -25,15 +25,17 @@ class Runner {
   ~Runner();
 
   std::vector<Array> run(const std::vector<Array>& inputs);
-  std::vector<std::pair<std::string, double>> profile(const std::vector<Array>& inputs);
+  // The events that measure a step add a microsecond or two.
+  std::vector<StepTime> profile(const std::vector<Array>& inputs);
 
  private:
   // Fills `addresses_`, and returns the outputs that the steps will write.
   std::vector<Array> bind(const std::vector<Array>& inputs);
   void* bind_input(size_t position, const Array& input);
-  void* address_of(const Argument& argument) const;
-  void launch_step(size_t index, cudaStream_t stream);
-  void launch_steps(cudaStream_t stream);
+  Frame frame() const { return {addresses_, constant_addresses_, arena_.get()}; }
+  Launcher launcher(cudaStream_t stream) {
+    return {context_, compiled_, workspace_.get(), first_site_, stream};
+  }
   bool checks_indices() const { return !compiled_.plan.index_errors.empty(); }
 
   Context& context_;
@@ -44,14 +46,12 @@ class Runner {
   DeviceMemory arena_;
   DeviceMemory workspace_;
   std::vector<DeviceMemory> constants_;
+  std::vector<void*> constant_addresses_;
   std::vector<DeviceMemory> staging_;  // for each input; null until it comes from elsewhere
   std::vector<std::shared_ptr<OutputPool>> output_pools_;
   GraphCache graphs_;
 
-  // Members only so that a run need not allocate them.
   std::vector<void*> addresses_;  // of the inputs, then the outputs
-  std::vector<void*> arguments_;
-  std::vector<void*> parameters_;
 };
 
 }  // namespace plait::internal::cuda

@@ -63,29 +63,31 @@ int64_t aligned_bytes(const PlannedBuffer& buffer) {
 
 }  // namespace
 
-void lay_out_arena(Plan& plan) {
-  std::vector<std::set<int>> used(plan.steps.size());
-  std::vector<size_t> last_use(plan.buffers.size());
-  for (size_t step = 0; step < plan.steps.size(); ++step) {
-    for (const Argument& argument : plan.steps[step].arguments) {
-      if (plan.buffers[argument.buffer].kind != PlannedBuffer::Kind::arena) continue;
+void lay_out_arena(Routine& routine) {
+  std::vector<std::set<int>> used(routine.steps.size());
+  std::vector<size_t> last_use(routine.buffers.size());
+  for (size_t step = 0; step < routine.steps.size(); ++step) {
+    for (const Argument& argument : routine.steps[step].arguments) {
+      const PlannedBuffer& buffer = routine.buffers[argument.buffer];
+      if (buffer.kind != PlannedBuffer::Kind::arena || buffer.elements == 0) continue;
       used[step].insert(argument.buffer);
       last_use[argument.buffer] = step;
     }
   }
   ArenaAllocator allocator;
-  std::vector<bool> placed(plan.buffers.size());
-  for (size_t step = 0; step < plan.steps.size(); ++step) {
+  std::vector<bool> placed(routine.buffers.size());
+  for (size_t step = 0; step < routine.steps.size(); ++step) {
     for (const int id : used[step]) {
-      if (!placed[id]) plan.buffers[id].position = allocator.take(aligned_bytes(plan.buffers[id]));
+      if (!placed[id])
+        routine.buffers[id].position = allocator.take(aligned_bytes(routine.buffers[id]));
       placed[id] = true;
     }
     for (const int id : used[step]) {
-      const PlannedBuffer& buffer = plan.buffers[id];
+      const PlannedBuffer& buffer = routine.buffers[id];
       if (last_use[id] == step) allocator.release(buffer.position, aligned_bytes(buffer));
     }
   }
-  plan.arena_bytes = allocator.size();
+  routine.arena_bytes = allocator.size();
 }
 
 }  // namespace plait::internal

@@ -30,6 +30,7 @@ struct Group {
   int time = 0;  // steps run in this order
   bool is_open = false;
   bool has_readers = false;
+  bool is_fence = false;
 };
 
 std::set<int> buffers_read(const Statement& statement) {
@@ -53,31 +54,40 @@ class Fuser {
 
   void add(const Step& call) {
     std::set<int> reads;
-    for (size_t i = 0; i < call.arguments.size(); ++i) {
-      if (i != written_argument(call)) reads.insert(call.arguments[i].buffer);
+    std::set<int> writes;
+    for (const Argument& argument : call.arguments) {
+      (argument.is_written ? writes : reads).insert(argument.buffer);
     }
     groups_.push_back({.step = call, .time = ++clock_});
-    note(last_group(), reads, call.arguments[written_argument(call)].buffer);
+    note(last_group(), reads, writes);
+  }
+
+  void add(const Fence& fence) {
+    groups_.push_back({.time = ++clock_, .is_fence = true});
+    note(last_group(), fence.buffers, fence.buffers);
   }
 
   void add(const Statement& statement) {
     const std::set<int> reads = buffers_read(statement);
     const bool may_fuse = enabled_ && statement.write().kind == Kind::store;
-    int home = may_fuse ? join_a_group(statement, reads) : kNoGroup;
+    std::string obstacle = enabled_ ? "it adds to computed positions" : "fusion is off";
+    int home = may_fuse ? join_a_group(statement, reads, obstacle) : kNoGroup;
     if (home == kNoGroup) {
-      groups_.push_back({.statements = {&statement},
-                         .step = {merge_statements({&statement}).value()},
-                         .time = ++clock_,
-                         .is_open = may_fuse});
+      groups_.push_back(
+          {.statements = {&statement},
+           .step = {.work = merge_statements({&statement}).value(), .why_separate = obstacle},
+           .time = ++clock_,
+           .is_open = may_fuse});
       home = last_group();
     }
-    note(home, reads, statement.write().argument);
+    note(home, reads, {statement.write().argument});
   }
 
   std::vector<Step> finish() {
     std::ranges::sort(groups_, {}, &Group::time);
     std::vector<Step> steps;
     for (Group& group : groups_) {
+      if (group.is_fence) continue;
       if (group.statements.empty() || finish_kernel(group)) steps.push_back(std::move(group.step));
     }
     return steps;
@@ -86,7 +96,7 @@ class Fuser {
  private:
   int last_group() const { return static_cast<int>(groups_.size()) - 1; }
 
-  void note(int group, const std::set<int>& reads, int written) {
+  void note(int group, const std::set<int>& reads, const std::set<int>& writes) {
     for (const int buffer : reads) {
       last_reader_[buffer] = group;
       if (writer_[buffer] == group) continue;
@@ -94,8 +104,8 @@ class Fuser {
       if (writer_[buffer] != kNoGroup) groups_[writer_[buffer]].has_readers = true;
     }
     groups_[group].buffers.insert(reads.begin(), reads.end());
-    groups_[group].buffers.insert(written);
-    writer_[written] = group;
+    groups_[group].buffers.insert(writes.begin(), writes.end());
+    for (const int buffer : writes) writer_[buffer] = group;
   }
 
   // Best first: those that save the most bytes.
@@ -117,31 +127,54 @@ class Fuser {
     return result;
   }
 
-  int join_a_group(const Statement& statement, const std::set<int>& reads) {
+  // Otherwise `obstacle` says what stood in the way of the best candidate.
+  int join_a_group(const Statement& statement, const std::set<int>& reads, std::string& obstacle) {
     int inputs_ready = 0;
+    obstacle.clear();
     for (const int buffer : reads) {
-      if (writer_[buffer] != kNoGroup) {
-        inputs_ready = std::max(inputs_ready, groups_[writer_[buffer]].time);
-      }
+      if (writer_[buffer] == kNoGroup) continue;
+      const Group& writer = groups_[writer_[buffer]];
+      if (writer.time < inputs_ready) continue;
+      inputs_ready = writer.time;
+      obstacle = writer.is_fence ? "it recomputes a checkpoint, and waits for the backward pass"
+                                 : "it reads the result of " + label_of(writer);
     }
-    for (const int id : candidates(reads)) {
-      Group& group = groups_[id];
-      // Either the statement moves up to the group, or the group moves down to the statement.
-      const bool must_wait = group.time < inputs_ready;
-      if ((must_wait && group.has_readers) || group.statements.size() >= kMaxStatements ||
-          group.buffers.size() + reads.size() > kMaxBuffers) {
-        continue;
-      }
-      std::vector<const Statement*> statements = group.statements;
-      statements.push_back(&statement);
-      std::optional<Kernel> kernel = merge_statements(statements);
-      if (!kernel || kernel->instructions.size() > kMaxInstructions) continue;
-      group.statements = std::move(statements);
-      group.step.work = *std::move(kernel);
-      if (must_wait) group.time = ++clock_;
-      return id;
+    const std::vector<int> homes = candidates(reads);
+    for (const int id : homes) {
+      const char* refusal = try_to_join(groups_[id], statement, reads, inputs_ready);
+      if (refusal == nullptr) return id;
+      if (id == homes[0]) obstacle = absl::StrCat("with ", label_of(groups_[id]), ", ", refusal);
     }
     return kNoGroup;
+  }
+
+  // Null if it has joined, and else the reason why not.
+  const char* try_to_join(Group& group, const Statement& statement, const std::set<int>& reads,
+                          int inputs_ready) {
+    constexpr const char* kTooLarge = "the kernel would be too large";
+    // Either the statement moves up to the group, or the group moves down to the statement.
+    const bool must_wait = group.time < inputs_ready;
+    if (must_wait && group.has_readers) return "another step must run between them";
+    if (group.statements.size() >= kMaxStatements ||
+        group.buffers.size() + reads.size() > kMaxBuffers) {
+      return kTooLarge;
+    }
+    std::vector<const Statement*> statements = group.statements;
+    statements.push_back(&statement);
+    std::optional<Kernel> kernel = merge_statements(statements);
+    if (!kernel) return "their loops run over other elements or in another order";
+    if (kernel->instructions.size() > kMaxInstructions) return kTooLarge;
+    group.statements = std::move(statements);
+    group.step.work = *std::move(kernel);
+    if (must_wait) group.time = ++clock_;
+    return nullptr;
+  }
+
+  static std::string label_of(const Group& group) {
+    if (group.statements.empty()) return group.step.label;
+    Step step;
+    group.statements.back()->label.apply_to(step);
+    return step.label;
   }
 
   // Returns whether anything is left to do.
@@ -162,10 +195,11 @@ class Fuser {
           argument_of.try_emplace(instruction.argument, argument_of.size());
       if (is_new) group.step.arguments.push_back({instruction.argument});
       instruction.argument = entry->second;
+      if (instruction.writes()) group.step.arguments[entry->second].is_written = true;
     }
     Label label;
     for (const Statement* statement : group.statements) label.add(statement->label);
-    group.step.label = label.text();
+    label.apply_to(group.step);
     return !instructions.empty();
   }
 

@@ -49,7 +49,8 @@ struct Instruction {
   std::vector<int> dependencies() const;
 };
 
-// No argument is both loaded and stored, and no two rows store to the same element.
+// No two rows store to the same element. An argument is both loaded and stored only in a kernel of
+// one column, where a row loads just the element that it later stores.
 struct Kernel {
   int64_t rows = 1;
   int64_t columns = 1;

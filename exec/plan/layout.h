@@ -11,6 +11,10 @@ namespace plait::internal {
 // The dense layout that has the axes in `order`, outermost first.
 Index dense_layout(const Shape& shape, const Ints& order);
 
+inline Index row_major_layout(const Shape& shape) {
+  return dense_layout(shape, range(std::ssize(shape)));
+}
+
 // The step of each variable, if `layout` is just a constant and multiples of whole variables.
 std::optional<Ints> strides_of(const Index& layout, size_t rank);
 

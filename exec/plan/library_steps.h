@@ -4,8 +4,10 @@
 
 namespace plait::internal {
 
-// Adds the library call for a lowered dot_general or convolution, after whatever puts its operands
-// in a layout that the library takes.
+// In a lowered graph.
+bool is_library_call(Op op);
+
+// Adds the step for such a node, after whatever puts its operands into a layout that it can read.
 void add_library_step(const Node& node, Storage& storage);
 
 }  // namespace plait::internal

@@ -43,8 +43,48 @@ Tensors as_results(const std::optional<Tensor>& result) {
   return result ? Tensors{*result} : Tensors{};
 }
 
-bool needs_decomposing(const Node& node) {
-  return info(node.op).family == Family::composite && node.op != Op::fold;
+bool needs_expanding(const GraphData& graph, const Node& node, const PlanOptions& options) {
+  if (is_attention(node.op)) {
+    return !prefers_fused_attention(node, graph.types_of(node.operands), options);
+  }
+  const Family family = info(node.op).family;
+  return family == Family::call || (family == Family::composite && node.op != Op::fold);
+}
+
+// Unlike a replay, this keeps every node as it is.
+Tensors inlined(const GraphData& body, const Tensors& operands) {
+  Replayer replayer(body, operands);
+  for (NodeId id = 0; id < std::ssize(body.nodes); ++id) {
+    const Node& node = body.nodes[id];
+    const Rewriting in_place_of = replayer.rewriting(id, info(node.op).name);
+    replayer.bind(
+        id, Trace::current().append(node.op, replayer.tensors_of(node.operands), node.attributes));
+  }
+  return replayer.outputs();
+}
+
+// Replaces calls and composites by what they mean.
+GraphData expanded(GraphData graph, const PlanOptions& options) {
+  const auto needs_it = [&](const Node& node) { return needs_expanding(graph, node, options); };
+  while (std::ranges::any_of(graph.nodes, needs_it)) {
+    graph = apply_rule(graph, [&](const Node& node, const Tensors& operands, const TensorType&) {
+      if (!needs_it(node)) return Tensors{};
+      return info(node.op).family == Family::call
+                 ? inlined(node.attributes.graph("body").data(), operands)
+                 : decompose(node.op, operands, node.attributes);
+    });
+  }
+  return graph;
+}
+
+// The carries as they came, and empty sequences.
+Tensors scan_of_nothing(const GraphData& graph, const Node& node, Tensors operands) {
+  operands.resize(node.attributes.integer("carries"));
+  for (size_t i = operands.size(); i < node.results.size(); ++i) {
+    const TensorType& type = graph.types[node.results[i]];
+    operands.push_back(zeros(type.shape, type.dtype));
+  }
+  return operands;
 }
 
 Tensor checked_indices(const Node& node, const Tensors& operands) {
@@ -132,11 +172,7 @@ GraphData lower(GraphData graph, const PlanOptions& options) {
   for (Node& node : graph.nodes) node.provenance.made_by = info(node.op).name;
   const auto simplify = [&] { graph = simplify_for_execution(std::move(graph), options.relaxed); };
 
-  while (std::ranges::any_of(graph.nodes, needs_decomposing)) {
-    graph = apply_rule(graph, [](const Node& node, const Tensors& operands, const TensorType&) {
-      return needs_decomposing(node) ? decompose(node.op, operands, node.attributes) : Tensors{};
-    });
-  }
+  graph = expanded(std::move(graph), options);
   simplify();
   graph = fold_small_constants(std::move(graph));
 
@@ -157,6 +193,12 @@ GraphData lower(GraphData graph, const PlanOptions& options) {
             record(Op::gather, {operands[0], checked_indices(node, operands)}, node.attributes)};
       case Op::scatter_add:
         return Tensors{lower_scatter_add(node, operands)};
+      case Op::attention:
+      case Op::attention_backward:
+        return lower_attention(node, operands);
+      case Op::scan:
+        return node.attributes.integer("length") == 0 ? scan_of_nothing(graph, node, operands)
+                                                      : Tensors{};
       case Op::concat:
         return Tensors{concat_as_tree(operands, node.attributes.integer("axis"))};
       default:

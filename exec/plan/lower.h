@@ -1,6 +1,6 @@
 // The first stage of planning: from any graph to one that has only what the later stages take.
 //
-// - No composites but `fold`.
+// - No calls, and no composites but `fold` and attention as cuDNN takes it, of rank 4.
 // - dot_general only as [B, M, K] x [B, K, N] on floats, for a library.
 // - Convolutions only as cuDNN takes them: no leading axes, and two or three spatial ones.
 // - Indices have passed check_index, and scatter_add has a type that can be added atomically.
@@ -28,6 +28,13 @@ Convolution describe_convolution(Op op, const Attributes& attributes, const Type
                                  const TensorType& result);
 
 bool is_convolution(Op op);
+
+inline bool is_attention(Op op) { return op == Op::attention || op == Op::attention_backward; }
+// What cuDNN is asked for an attention op, but for the strides.
+Attention describe_attention(Op op, const Attributes& attributes, const Types& operands);
+bool prefers_fused_attention(const Node& node, const Types& operands, const PlanOptions& options);
+// The same node with its leading axes as one.
+Tensors lower_attention(const Node& node, const Tensors& operands);
 
 // A cast that is recorded only if it changes the type.
 inline Tensor converted(const Tensor& x, DType dtype) {

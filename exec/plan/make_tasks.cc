@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "plait/exec/plan/control_steps.h"
 #include "plait/exec/plan/layout.h"
 #include "plait/exec/plan/library_steps.h"
 #include "plait/exec/plan/storage.h"
@@ -47,8 +48,8 @@ std::vector<int> count_readers(const GraphData& graph) {
   for (const Node& node : std::views::reverse(graph.nodes)) {
     const ValueId result = node.results[0];
     const bool only_rearranges = node.op == Op::reshape || node.op == Op::transpose;
-    const bool for_library = info(node.op).family == Family::contraction ||
-                             (only_rearranges && library[result] && kernels[result] == 0);
+    const bool for_library =
+        is_library_call(node.op) || (only_rearranges && library[result] && kernels[result] == 0);
     for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
       if (for_library) {
         library[operand] = true;
@@ -63,11 +64,13 @@ std::vector<int> count_readers(const GraphData& graph) {
 
 class TaskMaker {
  public:
-  TaskMaker(const GraphData& graph, const PlanOptions& options, Plan& plan)
+  TaskMaker(const GraphData& graph, const PlanOptions& options, Routine& routine,
+            PlanTables& tables)
       : graph_(graph),
         options_(options),
-        plan_(plan),
-        storage_(graph, plan),
+        buffers_(routine.buffers),
+        tables_(tables),
+        storage_(graph, routine.buffers, tables),
         costs_(graph.types.size()),
         readers_(count_readers(graph)) {}
 
@@ -88,7 +91,7 @@ class TaskMaker {
     for (const NamedValue& input : graph_.inputs) write_outputs(input.value);
     for (const Node& node : graph_.nodes) {
       visit(node);
-      write_outputs(node.results[0]);
+      for (const ValueId result : node.results) write_outputs(result);
     }
     return std::move(storage_.tasks());
   }
@@ -96,9 +99,7 @@ class TaskMaker {
  private:
   int64_t elements(ValueId value) const { return graph_.types[value].num_elements(); }
 
-  Index row_major(ValueId value) const {
-    return dense_layout(graph_.types[value].shape, range(graph_.types[value].rank()));
-  }
+  Index row_major(ValueId value) const { return row_major_layout(graph_.types[value].shape); }
 
   Cost cost_of(ValueId value) const {
     const std::optional<StoredValue>& stored = storage_.values().stored[storage_.root_of(value)];
@@ -111,11 +112,13 @@ class TaskMaker {
     const ValueId result = node.results[0];
     if (node.op == Op::constant) {
       storage_.place(result, row_major(result), PlannedBuffer::Kind::constant,
-                     std::ssize(plan_.constants));
-      plan_.constants.push_back(node.attributes.array("value"));
+                     std::ssize(tables_.constants));
+      tables_.constants.push_back(node.attributes.array("value"));
+    } else if (info(node.op).family == Family::control) {
+      add_control_step(node, options_, storage_, tables_);
     } else if (elements(result) == 0) {
       return;
-    } else if (info(node.op).family == Family::contraction) {
+    } else if (is_library_call(node.op)) {
       add_library_step(node, storage_);
     } else if (node.op == Op::scatter_add) {
       storage_.store_scatter_add(node);
@@ -174,7 +177,7 @@ class TaskMaker {
     // Computing it again is free if that reads no more than loading it would.
     int64_t bytes_read = 0;
     for (const int id : cost.buffers) {
-      const PlannedBuffer& buffer = plan_.buffers[id];
+      const PlannedBuffer& buffer = buffers_[id];
       bytes_read +=
           std::min(buffer.elements, elements(value) * kMaxUnrolledTerms) * size_of(buffer.dtype);
     }
@@ -187,19 +190,20 @@ class TaskMaker {
     const int buffer = storage_
                            .require(value, layout,
                                     [&](const StoredValue& at) {
-                                      const PlannedBuffer& candidate = plan_.buffers[at.buffer];
+                                      const PlannedBuffer& candidate = buffers_[at.buffer];
                                       return at.layout == layout &&
                                              candidate.kind == PlannedBuffer::Kind::arena &&
                                              candidate.elements == elements(value);
                                     })
                            .buffer;
-    plan_.buffers[buffer].kind = PlannedBuffer::Kind::output;
-    plan_.buffers[buffer].position = position;
+    buffers_[buffer].kind = PlannedBuffer::Kind::output;
+    buffers_[buffer].position = position;
   }
 
   const GraphData& graph_;
   const PlanOptions& options_;
-  Plan& plan_;
+  std::vector<PlannedBuffer>& buffers_;
+  PlanTables& tables_;
   Storage storage_;
   std::vector<Cost> costs_;
   std::vector<int> readers_;
@@ -218,12 +222,14 @@ void Label::add(const Node& lowered) {
   add(Label{{lowered.provenance.made_by}, location_prefix(lowered.provenance)});
 }
 
-std::string Label::text() const {
-  return location + (ops.empty() ? "copy" : absl::StrJoin(ops, ", "));
+void Label::apply_to(Step& step) const {
+  step.label = ops.empty() ? "copy" : absl::StrJoin(ops, ", ");
+  step.location = location;
 }
 
-std::vector<Task> make_tasks(const GraphData& graph, const PlanOptions& options, Plan& plan) {
-  return TaskMaker(graph, options, plan).run();
+std::vector<Task> make_tasks(const GraphData& graph, const PlanOptions& options, Routine& routine,
+                             PlanTables& tables) {
+  return TaskMaker(graph, options, routine, tables).run();
 }
 
 }  // namespace plait::internal

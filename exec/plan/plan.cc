@@ -1,47 +1,48 @@
 #include "plait/exec/plan/plan.h"
 
-#include "absl/strings/str_cat.h"
 #include "plait/exec/plan/arena.h"
+#include "plait/exec/plan/donation.h"
 #include "plait/exec/plan/lower.h"
 #include "plait/exec/plan/statement.h"
 
 namespace plait::internal {
 namespace {
 
-std::string describe(const Kernel& kernel) {
-  if (kernel.columns == 1) return absl::StrCat("kernel ", kernel.rows);
-  return absl::StrCat("kernel ", kernel.rows, " x ", kernel.columns);
-}
-
-std::string describe(const Gemm& gemm) {
-  return absl::StrCat("gemm ", to_string(gemm.dtype), " ",
-                      bracketed(Ints{gemm.batch, gemm.m, gemm.n, gemm.k}));
-}
-
-std::string describe(const Convolution& call) {
-  return absl::StrCat("cudnn ", to_string(call.dtype), " ", bracketed(call.input), " * ",
-                      bracketed(call.weight));
+void number_steps(Routine& routine, size_t& next) {
+  for (Step& step : routine.steps) {
+    step.id = next++;
+    if (auto* control = std::get_if<Control>(&step.work)) {
+      for (Routine& body : control->bodies) number_steps(body, next);
+    }
+  }
 }
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, const PlanOptions& options) {
-  Plan plan{.inputs = graph.inputs(), .outputs = graph.outputs()};
-  const GraphData lowered = lower(graph.data(), options);
-  plan.steps = fuse_tasks(make_tasks(lowered, options, plan), plan.buffers, options);
-  lay_out_arena(plan);
-  return plan;
+PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options) {
+  return {.for_cuda = options.device.kind == Device::Kind::cuda,
+          .relaxed = options.numerics == Numerics::relaxed,
+          .fuse = options.fuse,
+          .donors = find_donors(graph, options.donate)};
 }
 
-std::string to_string(const Plan& plan) {
-  std::string text;
-  for (const Step& step : plan.steps) {
-    int64_t bytes = 0;
-    for (const Argument& argument : step.arguments) bytes += plan.buffers[argument.buffer].bytes();
-    absl::StrAppend(&text, std::visit([](const auto& work) { return describe(work); }, step.work),
-                    ", ", bytes, " bytes: ", step.label, "\n");
-  }
-  return absl::StrCat(text, "arena: ", plan.arena_bytes, " bytes\n");
+Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables& tables) {
+  Routine routine{.inputs = graph.inputs(), .outputs = graph.outputs()};
+  const GraphData lowered = lower(graph.data(), options);
+  const std::vector<Task> tasks = make_tasks(lowered, options, routine, tables);
+  routine.steps = fuse_tasks(tasks, routine.buffers, options);
+  write_into_donors(routine, options.donors);
+  lay_out_arena(routine);
+  return routine;
+}
+
+Plan make_plan(const Graph& graph, const PlanOptions& options) {
+  Plan plan;
+  static_cast<Routine&>(plan) = make_routine(graph, options, plan);
+  plan.donors = options.donors;
+  size_t steps = 0;
+  number_steps(plan, steps);
+  return plan;
 }
 
 }  // namespace plait::internal

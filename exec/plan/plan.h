@@ -2,12 +2,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <set>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "plait/exec/library_call.h"
+#include "plait/exec/options.h"
 #include "plait/exec/plan/kernel.h"
 #include "plait/graph/array.h"
 #include "plait/graph/graph.h"
@@ -19,9 +22,15 @@ struct PlanOptions {
   bool relaxed = false;
   // Without it every op that computes something gets a kernel of its own.
   bool fuse = true;
-  // cuDNN has no engine for these, so they become an unfold and a matrix product.
+  // For each output that takes an input's memory, that input.
+  std::map<size_t, size_t> donors = {};
+  // cuDNN has no engine for these, so they are decomposed. An Attention here has no strides.
   std::set<Convolution> refused_convolutions = {};
+  std::set<Attention> refused_attentions = {};
 };
+
+// Fails if `options.donate` does not fit the graph.
+PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options);
 
 inline constexpr int64_t kBufferAlignment = 256;
 
@@ -39,35 +48,74 @@ struct PlannedBuffer {
 
 struct Argument {
   int buffer = 0;
-  int64_t offset = 0;  // in elements; not 0 only for a Gemm's operands
+  int64_t offset = 0;  // in elements; not 0 only for the operands of a Gemm or an Attention
+  bool is_written = false;
+};
 
-  auto operator<=>(const Argument&) const = default;
+struct Routine;
+
+// A cond, scan or while_loop, as graph/subgraph_ops.def defines them. Its arguments are the
+// operands and then the results, all row-major, and last the scratch memory that `ControlScratch`
+// divides.
+struct Control {
+  Op op = Op::cond;
+  std::vector<Routine> bodies;  // (if_true, if_false), (body) or (body, condition)
+  size_t carries = 0;
+  size_t shared = 0;
+  int64_t length = 0;  // of a scan; not 0
+  bool reverse = false;
 };
 
 struct Step {
-  std::variant<Kernel, Gemm, Convolution> work;
-  // For a Gemm: lhs, rhs, result. For a Convolution: input, weight, output.
+  std::variant<Kernel, Gemm, Convolution, Attention, Control> work;
+  // For a Gemm: lhs, rhs, result. For a Convolution: input, weight, output. For an Attention:
+  // query, key, value, output and log-sum-exp, then if it is backward the gradients of the first
+  // four, and last the bias if there is one.
   std::vector<Argument> arguments;
-  std::string label;  // the ops and source line that it stands for
+  std::string label;         // the ops that it stands for
+  std::string location;      // "model.cc:42: ", of the first of them
+  std::string why_separate;  // for a kernel: what keeps it from being part of an earlier one
+  size_t id = 0;             // its place in the order of `for_each_step`
+
+  std::string description() const { return location + label; }
 };
 
-// Steps run in order. They never write an input or a constant, and they write all of every output.
-// No step is empty. Buffers must be aligned to kBufferAlignment on CUDA.
-struct Plan {
+// Steps run in order. They never write a constant or an input that is not donated, and they write
+// all of every output. No step is empty. Buffers must be aligned to kBufferAlignment on CUDA.
+struct Routine {
   std::vector<NamedType> inputs;
   std::vector<NamedType> outputs;
-  std::vector<Array> constants;  // on the CPU
   std::vector<PlannedBuffer> buffers;
   std::vector<Step> steps;
   int64_t arena_bytes = 0;
+};
+
+// What the routines of a plan share.
+struct PlanTables {
+  std::vector<Array> constants;  // on the CPU
   // For each check_index site, a message to complete with the index that was found:
   // "model.cc:42: gather: an index must be in [0, 5), but is ".
   std::vector<std::string> index_errors;
 };
 
+struct Plan : Routine, PlanTables {
+  // As in PlanOptions. No buffer stands for these outputs: the steps write to the inputs.
+  std::map<size_t, size_t> donors;
+};
+
+// Visits a step before those of its bodies.
+void for_each_step(const Routine& routine,
+                   const std::function<void(const Routine&, const Step&)>& visit);
+
 Plan make_plan(const Graph& graph, const PlanOptions& options);
 
-// One line for each step.
-std::string to_string(const Plan& plan);
+struct PlanTextOptions {
+  bool locations = true;
+  bool reasons = false;
+  bool buffers = false;
+};
+
+// One line for each step, and then the memory.
+std::string to_string(const Plan& plan, const PlanTextOptions& options = {});
 
 }  // namespace plait::internal

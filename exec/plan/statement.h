@@ -19,7 +19,7 @@ struct Label {
 
   void add(const Label& other);
   void add(const Node& lowered);
-  std::string text() const;
+  void apply_to(Step& step) const;
 };
 
 // A loop nest with one write, which is its last instruction. An instruction's `argument` is a
@@ -34,18 +34,24 @@ struct Statement {
   const Instruction& write() const { return instructions.back(); }
 };
 
-// A Step here is a library call.
-using Task = std::variant<Statement, Step>;
+// From here on these buffers count as newly written: no reader may join a kernel that came before.
+struct Fence {
+  std::set<int> buffers;
+};
 
-// The second stage of planning: decides which values of a lowered graph get a buffer, and in what
-// layout. Fills in all of `plan` but its steps and the arena's offsets.
-std::vector<Task> make_tasks(const GraphData& graph, const PlanOptions& options, Plan& plan);
+// A Step here is not a kernel.
+using Task = std::variant<Statement, Step, Fence>;
+
+// All stages of planning, for the graph or for one of its subgraphs.
+Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables& tables);
+
+// The second stage: decides which values of a lowered graph get a buffer, and in what layout. Adds
+// those to `routine`, without their offsets in the arena.
+std::vector<Task> make_tasks(const GraphData& graph, const PlanOptions& options, Routine& routine,
+                             PlanTables& tables);
 
 // The third: joins statements into kernels, and drops the stores that no other step reads.
 std::vector<Step> fuse_tasks(const std::vector<Task>& tasks,
                              const std::vector<PlannedBuffer>& buffers, const PlanOptions& options);
-
-// Which argument of a library call it writes.
-size_t written_argument(const Step& step);
 
 }  // namespace plait::internal

@@ -21,17 +21,24 @@ Index natural_layout(const Statement& statement) {
 
 }  // namespace
 
-Storage::Storage(const GraphData& graph, Plan& plan)
-    : values_{.graph = graph, .producers = find_producers(graph)}, plan_(plan) {
+Storage::Storage(const GraphData& graph, std::vector<PlannedBuffer>& buffers, PlanTables& tables)
+    : values_{.graph = graph, .producers = find_producers(graph)}, buffers_(buffers) {
   values_.stored.resize(graph.types.size());
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
     if (node.op != Op::check_index) continue;
-    values_.index_check_sites[id] = static_cast<int>(plan.index_errors.size());
-    plan.index_errors.push_back(absl::StrCat(location_prefix(node.provenance),
-                                             node.provenance.made_by, ": an index must be in [0, ",
-                                             node.attributes.integer("size"), "), but is "));
+    values_.index_check_sites[id] = static_cast<int>(tables.index_errors.size());
+    tables.index_errors.push_back(
+        absl::StrCat(location_prefix(node.provenance), node.provenance.made_by,
+                     ": an index must be in [0, ", node.attributes.integer("size"), "), but is "));
   }
+}
+
+void Storage::add_step(Step step, const Node& node) {
+  Label label;
+  label.add(node);
+  label.apply_to(step);
+  tasks_.emplace_back(std::move(step));
 }
 
 ValueId Storage::root_of(ValueId value) const {
@@ -64,14 +71,14 @@ Index Storage::root_layout(ValueId value, Index layout) const {
 }
 
 int Storage::new_buffer(const TensorType& type) {
-  plan_.buffers.push_back({.dtype = type.dtype, .elements = type.num_elements()});
-  return static_cast<int>(plan_.buffers.size() - 1);
+  buffers_.push_back({.dtype = type.dtype, .elements = type.num_elements()});
+  return static_cast<int>(buffers_.size() - 1);
 }
 
 int Storage::place(ValueId value, const Index& layout, PlannedBuffer::Kind kind, int64_t position) {
   const int buffer = new_buffer(values_.type(value));
-  plan_.buffers[buffer].kind = kind;
-  plan_.buffers[buffer].position = position;
+  buffers_[buffer].kind = kind;
+  buffers_[buffer].position = position;
   values_.stored[value] = StoredValue{buffer, layout};
   return buffer;
 }
@@ -109,7 +116,7 @@ void Storage::store_if_scattered(ValueId value) {
   Statement statement = statement_for(value);
   const Instruction* load = dominant_load(statement.instructions, statement.extents);
   if (load == nullptr || strides_of(load->index, statement.kept)) return;
-  place(value, dense_layout(statement.extents, range(std::ssize(statement.extents))));
+  place(value, row_major_layout(statement.extents));
   finish(std::move(statement), *values_.stored[value]);
 }
 
@@ -130,7 +137,7 @@ void Storage::store_reduction(const Node& node) {
 
 void Storage::store_scatter_add(const Node& node) {
   const TensorType& type = values_.type(node.results[0]);
-  const Index layout = dense_layout(type.shape, range(type.rank()));
+  const Index layout = row_major_layout(type.shape);
   const int buffer = place(node.results[0], layout);
   finish(statement_for(node.operands[0]), {buffer, layout});
 
@@ -175,6 +182,19 @@ StoredValue Storage::require(ValueId value, const Index& fallback, const Accepts
     values_.stored[root] = StoredValue{target.buffer, layout};
   }
   return target;
+}
+
+int Storage::require(ValueId value, const Index& layout) {
+  const TensorType& type = values_.type(value);
+  if (type.num_elements() == 0) return new_buffer(type);
+  return require(value, layout, [&](const StoredValue& at) { return at.layout == layout; }).buffer;
+}
+
+int Storage::alias(ValueId result, ValueId value) {
+  const auto anywhere = [](const StoredValue&) { return true; };
+  const StoredValue at = require(value, row_major_layout(values_.type(value).shape), anywhere);
+  values_.stored[result] = at;
+  return at.buffer;
 }
 
 }  // namespace plait::internal

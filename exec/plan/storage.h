@@ -14,14 +14,17 @@ namespace plait::internal {
 
 class Storage {
  public:
-  Storage(const GraphData& graph, Plan& plan);
+  Storage(const GraphData& graph, std::vector<PlannedBuffer>& buffers, PlanTables& tables);
 
   const ValueTable& values() const { return values_; }
   std::vector<Task>& tasks() { return tasks_; }
 
+  void add_step(Step step, const Node& node);
+
   // The value that `value` is a reshape or transpose of, through any number of them.
   ValueId root_of(ValueId value) const;
 
+  int new_buffer(const TensorType& type);
   // Gives `value` a new buffer, which the caller fills.
   int place(ValueId value, const Index& layout,
             PlannedBuffer::Kind kind = PlannedBuffer::Kind::arena, int64_t position = 0);
@@ -38,17 +41,20 @@ class Storage {
   // layout `fallback` unless the natural one is accepted.
   using Accepts = std::function<bool(const StoredValue&)>;
   StoredValue require(ValueId value, const Index& fallback, const Accepts& accepts);
+  // The buffer that holds `value` in exactly this layout.
+  int require(ValueId value, const Index& layout);
+  // Makes `result` another name for `value`, which is in memory afterwards. Returns the buffer.
+  int alias(ValueId result, ValueId value);
 
  private:
   Statement statement_for(ValueId value) const;
   void finish(Statement statement, const StoredValue& target);
-  int new_buffer(const TensorType& type);
   std::optional<StoredValue> as_view(const Statement& statement) const;
   Index root_layout(ValueId value, Index layout) const;
   Label label_of(const ElementEmitter& emitter) const;
 
   ValueTable values_;
-  Plan& plan_;
+  std::vector<PlannedBuffer>& buffers_;
   std::vector<Task> tasks_;
   // Second copies, in other layouts: by value and layout.
   std::map<std::pair<ValueId, Index>, int> copies_;

@@ -1,0 +1,70 @@
+#include "plait/exec/cuda/launcher.h"
+
+#include "absl/container/inlined_vector.h"
+
+namespace plait::internal::cuda {
+namespace {
+
+AttentionTensors attention_tensors(const Attention& call, std::span<void*> arguments) {
+  AttentionTensors tensors = {.query = arguments[0],
+                              .key = arguments[1],
+                              .value = arguments[2],
+                              .output = arguments[3],
+                              .log_sum_exp = arguments[4],
+                              .bias = call.bias.empty() ? nullptr : arguments.back()};
+  if (call.backward) {
+    tensors.query_gradient = arguments[5];
+    tensors.key_gradient = arguments[6];
+    tensors.value_gradient = arguments[7];
+    tensors.output_gradient = arguments[8];
+  }
+  return tensors;
+}
+
+}  // namespace
+
+void Launcher::run(const Step& step, std::span<void*> arguments) {
+  const CompiledPlan::Code& code = compiled_.code[step.id];
+  if (const auto* gemm = std::get_if<GemmPlan>(&code)) {
+    gemm->run(arguments[0], arguments[1], arguments[2], workspace_, stream_);
+  } else if (const auto* convolution = std::get_if<ConvolutionPlan>(&code)) {
+    convolution->run(compiled_.cudnn.value(), arguments[0], arguments[1], arguments[2], workspace_,
+                     stream_);
+  } else if (const auto* attention = std::get_if<AttentionPlan>(&code)) {
+    attention->run(compiled_.cudnn.value(),
+                   attention_tensors(std::get<Attention>(step.work), arguments), workspace_,
+                   stream_);
+  } else {
+    launch(std::get<LoadedKernel>(code), step, arguments);
+  }
+}
+
+void Launcher::launch(const LoadedKernel& kernel, const Step& step, std::span<void*> arguments) {
+  void* error_record = context_.index_error_record();
+  absl::InlinedVector<void*, 32> parameters;
+  for (void*& argument : arguments) parameters.push_back(static_cast<void*>(&argument));
+  if (kernel.checks_indices) {
+    parameters.push_back(static_cast<void*>(&error_record));
+    parameters.push_back(&first_site_);
+  }
+  const cudaError_t error =
+      cudaLaunchKernel(kernel.kernel, kernel.blocks, kernel.threads, parameters.data(), 0, stream_);
+  if (error != cudaSuccess) {
+    check(error, ("launching the kernel for " + step.description()).c_str());
+  }
+}
+
+void Launcher::copy(void* target, const void* source, size_t bytes) {
+  check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToDevice, stream_),
+        "copying a loop's value");
+}
+
+bool Launcher::read_flag(const void* flag) {
+  constexpr char kWhat[] = "reading a predicate";
+  uint8_t value = 0;
+  check(cudaMemcpyAsync(&value, flag, 1, cudaMemcpyDeviceToHost, stream_), kWhat);
+  check(cudaStreamSynchronize(stream_), kWhat);
+  return value != 0;
+}
+
+}  // namespace plait::internal::cuda

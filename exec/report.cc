@@ -1,0 +1,94 @@
+#include "plait/exec/report.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "plait/exec/codegen/cuda_source.h"
+#include "plait/exec/plan/plan.h"
+#include "plait/graph/fail.h"
+
+namespace plait::internal {
+namespace {
+
+void check_has_plan(const CompileOptions& options) {
+  if (options.device.kind == Device::Kind::reference) {
+    fail("the reference interprets a graph node by node, and has no plan. Use cpu or cuda.");
+  }
+}
+
+Plan plan_for(const Graph& graph, const CompileOptions& options) {
+  check_has_plan(options);
+  return make_plan(graph, plan_options_for(graph, options));
+}
+
+PlannedMemory memory_of(const Plan& plan) {
+  PlannedMemory memory{.arena = plan.arena_bytes};
+  for (const NamedType& input : plan.inputs) memory.inputs += input.type.num_bytes();
+  for (size_t i = 0; i < plan.outputs.size(); ++i) {
+    if (!plan.donors.contains(i)) memory.outputs += plan.outputs[i].type.num_bytes();
+  }
+  for (const Array& constant : plan.constants) memory.constants += constant.type().num_bytes();
+  return memory;
+}
+
+std::string totals_of(const Plan& plan) {
+  int64_t kernels = 0;
+  int64_t library_calls = 0;
+  for_each_step(plan, [&](const Routine&, const Step& step) {
+    if (std::holds_alternative<Control>(step.work)) return;
+    ++(std::holds_alternative<Kernel>(step.work) ? kernels : library_calls);
+  });
+  const PlannedMemory memory = memory_of(plan);
+  return absl::StrCat("peak: ", memory.peak(), " bytes, with ", memory.inputs, " of inputs, ",
+                      memory.outputs, " of outputs and ", memory.constants, " of constants\n",
+                      "steps: ", kernels, " generated, ", library_calls, " in libraries\n");
+}
+
+std::string source_of(const Plan& plan) {
+  const CudaSource source = generate_cuda_source(plan);
+  std::string text;
+  for (size_t module = 0; module < source.modules.size(); ++module) {
+    absl::StrAppend(&text, "\n// Module ", module, "\n");
+    for (size_t step = 0; step < source.launches.size(); ++step) {
+      const std::optional<CudaLaunch>& launch = source.launches[step];
+      if (!launch || launch->module != module) continue;
+      absl::StrAppend(&text, "// Step ", step + 1, ": ", launch->name, "<<<", launch->blocks, ", ",
+                      launch->threads, ">>>\n");
+    }
+    text += source.modules[module];
+  }
+  return text;
+}
+
+}  // namespace
+
+PlannedMemory planned_memory(const Graph& graph, const CompileOptions& options) {
+  return memory_of(plan_for(graph, options));
+}
+
+std::string plan_report(const Graph& graph, const CompileOptions& options,
+                        const ReportOptions& report) {
+  if (report.source && options.device.kind != Device::Kind::cuda) {
+    fail("only a plan for cuda has kernel source.");
+  }
+  const Plan plan = plan_for(graph, options);
+  return absl::StrCat(
+      to_string(plan, {.locations = report.locations, .reasons = true, .buffers = report.buffers}),
+      totals_of(plan), report.source ? source_of(plan) : "");
+}
+
+std::vector<StepTime> profile_steps(const Graph& graph, const CompileOptions& options,
+                                    const std::vector<Array>& inputs) {
+  check_has_plan(options);
+  const auto fits = [](const Array& given, const NamedType& input) {
+    return given.type() == input.type;
+  };
+  if (!std::ranges::equal(inputs, graph.inputs(), fits)) {
+    fail("profile: the arrays do not have the types of the graph's inputs.");
+  }
+  CompileOptions keeping_inputs = options;
+  keeping_inputs.donate.clear();
+  return make_executable(graph, keeping_inputs)->profile(inputs);
+}
+
+}  // namespace plait::internal
