@@ -3,6 +3,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cmath>
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
@@ -36,7 +37,7 @@ testing::AssertionResult rounded_once(const Values& actual, const Values& exact,
     for (const double value : exact) expected.push_back(static_cast<double>(Host(value)));
   });
   for (size_t i = 0; i < actual.size(); ++i) {
-    if (actual[i] != expected[i]) {
+    if (actual[i] != expected[i] && !(std::isnan(actual[i]) && std::isnan(expected[i]))) {
       return testing::AssertionFailure() << "element " << i << " is " << actual[i] << ", not "
                                          << expected[i] << " (rounded from " << exact[i] << ")";
     }

@@ -20,6 +20,7 @@ class SharedLibrary {
   void require_version(size_t found, size_t needed) const;
 
   const std::filesystem::path& path() const { return path_; }
+  void* handle() const { return handle_; }
 
   // Loads a file from the same folder, if it is there, so that a later search by soname finds it.
   void preload_sibling(const std::string& soname) const;
