@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 
 #include "plait/graph/device.h"
@@ -26,6 +27,8 @@ struct CompileOptions {
   // These two change only speed. Turn them off to narrow down a fault.
   bool fuse = true;
   bool use_cuda_graphs = true;
+  // Further optimisations to turn off, by the names in docs/execution.md.
+  std::set<std::string> disable = {};
   // Threads on the CPU. 0 means one for each core.
   int threads = 0;
   // Inputs whose memory a run takes for outputs of the same types, by name. A name also stands for
