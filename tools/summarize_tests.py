@@ -1,5 +1,6 @@
 """Counts the GoogleTest cases of one `bazel test` run, and says why any were skipped.
 
+A program without GoogleTest, such as an example, counts as one case: Bazel writes its report.
 Reads only the reports that the run's build events name, so logs of earlier runs never count.
 """
 
