@@ -23,7 +23,7 @@ std::vector<std::string> compiler_options(int compute_capability) {
                                       "--prec-div=true",
                                       "--prec-sqrt=true"};
   // From 12.9 on, NVRTC would start the driver to keep a second cache of its own.
-  if (nvrtc_api().version >= 12090) options.push_back("--no-cache");
+  if (nvrtc_api().version >= 12090) options.emplace_back("--no-cache");
   return options;
 }
 
