@@ -20,8 +20,9 @@ unpack_cudnn_frontend() {
     --only-binary :all: --platform manylinux_2_28_x86_64 --python-version 3.11 \
     --requirement "$1/requirements.txt" --dest "$1" &&
     python3 -m zipfile --extract "$1"/*.whl "$1/wheel" &&
-    mv "$1"/wheel/*.dist-info/licenses "$1/wheel/include" &&
-    mv "$1/wheel/include" "$cudnn_frontend_prefix"
+    mkdir "$1/kept" &&
+    mv "$1/wheel/include" "$1"/wheel/*.dist-info/licenses "$1/kept" &&
+    mv "$1/kept" "$cudnn_frontend_prefix"
 }
 
 install_cudnn_frontend() {
@@ -40,7 +41,8 @@ ensure_cudnn_frontend() {
   if [[ -z ${PLAIT_CUDNN_INCLUDE_DIR:-} || -n ${PLAIT_CUDNN_FRONTEND_DIR:-} ]]; then return; fi
   [[ -d $cudnn_frontend_prefix ]] || with_install_lock install_cudnn_frontend
   if [[ -d $cudnn_frontend_prefix ]]; then
-    export PLAIT_CUDNN_FRONTEND_DIR=$cudnn_frontend_prefix
+    # The headers find each other through "../include", so the folder keeps that name.
+    export PLAIT_CUDNN_FRONTEND_DIR=$cudnn_frontend_prefix/include
   else
     say "building without fused attention: pip could not fetch cudnn-frontend. To try again," \
       "delete $cudnn_frontend_prefix.tried"
