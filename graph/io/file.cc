@@ -17,11 +17,6 @@
 namespace plait::internal {
 namespace {
 
-[[noreturn]] void fail_to(const char* action, const std::string& path, int error = errno) {
-  fail_with(absl::ErrnoToStatusCode(error), "cannot ", action, " ", path, ": ",
-            std::generic_category().message(error), ".");
-}
-
 class Descriptor {
  public:
   Descriptor(const std::string& path, int flags)
@@ -49,6 +44,11 @@ bool write_all(const Descriptor& file, std::string_view bytes) {
 }
 
 }  // namespace
+
+void fail_to(const char* action, const std::string& path, int error) {
+  fail_with(absl::ErrnoToStatusCode(error), "cannot ", action, " ", path, ": ",
+            std::generic_category().message(error), ".");
+}
 
 void check_path(const char* call, const std::string& path) {
   if (path.empty()) fail(call, ": the path is empty.");

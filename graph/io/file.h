@@ -1,6 +1,7 @@
 // Reading, mapping and replacing whole files.
 #pragma once
 
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -10,6 +11,9 @@
 #include <vector>
 
 namespace plait::internal {
+
+// "cannot write model.pb: No space left on device."
+[[noreturn]] void fail_to(const char* action, const std::string& path, int error = errno);
 
 // Fails, in the name of `call`, on a path that no file can have.
 void check_path(const char* call, const std::string& path);

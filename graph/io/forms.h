@@ -1,4 +1,4 @@
-// The writers and readers of the two forms, and what they agree on. All of them throw.
+// The writers and readers of the forms of a graph, and what they agree on. All of them throw.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +13,8 @@
 namespace plait::internal {
 
 inline constexpr int64_t kFormatVersion = 1;
-// Subgraphs are walked by recursion, so a file must not decide how deep that goes.
-inline constexpr int kMaxGraphDepth = 64;
+// In protobuf a subgraph is three messages deeper. The slack lets a reader name the limit.
+inline constexpr int kMaxMessageDepth = 3 * (kMaxGraphDepth + 8);
 
 inline void check_format_version(int64_t version) {
   if (version > kFormatVersion) {
@@ -35,10 +35,17 @@ inline bool is_binary_form(std::string_view bytes) { return bytes.starts_with('\
 std::string write_binary_form(const GraphData& graph, WeightsWriter* weights);
 std::string write_text_form(const GraphData& graph, const TextOptions& options,
                             WeightsWriter* weights);
+std::string write_json_form(const GraphData& graph, WeightsWriter* weights);
+std::string write_pbtxt_form(const GraphData& graph, WeightsWriter* weights);
 
 // These verify what they read.
 Graph read_binary_form(std::string_view bytes, WeightsReader& weights);
 Graph read_text_form(std::string_view text, WeightsReader& weights);
+Graph read_json_form(std::string_view text, WeightsReader& weights);
+Graph read_pbtxt_form(std::string_view text, WeightsReader& weights);
+
+// The op of this name. Fails, with the nearest one, if there is none.
+Op op_named(std::string_view name);
 
 // The attributes `dtype` and `shape` as `type` implies them, if `op` has them. Text omits them.
 Attributes implied_attributes(Op op, const TensorType& type);

@@ -8,6 +8,7 @@
 #include "plait/graph/element.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/graph/nearest_name.h"
 
 namespace plait::internal {
 namespace {
@@ -176,12 +177,10 @@ class Parser {
 
     const size_t position = in_.position();
     const std::string_view name = in_.word("an op");
-    const std::optional<Op> op = find_op(name);
-    if (!op) in_.fail_at(position, "the op ", quote(name), " is unknown.");
-    Node node{.op = *op};
+    Node node{.op = in_.located(position, [&] { return op_named(name); })};
     in_.expect('(');
     read_list(in_, ')', [&] { node.operands.push_back(read_use().value); });
-    node.attributes = read_attributes(*op, results[0].type);
+    node.attributes = read_attributes(node.op, results[0].type);
     while (accept_annotation(node)) {
     }
     add_node(std::move(node), results, position);
@@ -288,6 +287,15 @@ class Parser {
 };
 
 }  // namespace
+
+Op op_named(std::string_view name) {
+  if (const std::optional<Op> op = find_op(name)) return *op;
+  std::vector<std::string> names;
+  for (const OpInfo& op : all_ops()) names.emplace_back(op.name);
+  // The commonest op that has another name in C++.
+  if (name == "matmul") fail("the op \"matmul\" is unknown. In a graph it is dot_general.");
+  fail("the op ", quote(name), " is unknown.", did_you_mean(name, names));
+}
 
 Graph read_text_form(std::string_view text, WeightsReader& weights) {
   Scanner in(text);

@@ -15,11 +15,11 @@ struct SaveOptions {
   int64_t inline_limit_bytes = int64_t{64} * 1024;
 };
 
-// Writes the text form if `path` ends in ".txt", and otherwise the binary form. A save that fails
-// or is killed leaves the graph that was there, and its weights, whole.
+// Writes the binary form, unless `path` ends in ".txt", ".json" or ".pbtxt". A save that fails or
+// is killed leaves the graph that was there, and its weights, whole.
 absl::Status save(const Graph& graph, const std::string& path, const SaveOptions& options = {});
 
-// Reads either form, whatever the file is called, and verifies it. Constants in a weights file
+// Reads any form, whatever the file is called, and verifies it. Constants in a weights file
 // are not read until they are used.
 absl::StatusOr<Graph> load(const std::string& path);
 

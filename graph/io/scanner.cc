@@ -112,7 +112,7 @@ Scanner::Scanner(std::string_view text) : text_(text) {
   if (text_.starts_with("\xff\xfe") || text_.starts_with("\xfe\xff")) {
     fail_at(0, "the text is UTF-16. Save it as UTF-8.");
   }
-  if (text_.starts_with("\xef\xbb\xbf")) text_.remove_prefix(3);
+  if (text_.starts_with(kByteOrderMark)) text_.remove_prefix(kByteOrderMark.size());
   advance(0);
 }
 

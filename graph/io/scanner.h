@@ -12,6 +12,8 @@
 
 namespace plait::internal {
 
+inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
 // Any bytes as a string token, which is printable UTF-8 on one line.
 std::string quote(std::string_view text);
 // The name itself if it is an ASCII word and not all digits, or else the name quoted.

@@ -53,7 +53,17 @@ std::string find_own_weights(const fs::path& graph_path) {
 
 }  // namespace
 
+WeightsWriter::WeightsWriter(const WeightsReader& source) : source_file_(source.file_name_) {
+  for (const auto& [name, array] : source.arrays_) {
+    name_in_source_.emplace(&ArrayAccess::buffer(array), name);
+  }
+}
+
 std::optional<std::string> WeightsWriter::place(const Array& array) {
+  if (source_file_) {
+    const auto entry = name_in_source_.find(&ArrayAccess::buffer(array));
+    return entry == name_in_source_.end() ? std::nullopt : std::optional(entry->second);
+  }
   const int64_t size = array.type().num_bytes();
   if (size <= inline_limit_bytes_ && inline_bytes_ + size <= kMaxInlineBytes) {
     inline_bytes_ += size;
@@ -70,6 +80,7 @@ std::optional<std::string> WeightsWriter::place(const Array& array) {
 }
 
 std::string WeightsWriter::file_name() const {
+  if (source_file_) return *source_file_;
   if (arrays_.empty()) return "";
   return absl::StrCat(fs::path(graph_path_).filename().string(), ".",
                       absl::Hex(digest_, absl::kZeroPad16), kExtension);

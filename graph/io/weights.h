@@ -8,9 +8,12 @@
 #include <utility>
 
 #include "plait/graph/array.h"
+#include "plait/graph/buffer.h"
 #include "plait/graph/io/safetensors.h"
 
 namespace plait::internal {
+
+class WeightsReader;
 
 // The file is named after its content, so new weights never overwrite those of the old graph, and
 // replacing the graph's own file switches to both at once.
@@ -18,6 +21,10 @@ class WeightsWriter {
  public:
   WeightsWriter(std::string graph_path, int64_t inline_limit_bytes)
       : graph_path_(std::move(graph_path)), inline_limit_bytes_(inline_limit_bytes) {}
+
+  // For printing a graph without reading its weights, and not for `commit`: the constants that came
+  // from `source` refer to its file again, and all others are inline.
+  explicit WeightsWriter(const WeightsReader& source);
 
   // Takes `array` and returns its name in the file, or returns nothing if it should be inline.
   std::optional<std::string> place(const Array& array);
@@ -30,12 +37,14 @@ class WeightsWriter {
 
  private:
   std::string graph_path_;
-  int64_t inline_limit_bytes_;
+  int64_t inline_limit_bytes_ = 0;
   int64_t inline_bytes_ = 0;
   uint64_t digest_ = 0;
   NamedArrays arrays_;
   // A weight that several nodes hold is stored once.
   std::map<std::pair<const void*, std::string>, std::string> name_by_data_and_type_;
+  std::optional<std::string> source_file_;
+  std::map<const Buffer*, std::string> name_in_source_;
 };
 
 class WeightsReader {
@@ -48,6 +57,8 @@ class WeightsReader {
   Array find(const std::string& name, const TensorType& type) const;
 
  private:
+  friend class WeightsWriter;
+
   std::string graph_path_;
   std::string file_name_;
   NamedArrays arrays_;

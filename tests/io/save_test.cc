@@ -104,8 +104,11 @@ class Files : public testing::TestWithParam<const char*> {
   const fs::path path_ = folder_ / GetParam();
 };
 
-INSTANTIATE_TEST_SUITE_P(BothForms, Files, testing::Values("g.pb", "my \"g\".txt"),
-                         [](const auto& test) { return test.index == 0 ? "binary" : "text"; });
+INSTANTIATE_TEST_SUITE_P(AllForms, Files,
+                         testing::Values("g.pb", "my \"g\".txt", "my \"g\".json", "g.pbtxt"),
+                         [](const auto& test) {
+                           return fs::path(test.param).extension().string().substr(1);
+                         });
 
 TEST_P(Files, LoadTellsTheFormByContent) {
   throw_if_error(save(parse(kSample), path_));
@@ -118,12 +121,12 @@ TEST_P(Files, LoadTellsTheFormByContent) {
 TEST_P(Files, LargeConstantsGoBesideTheGraph) {
   throw_if_error(save(with_weights(1), path_, kSmallLimit));
   const std::string bytes = read(path_);
-  EXPECT_LT(bytes.size(), 3000);
+  const bool is_wordy = path_.extension() == ".json" || path_.extension() == ".pbtxt";
+  EXPECT_LT(bytes.size(), is_wordy ? 9000 : 3000);
   const Graph loaded = value_or_throw(load(path_));
   expect_identical(loaded, with_weights(1));
-  expect_error(
-      path_.extension() == ".txt" ? parse_text(bytes).status() : deserialize(bytes).status(),
-      "Read it with load");
+  if (path_.extension() == ".txt") expect_error(parse_text(bytes).status(), "Read it with load");
+  if (path_.extension() == ".pb") expect_error(deserialize(bytes).status(), "Read it with load");
 
   // Over the very file that it maps.
   throw_if_error(save(loaded, path_, kSmallLimit));

@@ -1,0 +1,30 @@
+// What load and save do, with a choice of form. These throw.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "plait/graph/graph.h"
+#include "plait/graph/io/save.h"
+#include "plait/graph/io/text.h"
+#include "plait/graph/io/weights.h"
+
+namespace plait::internal {
+
+enum class Form : uint8_t { binary, text, json, pbtxt };
+
+// By the end of the name: ".txt", ".json" or ".pbtxt". Anything else is binary.
+Form form_of_path(std::string_view path);
+
+// Without `weights`, every constant is written inline.
+std::string write_graph(const Graph& graph, Form form, WeightsWriter* weights,
+                        const TextOptions& text = {});
+
+// Reads and verifies any form, told by content. An error starts with `name`.
+Graph read_graph(std::string_view bytes, const std::string& name, WeightsReader& weights);
+
+void save_graph(const Graph& graph, const std::string& path, Form form,
+                const SaveOptions& options = {}, const TextOptions& text = {});
+
+}  // namespace plait::internal

@@ -1,0 +1,255 @@
+// JSON to graphs. An error that is not one of syntax gives a path, such as graph.nodes[3].op.
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "nlohmann/json.hpp"
+#include "plait/graph/element.h"
+#include "plait/graph/io/forms.h"
+#include "plait/graph/io/scanner.h"
+#include "plait/graph/nearest_name.h"
+
+namespace plait::internal {
+namespace {
+
+using Json = nlohmann::json;
+
+// A JSON value that knows where it is. Each reader fails on a value of another kind.
+class Field {
+ public:
+  Field(const Json& json, std::string path) : json_(&json), path_(std::move(path)) {}
+
+  const Json& json() const { return *json_; }
+  bool has(const std::string& key) const { return json_->contains(key); }
+
+  template <class... Pieces>
+  [[noreturn]] void fail_here(const Pieces&... pieces) const {
+    fail(path_, path_.empty() ? "" : ": ", pieces...);
+  }
+  template <class Body>
+  auto located(const Body& body) const {
+    try {
+      return body();
+    } catch (const Error& error) {
+      fail_here(error.what());
+    }
+  }
+
+  Field operator[](const std::string& key) const {
+    if (!has(key)) fail_here("expected an object with the field ", quote(key), ".");
+    return {json_->at(key), absl::StrCat(path_, path_.empty() ? "" : ".", quote_if_needed(key))};
+  }
+  std::vector<std::string> keys() const {
+    if (!json_->is_object()) fail_here("expected an object.");
+    std::vector<std::string> keys;
+    for (auto item = json_->begin(); item != json_->end(); ++item) keys.push_back(item.key());
+    return keys;
+  }
+  // A mistyped field that is optional would otherwise be dropped without a word.
+  void allow_only(const std::vector<std::string>& known) const {
+    for (const std::string& key : keys()) {
+      if (std::ranges::count(known, key) > 0) continue;
+      fail_here("the field ", quote(key), " is unknown.", did_you_mean(key, known));
+    }
+  }
+  std::vector<Field> items() const {
+    if (!json_->is_array()) fail_here("expected a list.");
+    std::vector<Field> items;
+    for (const Json& item : *json_) {
+      items.emplace_back(item, absl::StrCat(path_, "[", items.size(), "]"));
+    }
+    return items;
+  }
+
+  bool flag() const {
+    if (!json_->is_boolean()) fail_here("expected true or false.");
+    return json_->get<bool>();
+  }
+  int64_t integer() const {
+    int64_t value = 0;
+    if (has("integer") && absl::SimpleAtoi((*this)["integer"].string(), &value)) return value;
+    if (!json_->is_number_integer() || (json_->is_number_unsigned() && json_->get<int64_t>() < 0)) {
+      fail_here("expected an integer of 64 bits.");
+    }
+    return json_->get<int64_t>();
+  }
+  Ints integers() const {
+    Ints values;
+    for (const Field& item : items()) values.push_back(item.integer());
+    return values;
+  }
+  double real() const {
+    // jq prints -0.0 as -0, which parses as the one zero that is not unsigned.
+    if (json_->type() == Json::value_t::number_integer && *json_ == 0) return -0.0;
+    if (json_->is_number()) return json_->get<double>();
+    const std::optional<Scalar> value = parse_scalar(string());
+    if (!value || !value->is_float()) fail_here(R"(expected a number, "inf", "-inf" or "nan".)");
+    return value->to_double();
+  }
+  const std::string& string() const {
+    if (!json_->is_string()) fail_here("expected a string.");
+    return json_->get_ref<const std::string&>();
+  }
+  std::string base64() const {
+    std::string bytes;
+    if (!absl::Base64Unescape(string(), &bytes)) fail_here("this is not valid base64.");
+    return bytes;
+  }
+  std::string text() const { return has("base64") ? (*this)["base64"].base64() : string(); }
+  DType dtype() const {
+    const auto name_of = [](DType dtype) { return to_string(dtype); };
+    const auto* dtype = std::ranges::find(kAllDTypes, string(), name_of);
+    if (dtype == kAllDTypes.end()) fail_here("the element type ", quote(string()), " is unknown.");
+    return *dtype;
+  }
+  TensorType type() const {
+    TensorType type{(*this)["dtype"].dtype(), (*this)["shape"].integers()};
+    located([&] { check_shape(type.shape); });
+    return type;
+  }
+
+ private:
+  const Json* json_;
+  std::string path_;
+};
+
+// Reads one graph, and makes another Reader for each subgraph, which has ids of its own.
+class Reader {
+ public:
+  Reader(const WeightsReader& weights, int depth) : weights_(weights), depth_(depth) {}
+
+  GraphData read_graph(const Field& graph) && {
+    check_graph_depth(depth_);
+    graph.allow_only({"transforms", "inputs", "nodes", "outputs"});
+    if (graph.has("transforms")) {
+      for (const Field& name : graph["transforms"].items())
+        graph_.transforms.push_back(name.text());
+    }
+    for (const Field& input : graph["inputs"].items()) {
+      input.allow_only({"name", "id", "dtype", "shape"});
+      define(input["id"], {graph_.add_input(input["name"].text(), input.type()), kNoNode});
+    }
+    for (const Field& node : graph["nodes"].items()) add_node(node);
+    for (const Field& output : graph["outputs"].items()) {
+      output.allow_only({"name", "id"});
+      graph_.outputs.push_back({output["name"].text(), use(output["id"]).value});
+    }
+    return std::move(graph_);
+  }
+
+ private:
+  struct Definition {
+    ValueId value;
+    NodeId node;
+  };
+
+  void define(const Field& id, Definition definition) {
+    if (!values_.emplace(id.integer(), definition).second) {
+      id.fail_here(id.integer(), " is defined twice.");
+    }
+  }
+  Definition use(const Field& id) const {
+    const auto entry = values_.find(id.integer());
+    if (entry == values_.end()) id.fail_here(id.integer(), " is not defined before this.");
+    return entry->second;
+  }
+
+  void add_node(const Field& field) {
+    field.allow_only({"op", "operands", "results", "attributes", "pinned", "file", "line", "scope",
+                      "made_by", "forward"});
+    const std::string& name = field["op"].string();
+    Node node{.op = field.located([&] { return op_named(name); }),
+              .pinned = field.has("pinned") && field["pinned"].flag(),
+              .provenance = read_provenance(field)};
+    for (const Field& id : field["operands"].items()) node.operands.push_back(use(id).value);
+    if (field.has("attributes")) {
+      const Field attributes = field["attributes"];
+      for (const std::string& key : attributes.keys()) {
+        node.attributes.set(key, read_attribute(attributes[key]));
+      }
+    }
+    // The verifier compares these types with the op's rule.
+    for (const Field& result : field["results"].items()) {
+      result.allow_only({"id", "dtype", "shape"});
+      node.results.push_back(static_cast<ValueId>(graph_.types.size()));
+      graph_.types.push_back(result.type());
+      define(result["id"], {node.results.back(), static_cast<NodeId>(graph_.nodes.size())});
+    }
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  Provenance read_provenance(const Field& node) const {
+    const auto text = [&](const char* key) { return node.has(key) ? node[key].text() : ""; };
+    const int64_t line = node.has("line") ? node["line"].integer() : 0;
+    if (!std::in_range<int32_t>(line)) node.fail_here("the line number is too large.");
+    return {.file = text("file"),
+            .line = static_cast<int32_t>(line),
+            .scope = text("scope"),
+            .made_by = text("made_by"),
+            .forward = node.has("forward") ? use(node["forward"]).node : kNoNode};
+  }
+
+  Attribute read_attribute(const Field& field) const {
+    const Json& json = field.json();
+    if (json.is_boolean()) return field.flag();
+    if (json.is_number_float()) return field.real();
+    if (json.is_number() || field.has("integer")) return field.integer();
+    if (json.is_string() || field.has("base64")) return field.text();
+    if (json.is_array()) return field.integers();
+    if (json.size() == 1) {
+      if (field.has("float")) return field["float"].real();
+      if (field.has("dtype")) return field["dtype"].dtype();
+      if (field.has("array")) return read_array(field["array"]);
+      if (field.has("graph")) return Graph(Reader(weights_, depth_ + 1).read_graph(field["graph"]));
+    }
+    field.fail_here("this is no kind of attribute.");
+  }
+
+  Array read_array(const Field& field) const {
+    const bool is_external = field.has("external");
+    field.allow_only({"dtype", "shape", is_external ? "external" : "data"});
+    const TensorType type = field.type();
+    const std::string content = is_external ? field["external"].string() : field["data"].base64();
+    return field.located([&] {
+      if (is_external) return weights_.find(content, type);
+      return value_or_throw(Array::from_bytes(type, content.data(), content.size()));
+    });
+  }
+
+  const WeightsReader& weights_;
+  int depth_;
+  GraphData graph_;
+  std::unordered_map<int64_t, Definition> values_;
+};
+
+Json parse(std::string_view text) {
+  try {
+    return Json::parse(text);
+  } catch (const Json::parse_error& error) {
+    // The library's message has an id and a place before the first colon.
+    const std::string message = error.what();
+    const size_t at = std::clamp<size_t>(error.byte, 1, text.size() + 1) - 1;
+    Scanner(text).fail_at(at, "this is not valid JSON", message.substr(message.find(": "), 200),
+                          ".");
+  } catch (const Json::out_of_range&) {
+    fail("a number is too large for a double.");
+  }
+}
+
+}  // namespace
+
+Graph read_json_form(std::string_view text, WeightsReader& weights) {
+  const Json json = parse(text);
+  const Field file(json, "");
+  if (!file.has("plait")) fail("this JSON is not a Plait graph: it has no field \"plait\".");
+  check_format_version(file["plait"].integer());
+  file.allow_only({"plait", "weights", "graph"});
+  if (file.has("weights")) weights.open(file["weights"].text());
+  GraphData graph = Reader(weights, 0).read_graph(file["graph"]);
+  check_graph(graph);
+  return Graph(std::move(graph));
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,55 @@
+// The binary form in protobuf's text format.
+#include <climits>
+
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/io/tokenizer.h"
+#include "google/protobuf/text_format.h"
+#include "plait/graph/io/forms.h"
+#include "plait/proto/graph.pb.h"
+
+namespace plait::internal {
+namespace {
+
+class FirstError final : public google::protobuf::io::ErrorCollector {
+ public:
+  // Protobuf counts from 0, and gives line -1 where it knows none.
+  void AddError(int line, int column, const std::string& message) override {
+    if (!text.empty()) return;
+    text = line < 0 ? message : absl::StrCat(line + 1, ":", column + 1, ": ", message);
+  }
+
+  std::string text;
+};
+
+}  // namespace
+
+std::string write_pbtxt_form(const GraphData& graph, WeightsWriter* weights) {
+  const std::string bytes = write_binary_form(graph, weights);
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  stream.SetRecursionLimit(kMaxMessageDepth);
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetUseShortRepeatedPrimitives(true);
+  proto::GraphFile file;
+  std::string text;
+  if (!file.ParseFromCodedStream(&stream) || !printer.PrintToString(file, &text)) {
+    fail_internal("protobuf cannot print the graph.");
+  }
+  return text;
+}
+
+Graph read_pbtxt_form(std::string_view text, WeightsReader& weights) {
+  if (text.size() >= INT_MAX) fail("the graph exceeds protobuf's limit of 2 GiB.");
+  FirstError error;
+  google::protobuf::TextFormat::Parser parser;
+  parser.RecordErrorsTo(&error);
+  parser.SetRecursionLimit(kMaxMessageDepth);
+  proto::GraphFile file;
+  const bool parsed = parser.ParseFromString(std::string(text), &file);
+  // A newer file might not parse, and its version is then the better message.
+  if (parsed || file.format_version() != 0) check_format_version(file.format_version());
+  if (!parsed) fail(error.text);
+  return read_binary_form(file.SerializeAsString(), weights);
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,190 @@
+// dump, verify, rewrite, diff and plan.
+#include <sys/resource.h>
+
+#include "plait/plait.h"
+#include "plait/tests/cli/shell.h"
+#include "plait/tests/support/closeness.h"
+#include "plait/tests/support/cuda_kernels.h"
+#include "plait/tests/support/status.h"
+
+namespace plait::test {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+using Dump = Shell;
+using Verify = Shell;
+using Rewrite = Shell;
+using Diff = Shell;
+using Plan = Shell;
+using OddNames = Shell;
+
+TEST_F(Dump, NumbersThatAreNotFiniteSurviveEveryForm) {
+  write("odd.txt", R"(graph {
+    %a: f32[2] = full() {value=-inf} %b: f32[2] = full() {value=inf} %c: f32[2] = full() {value=nan}
+    %d: f32[2] = full() {value=-0.0} %e: f16[3] = constant() {value=array(nan, -inf, -0.0)} })");
+  output_of("plait dump odd.txt -o odd.pb");
+  for (const std::string format : {"text", "json", "pbtxt", "binary"}) {
+    EXPECT_EQ(output_of("plait dump odd.pb --format " + format + " | plait dump - --format binary"),
+              read("odd.pb"));
+  }
+  const nlohmann::json nodes = json_of("plait dump odd.pb --format json")["graph"]["nodes"];
+  EXPECT_EQ(nodes[0]["attributes"]["value"]["float"], "-inf");
+  EXPECT_EQ(nodes[2]["attributes"]["value"]["float"], "nan");
+  EXPECT_TRUE(gives(run("plait diff odd.pb odd.txt"), 0));
+}
+
+TEST_F(Dump, TheOutputsNameDecidesTheFormat) {
+  for (const auto& [name, start] : std::map<std::string, std::string>{{"a.txt", "plait 1"},
+                                                                      {"a.json", "{"},
+                                                                      {"a.pbtxt", "format_version"},
+                                                                      {"a.pb", "\b"},
+                                                                      {"a.dot", "digraph"},
+                                                                      {"a.html", "<!"}}) {
+    EXPECT_EQ(output_of("plait dump model.txt -o " + name), "");
+    EXPECT_THAT(read(name), ::testing::StartsWith(start));
+  }
+  EXPECT_THAT(output_of("plait dump model.pb"), HasSubstr("model.cc"));
+  EXPECT_THAT(output_of("plait dump model.pb --no-provenance"), Not(HasSubstr("model.cc")));
+}
+
+TEST_F(Dump, WeightsAreReferredToOrCopiedAsFits) {
+  const Array weights = random_array({f32, {200, 200}}, 1);
+  require_ok(save(value_of(capture([&] { return exp(constant(weights)); })), path("w.pb")));
+  for (const std::string format : {"text", "json", "pbtxt"}) {
+    const std::string dump = "plait dump w.pb --format " + format;
+    EXPECT_LT(output_of(dump).size(), 2000);
+    output_of(dump + " | plait diff w.pb -");
+    output_of("mkdir " + format + " && " + dump + " -o " + format + "/saved && " + dump +
+              " --inline-weights >" + format + "/printed");
+    output_of("cd " + format + " && plait diff saved ../w.pb && plait diff printed ../w.pb");
+  }
+}
+
+// The 8 GiB of weights take no room on the disk, but reading them would take that much memory.
+TEST_F(Dump, LookingAtAGraphDoesNotLoadItsWeights) {
+  const std::string header =
+      R"({"w":{"dtype":"F32","shape":[2147483648],"data_offsets":[0,8589934592]}})";
+  write("w.safetensors", static_cast<char>(header.size()) + std::string(7, '\0') + header);
+  std::filesystem::resize_file(path("w.safetensors"), 8 + header.size() + (int64_t{8} << 30));
+  write("w.txt", R"(weights "w.safetensors"
+    graph { %w: f32[2147483648] = constant() {value=external("w")} %y = exp(%w) output y = %y })");
+  for (const std::string command :
+       {"dump", "dump --format json", "dump --format pbtxt", "dump --format dot",
+        "dump --format html", "inspect", "inspect --node 1", "verify"}) {
+    EXPECT_LT(output_of("plait " + command + " w.txt").size(), 1'000'000);
+    rusage usage{};
+    getrusage(RUSAGE_CHILDREN, &usage);
+    ASSERT_LT(usage.ru_maxrss, int64_t{4} << 20) << command;  // KiB
+  }
+  const nlohmann::json memory = json_of("plait inspect w.txt --json")["memory"];
+  EXPECT_EQ(memory["constants"], int64_t{8} << 30);
+  EXPECT_EQ(memory["inputs"], 0);
+  EXPECT_EQ(memory["peak"], int64_t{16} << 30);
+}
+
+TEST_F(Verify, TellsAnInvalidGraphFromAnUnreadableFile) {
+  EXPECT_TRUE(gives(run("plait verify model.pb"), 0, {"valid: 2 inputs, 3 nodes, 1 output."}));
+  write("bad.txt", "graph {\n  input %x: f32[2]\n  %y: f16[2] = exp(%x)\n}");
+  const Outcome bad = run("plait verify bad.txt");
+  EXPECT_EQ(bad.status, 1);
+  EXPECT_EQ(bad.err, "plait: bad.txt:3:3: exp: gives f32[2], not f16[2].\n");
+  EXPECT_TRUE(gives(run("head -c 40 model.pb | plait verify -"), 1));
+  EXPECT_TRUE(gives(run("plait verify none.txt"), 2));
+}
+
+TEST_F(Rewrite, GivesTheRightGradient) {
+  require_ok(save_arrays({{"x", make_array({f32, {2, 3}}, {1, 2, 3, -1, -1, -1})},
+                          {"w", filled_array({f32, {3, 4}}, 0.5)}},
+                         path("in.npz")));
+  output_of("plait rewrite model.pb -p 'grad(wrt=[x])' -o model.pb");
+  output_of("plait run model.pb -i in.npz -o out.npz");
+  EXPECT_TRUE(
+      is_identical(array_in("out.npz", "grad.x"), make_array({f32, {2, 3}}, {2, 2, 2, 0, 0, 0})));
+}
+
+TEST_F(Rewrite, KeepsEveryStageUpToAFailure) {
+  output_of("plait rewrite model.pb -p 'autocast | grad' -p simplify --dump-each a/b -o out.pb");
+  EXPECT_EQ(output_of("ls a/b"), "00-input.txt\n01-autocast.txt\n02-grad.txt\n03-simplify.txt\n");
+  output_of("plait diff a/b/00-input.txt model.pb && plait diff a/b/03-simplify.txt out.pb");
+  output_of("plait rewrite a/b/01-autocast.txt -p grad | plait diff - a/b/02-grad.txt");
+  EXPECT_TRUE(gives(run("plait rewrite model.pb -p 'autocast | grad(wrt=[y])' --dump-each c"), 2));
+  EXPECT_EQ(output_of("ls c"), "00-input.txt\n01-autocast.txt\n");
+}
+
+TEST_F(Diff, TheStatusSaysSameDifferentOrError) {
+  output_of("plait rewrite model.pb -p 'autocast(dtype=f16)' -o half.pb");
+  EXPECT_EQ(output_of("plait diff model.pb model.txt"), "");
+  EXPECT_TRUE(gives(run("plait diff model.pb half.pb"), 1, {"f16[2,3] = cast(%x)"}));
+  EXPECT_TRUE(gives(run("plait diff model.pb none.pb"), 2));
+  EXPECT_TRUE(gives(run("plait diff model.pb half.pb --format html"), 1, {"<html"}));
+  const Outcome json = run("plait diff model.pb half.pb --json");
+  EXPECT_EQ(json.status, 1);
+  EXPECT_NE(nlohmann::json::parse(json.out), json_of("plait diff model.pb model.pb --json"));
+}
+
+TEST_F(Diff, HasColorOnATerminalUnlessToldOtherwise) {
+  output_of("plait rewrite model.pb -p autocast -o half.pb");
+  const std::string diff = "plait diff model.pb half.pb";
+  const auto has_color = [](const Outcome& outcome) {
+    EXPECT_TRUE(gives(outcome, 1, {"cast"}));
+    return outcome.out.find('\x1b') != std::string::npos;
+  };
+  EXPECT_FALSE(has_color(run(diff)));
+  EXPECT_TRUE(has_color(run(diff + " --color always")));
+  EXPECT_TRUE(has_color(run_on_terminal(diff)));
+  EXPECT_FALSE(has_color(run_on_terminal(diff + " --color=never")));
+  EXPECT_FALSE(has_color(run_on_terminal("NO_COLOR=1 " + diff)));
+  EXPECT_TRUE(has_color(run_on_terminal("NO_COLOR=1 " + diff + " --color always")));
+}
+
+TEST_F(Plan, NeedsNoGpu) {
+  const std::string plan = "CUDA_VISIBLE_DEVICES= plait plan model.pb";
+  EXPECT_TRUE(gives(run(plan), 0, {"relu", "model.cc:12", "peak"}));
+  EXPECT_THAT(output_of(plan), Not(HasSubstr("__global__")));
+  EXPECT_THAT(output_of(plan + " --source"), HasSubstr("__global__"));
+  EXPECT_NE(output_of(plan + " --no-fuse"), output_of(plan));
+  EXPECT_TRUE(gives(run(plan + " --device cpu"), 0, {"relu"}));
+  EXPECT_TRUE(gives(run(plan + " --device reference"), 2, {"has no plan"}));
+}
+
+TEST_F(OddNames, StayTextEverywhere) {
+  const std::string name = "a\"</script>*/\nMARK\\\x1b[31m";
+  const std::string quoted = R"("a\"</script>*/\nMARK\\\x1b[31m")";
+  write("odd.txt", "graph { transform " + quoted + " input %" + quoted + R"(: f32[2]
+    input %"\xff\\": f32[2]
+    %2 = add(%)" + quoted +
+                       R"(, %"\xff\\") @)" + quoted + ":1 scope=" + quoted + " made_by=" + quoted +
+                       " %3 = log(%2) @" + quoted + ":2 output " + quoted + " = %3 }");
+
+  const nlohmann::json graph = json_of("plait dump odd.txt --format json")["graph"];
+  EXPECT_EQ(graph["inputs"][0]["name"], name);
+  EXPECT_EQ(graph["inputs"][1]["name"]["base64"], "/1w=");
+  EXPECT_EQ(json_of("plait inspect odd.txt --json")["outputs"][0]["name"], name);
+  EXPECT_EQ(json_of("plait inspect odd.txt --node 2 --json")["scope"], name);
+  output_of("plait run odd.txt --random-inputs --trace trace.json -o out.safetensors");
+  EXPECT_TRUE(nlohmann::json::accept(read("trace.json")));
+  EXPECT_EQ(array_in("out.safetensors", name).shape(), Shape{2});
+
+  for (const std::string command :
+       {"dump", "dump --format json", "dump --format pbtxt", "dump --format dot",
+        "dump --format html", "inspect", "inspect --node 2", "diff model.pb", "plan --source",
+        "run --random-inputs --check --check-nan --profile"}) {
+    const Outcome outcome = run("plait " + command + " odd.txt");
+    EXPECT_LT(outcome.status, 2) << command << outcome.err;
+    for (const char* raw : {"\nMARK", "\x1b", "\xff"}) {
+      EXPECT_EQ(outcome.out.find(raw), std::string::npos) << command;
+    }
+  }
+  EXPECT_THAT(output_of("plait dump odd.txt --format html"), Not(HasSubstr("</script>*/")));
+  EXPECT_THAT(output_of("plait dump odd.txt --format json"), Not(HasSubstr("</script>")));
+  const std::string plan = output_of("plait plan odd.txt --source");
+  EXPECT_THAT(plan.substr(plan.find("// Module")), Not(HasSubstr("MARK")));
+  if (has_nvrtc()) {
+    EXPECT_TRUE(cuda_kernels_compile(value_of(load(path("odd.txt")))));
+  }
+}
+
+}  // namespace
+}  // namespace plait::test

@@ -1,0 +1,22 @@
+// Looking at the elements of an array on the CPU.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "plait/graph/array.h"
+
+namespace plait::internal::cli {
+
+std::vector<double> reals_of(const Array& array);
+
+// "[1,2]" for the element at `offset` in row-major order.
+std::string format_position(const Shape& shape, int64_t offset);
+// With enough digits to tell two values of its type apart.
+std::string format_element(const Array& array, int64_t offset);
+
+// The elements if they are few, and otherwise their range and mean, and how many are not finite.
+std::string summarize_elements(const Array& array);
+
+}  // namespace plait::internal::cli

@@ -1,0 +1,49 @@
+#include "plait/tools/cli/profile.h"
+
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "plait/graph/diff/outline.h"
+#include "plait/graph/io/json.h"
+#include "plait/tools/cli/table.h"
+
+namespace plait::internal::cli {
+
+std::string profile_as_text(const std::vector<StepTime>& steps) {
+  double total = 0;
+  for (const StepTime& step : steps) total += step.microseconds;
+  Rows rows = {{"step", "microseconds", "share", "work"}};
+  for (const auto& [label, microseconds] : steps) {
+    rows.push_back({absl::StrCat(rows.size()), absl::StrFormat("%.1f", microseconds),
+                    absl::StrFormat("%.1f%%", total > 0 ? 100 * microseconds / total : 0),
+                    printable(label)});
+  }
+  rows.push_back({"all", absl::StrFormat("%.1f", total)});
+  return format_table(rows, "rrrl");
+}
+
+std::string profile_as_trace(const std::vector<StepTime>& steps, Device device) {
+  OrderedJson events = OrderedJson::array();
+  events.push_back({{"name", "thread_name"},
+                    {"ph", "M"},
+                    {"pid", 1},
+                    {"tid", 1},
+                    {"args", {{"name", to_string(device)}}}});
+  // In whole nanoseconds with one between steps, so that no rounding makes two overlap.
+  double start = 0;
+  for (const auto& [label, microseconds] : steps) {
+    const double length = std::round(microseconds * 1000);
+    events.push_back({{"name", printable(label)},
+                      {"ph", "X"},
+                      {"pid", 1},
+                      {"tid", 1},
+                      {"ts", json_of_real(start / 1000)},
+                      {"dur", json_of_real(length / 1000)},
+                      {"args", {{"step", events.size()}}}});
+    start += length + 1;
+  }
+  return print_json({{"traceEvents", events}, {"displayTimeUnit", "ns"}});
+}
+
+}  // namespace plait::internal::cli

@@ -1,0 +1,41 @@
+#include "plait/graph/fail.h"
+#include "plait/tools/cli/command.h"
+#include "plait/tools/cli/graph_streams.h"
+#include "plait/tools/cli/streams.h"
+#include "plait/tools/cli/table.h"
+
+namespace plait::internal::cli {
+namespace {
+
+int verify_file(const Arguments& arguments) {
+  const std::string& path = arguments.operands[0];
+  const std::string bytes = read_input(path);
+  const absl::StatusOr<Graph> graph = guarded([&] { return parse_graph_input(bytes, path).graph; });
+  if (!graph.ok()) {
+    complain(std::string(graph.status().message()));
+    return kFound;
+  }
+  print(absl::StrCat(input_name(path), " is valid: ", counted(std::ssize(graph->inputs()), "input"),
+                     ", ", counted(graph->num_nodes(), "node"), ", ",
+                     counted(std::ssize(graph->outputs()), "output"), ".\n"));
+  return kFine;
+}
+
+}  // namespace
+
+Command verify_command() {
+  return {
+      .name = "verify",
+      .operands = {"GRAPH"},
+      .summary = "Checks that a graph is well formed.",
+      .details =
+          R"(Checks the syntax, that every value is defined once before its uses, that every node obeys its
+op's type rule, and that the weights file has the constants that the graph names.
+
+Exits with 0 if the graph is valid, 1 if it is not, and 2 if the file cannot be read.)",
+      .flags = {},
+      .examples = {"plait verify model.txt"},
+      .run = verify_file};
+}
+
+}  // namespace plait::internal::cli
