@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <cstdlib>
-#include <filesystem>
 #include <map>
 #include <random>
 #include <stdexcept>
@@ -16,6 +14,7 @@
 #include "absl/flags/parse.h"
 #include "absl/flags/usage.h"
 #include "plait/examples/fashion_mnist.h"
+#include "plait/examples/support.h"
 #include "plait/plait.h"
 
 ABSL_FLAG(std::string, data, "/usr/share/datasets/fashion-mnist", "the folder of IDX files");
@@ -26,6 +25,7 @@ ABSL_FLAG(std::string, output, "per_sample_grads.pb", "where to save the graph; 
 namespace {
 
 using namespace plait;
+using namespace examples;
 using fashion_mnist::Dataset;
 using fashion_mnist::kClasses;
 using fashion_mnist::kPixels;
@@ -77,16 +77,6 @@ std::tuple<Params, Params> train_step(const Params& params, const Params& veloci
 
 using Arrays = std::map<std::string, Array>;
 
-void check(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(std::string(status.message()));
-}
-
-template <class T>
-T check(absl::StatusOr<T> result) {
-  check(result.status());
-  return *std::move(result);
-}
-
 Arrays initial_params() {
   Arrays params;
   std::mt19937 random;
@@ -133,12 +123,6 @@ double accuracy(const auto& predict, const Arrays& params, const Dataset& data, 
   return static_cast<double>(correct) / static_cast<double>(count);
 }
 
-// `bazel run` starts programs in a folder of its own.
-std::filesystem::path from_users_folder(const std::string& path) {
-  const char* folder = std::getenv("BUILD_WORKING_DIRECTORY");
-  return std::filesystem::path(folder == nullptr ? "" : folder) / path;
-}
-
 Dataset read_split(const std::string& split) {
   auto data = fashion_mnist::read(from_users_folder(absl::GetFlag(FLAGS_data)), split);
   if (absl::IsNotFound(data.status())) {
@@ -148,18 +132,9 @@ Dataset read_split(const std::string& split) {
   return check(std::move(data));
 }
 
-Device chosen_device() {
-  const std::string name = absl::GetFlag(FLAGS_device);
-  if (name.empty()) return default_device();
-  if (name == "cpu") return cpu();
-  if (name == "cuda") return cuda(0);
-  throw std::runtime_error("--device is " + name + ", not cpu or cuda.");
-}
-
 // Returns the accuracy on the held-out images.
 double train() {
-  const Device device = chosen_device();
-  check(check_device(device));
+  const Device device = chosen_device(absl::GetFlag(FLAGS_device));
   const Dataset training = read_split("train");
   const Dataset held_out = read_split("t10k");
   Arrays params = initial_params();
