@@ -3,6 +3,8 @@
 
 #include <cmath>
 #include <concepts>
+#include <limits>
+#include <numbers>
 #include <type_traits>
 
 #include "plait/graph/fail.h"
@@ -14,6 +16,26 @@ namespace plait::internal::formula {
 using std::acos, std::asin, std::atan, std::atan2, std::ceil, std::cos, std::cosh, std::erf,
     std::exp, std::expm1, std::floor, std::log, std::log10, std::log1p, std::log2, std::pow,
     std::rint, std::sin, std::sinh, std::sqrt, std::tan, std::tanh;
+
+// Halley's method, from Winitzki's estimate, which is within 1%.
+template <std::floating_point T>
+T erfinv(T a) {
+  constexpr double kFit = 0.147;
+  constexpr double kHalfRootPi = 0.5 / std::numbers::inv_sqrtpi;
+  constexpr int kSteps = 4;
+  const double x = std::abs(a);
+  if (x == 1) return std::copysign(std::numeric_limits<T>::infinity(), a);
+  const double logarithm = log1p(-x) + log1p(x);
+  const double middle = 2 * std::numbers::inv_pi / kFit + logarithm / 2;
+  double y = x < 0.5 ? x * kHalfRootPi : sqrt(sqrt(middle * middle - logarithm / kFit) - middle);
+  for (int i = 0; i < kSteps; ++i) {
+    // Near 1, erf has too few digits left.
+    const double excess = x < 0.5 ? erf(y) - x : (1 - x) - std::erfc(y);
+    const double step = excess * kHalfRootPi * exp(y * y);
+    y -= step / (1 + y * step);
+  }
+  return std::copysign(static_cast<T>(y), a);
+}
 
 // Python's % and //. For integers, x % 0 is x, x // 0 is 0 and MIN // -1 wraps.
 template <std::floating_point T>

@@ -27,7 +27,12 @@ TypeRuleFunction unfold_type, fold_type, convolution_type, convolution_backward_
 // type_rules_nn.cc
 TypeRuleFunction softmax_type, norm_type, norm_backward_type, rms_norm_backward_type,
     cross_entropy_type, cross_entropy_backward_type, loss_type, huber_loss_type, variance_type,
-    masked_mean_type, softplus_type, elu_type, leaky_relu_type, random_bits_type, dropout_type;
+    masked_mean_type, softplus_type, elu_type, leaky_relu_type, random_bits_type, dropout_type,
+    batch_norm_eval_type;
+
+// type_rules_sequence.cc
+TypeRuleFunction cumulative_type, argsort_type, vector_norm_type, normalize_type,
+    cosine_similarity_type, resize_type, upsample_linear_type;
 
 // type_rules_attention.cc
 TypeRuleFunction attention_type, attention_backward_type;
@@ -36,5 +41,6 @@ TypeRuleFunction attention_type, attention_backward_type;
 void check_axis(int64_t axis, const TensorType& type);
 void check_axes(const Ints& axes, const TensorType& type);  // in range and distinct
 void check_cotangent(const TensorType& cotangent, const TensorType& result);
+void check_epsilon(const Attributes& attributes);
 
 }  // namespace plait::internal

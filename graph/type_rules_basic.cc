@@ -159,8 +159,10 @@ Types dot_general_type(const Types& operands, const Attributes& attributes) {
            " and ", bracketed(rhs_sizes), ".");
     }
   }
-  return {{lhs.dtype, joined(picked(lhs.shape, attributes.ints("lhs_batch")),
-                             without(lhs.shape, lhs_paired), without(rhs.shape, rhs_paired))}};
+  const bool is_wide = attributes.find("accumulator") != nullptr;
+  return {{is_wide ? accumulator_type(lhs.dtype) : lhs.dtype,
+           joined(picked(lhs.shape, attributes.ints("lhs_batch")), without(lhs.shape, lhs_paired),
+                  without(rhs.shape, rhs_paired))}};
 }
 
 }  // namespace plait::internal

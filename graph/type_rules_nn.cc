@@ -24,7 +24,19 @@ void check_mask(const TensorType& mask, const TensorType& input) {
   }
 }
 
+void check_parameter(const char* name, const TensorType& parameter, const TensorType& input) {
+  if (parameter.rank() != input.rank() ||
+      broadcast_shapes(parameter.shape, input.shape) != input.shape) {
+    fail("the ", name, " ", to_string(parameter), " needs the rank of ", to_string(input),
+         ", and must broadcast to it.");
+  }
+}
+
 }  // namespace
+
+void check_epsilon(const Attributes& attributes) {
+  if (!(attributes.real("epsilon") >= 0)) fail("epsilon must not be negative.");
+}
 
 Types softmax_type(const Types& operands, const Attributes& attributes) {
   check_axis(attributes.integer("axis"), operands.back());
@@ -36,11 +48,8 @@ Types norm_type(const Types& operands, const Attributes& attributes) {
   const TensorType& input = operands[0];
   const TensorType& scale = operands[1];
   check_axes(attributes.ints("axes"), input);
-  if (!(attributes.real("epsilon") >= 0)) fail("epsilon must not be negative.");
-  if (scale.rank() != input.rank() || broadcast_shapes(scale.shape, input.shape) != input.shape) {
-    fail("the scale ", to_string(scale), " needs the rank of ", to_string(input),
-         ", and must broadcast to it.");
-  }
+  check_epsilon(attributes);
+  check_parameter("scale", scale, input);
   if (operands.size() > 2 && operands[2].shape != scale.shape) {
     fail("the scale ", to_string(scale), " and the shift ", to_string(operands[2]),
          " need one shape.");
@@ -56,6 +65,15 @@ Types norm_backward_type(const Types& operands, const Attributes& attributes) {
 Types rms_norm_backward_type(const Types& operands, const Attributes& attributes) {
   check_cotangent(operands[0], norm_type({operands[1], operands[2]}, attributes)[0]);
   return {operands[1], operands[2]};
+}
+
+Types batch_norm_eval_type(const Types& operands, const Attributes& attributes) {
+  check_epsilon(attributes);
+  check_parameter("scale", operands[1], operands[0]);
+  check_parameter("shift", operands[2], operands[0]);
+  check_parameter("mean", operands[3], operands[0]);
+  check_parameter("variance", operands[4], operands[0]);
+  return {operands[0]};
 }
 
 Types cross_entropy_type(const Types& operands, const Attributes&) {

@@ -46,6 +46,9 @@ DType autocast_type(const OpInfo& op, const DataOperands& operands, const Attrib
   DType dtype = promoted_type(op, operands, attributes);
   const bool casts_a_float = std::ranges::any_of(operands.tensors, is_castable);
   if (!scope.enabled || !is_castable(dtype) || !casts_a_float) return dtype;
+  // Whatever the policy made of the forward op, its log-sum-exp needs the same operands again.
+  constexpr size_t kForwardOutput = 4;
+  if (op.op == Op::attention_backward) return operands.tensors.at(kForwardOutput);
 
   const auto override = scope.policy.overrides.find(op.name);
   switch (override == scope.policy.overrides.end() ? op.cast_class : override->second) {

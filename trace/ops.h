@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plait/trace/ops/activation.h"
+#include "plait/trace/ops/attention.h"
 #include "plait/trace/ops/convolution.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/ops/einsum.h"
@@ -11,6 +12,10 @@
 #include "plait/trace/ops/matmul.h"
 #include "plait/trace/ops/nn.h"
 #include "plait/trace/ops/random.h"
+#include "plait/trace/ops/rearrange.h"
 #include "plait/trace/ops/reduce.h"
+#include "plait/trace/ops/resize.h"
 #include "plait/trace/ops/selection.h"
 #include "plait/trace/ops/shape.h"
+#include "plait/trace/ops/sort.h"
+#include "plait/trace/ops/vector.h"

@@ -30,7 +30,13 @@ Array evaluate_basic(const Evaluation& evaluation);
 Array evaluate_view(const Evaluation& evaluation);
 Array evaluate_window(const Evaluation& evaluation);
 Array evaluate_statistic(const Evaluation& evaluation);
+Array evaluate_lines(const Evaluation& evaluation);
 Array evaluate_random_bits(const Evaluation& evaluation);
+
+// An op of graph/subgraph_ops.def, and a graph that it holds.
+std::vector<Array> evaluate_subgraph_op(const Node& node, const std::vector<Array>& operands,
+                                        const Types& results);
+std::vector<Array> evaluate_graph(const GraphData& graph, const std::vector<Array>& inputs);
 
 using Reals = std::vector<double>;
 

@@ -20,8 +20,17 @@ Evaluator evaluator_of(Op op) {
     case Op::group_norm:
     case Op::layer_norm:
     case Op::instance_norm:
+    case Op::batch_norm:
     case Op::cross_entropy:
       return evaluate_statistic;
+    case Op::prod:
+    case Op::cumsum:
+    case Op::cumprod:
+    case Op::argsort:
+    case Op::upsample_nearest:
+    case Op::upsample_linear:
+    case Op::adaptive_avg_pool:
+      return evaluate_lines;
     case Op::random_bits:
       return evaluate_random_bits;
     default:

@@ -111,6 +111,7 @@ Reals compute(const Evaluation& e) {
     case Op::group_norm:
     case Op::layer_norm:
     case Op::instance_norm:
+    case Op::batch_norm:
       return normalised(e);
     case Op::cross_entropy:
       return losses(e);

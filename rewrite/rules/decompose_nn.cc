@@ -1,6 +1,7 @@
 // Decompositions of reductions, softmax, normalisation and losses. Each statement records at most
 // one chain of ops, since C++ leaves the order of a call's arguments open.
 #include <algorithm>
+#include <cmath>
 
 #include "plait/rewrite/rules/decompose_rules.h"
 #include "plait/trace/ops.h"
@@ -64,6 +65,25 @@ Standardised standardise(const Tensor& x, const Attributes& attributes) {
 Tensor root_that_is_flat_at_zero(const Tensor& x) {
   const Tensor is_zero = x == 0;
   return where(is_zero, 0, sqrt(where(is_zero, 1, x)));
+}
+
+Tensor length(const Tensor& x, double order, const Ints& axes) {
+  if (order == 2) return root_that_is_flat_at_zero(sum(x * x, axes));
+  const Tensor magnitudes = abs(x);
+  if (order == 1 || x.type().num_elements() == 0) return sum(magnitudes, axes);
+  if (std::isinf(order)) return amax(magnitudes, axes);
+  // In units of the largest magnitude, the powers neither overflow nor all vanish.
+  const Tensor largest = amax(stop_gradient(magnitudes), axes, kKeepAxes);
+  const Tensor is_zero = largest == 0;
+  const Tensor unit = where(logical_or(is_zero, !is_finite(largest)), 1, largest);
+  const Tensor total = sum(pow(magnitudes / unit, order), axes, kKeepAxes);
+  const Tensor root = pow(where(is_zero, 1, total), 1 / order);
+  return reshape(where(is_zero, 0, root * unit), without(x.shape(), axes));
+}
+
+Tensor with_unit_length(const Tensor& x, double order, const Attributes& attributes) {
+  const int64_t axis = attributes.integer("axis");
+  return x / unsqueeze(maximum(length(x, order, {axis}), attributes.real("epsilon")), axis);
 }
 
 }  // namespace
@@ -164,6 +184,25 @@ Tensors rms_norm_backward(const Tensors& operands, const Attributes& attributes)
   const Tensor through_mean_square = average(scaled * x.value, attributes.ints("axes"), kKeepAxes);
   return {(scaled - x.value * through_mean_square) * x.inverse_deviation,
           sum_to(cotangent * x.value, scale.shape())};
+}
+
+Tensors batch_norm_eval(const Tensors& operands, const Attributes& attributes) {
+  const Tensor centred = operands[0] - operands[3];
+  const Tensor slope = rsqrt(operands[4] + attributes.real("epsilon")) * operands[1];
+  return {centred * slope + operands[2]};
+}
+
+Tensors vector_norm(const Tensors& operands, const Attributes& attributes) {
+  return {length(operands[0], attributes.real("order"), attributes.ints("axes"))};
+}
+
+Tensors normalize(const Tensors& operands, const Attributes& attributes) {
+  return {with_unit_length(operands[0], attributes.real("order"), attributes)};
+}
+
+Tensors cosine_similarity(const Tensors& operands, const Attributes& attributes) {
+  const Tensor first = with_unit_length(operands[0], 2, attributes);
+  return {sum(first * with_unit_length(operands[1], 2, attributes), attributes.integer("axis"))};
 }
 
 Tensors cross_entropy(const Tensors& operands, const Attributes&) {

@@ -27,6 +27,27 @@ Tensors rms_norm_backward(const Tensors& operands, const Attributes& attributes)
 Tensors cross_entropy(const Tensors& operands, const Attributes& attributes);
 Tensors cross_entropy_backward(const Tensors& operands, const Attributes& attributes);
 Tensors nll_loss(const Tensors& operands, const Attributes& attributes);
+Tensors batch_norm_eval(const Tensors& operands, const Attributes& attributes);
+Tensors vector_norm(const Tensors& operands, const Attributes& attributes);
+Tensors normalize(const Tensors& operands, const Attributes& attributes);
+Tensors cosine_similarity(const Tensors& operands, const Attributes& attributes);
+
+// decompose_attention.cc
+Tensors attention(const Tensors& operands, const Attributes& attributes);
+Tensors attention_backward(const Tensors& operands, const Attributes& attributes);
+
+// decompose_cumulative.cc
+Tensors prod(const Tensors& operands, const Attributes& attributes);
+Tensors cumsum(const Tensors& operands, const Attributes& attributes);
+Tensors cumprod(const Tensors& operands, const Attributes& attributes);
+
+// decompose_sort.cc
+Tensors argsort(const Tensors& operands, const Attributes& attributes);
+
+// decompose_resize.cc
+Tensors upsample_nearest(const Tensors& operands, const Attributes& attributes);
+Tensors upsample_linear(const Tensors& operands, const Attributes& attributes);
+Tensors adaptive_avg_pool(const Tensors& operands, const Attributes& attributes);
 
 // decompose_pointwise.cc
 Tensors gelu(const Tensors& operands, const Attributes& attributes);

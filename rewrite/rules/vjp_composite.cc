@@ -1,67 +1,16 @@
 // Derivatives of the composites: through a backward op, or else through the decomposition.
-#include <string>
-#include <utility>
+#include <vector>
 
-#include "plait/rewrite/decompose.h"
-#include "plait/rewrite/reverse_mode.h"
+#include "plait/rewrite/derived_graph.h"
 #include "plait/rewrite/rules/vjp_rules.h"
-#include "plait/trace/replayer.h"
+#include "plait/trace/ops/shape.h"
 
 namespace plait::internal {
 namespace {
 
-std::vector<std::string> numbered_names(const char* prefix, size_t count) {
-  std::vector<std::string> names;
-  names.reserve(count);
-  for (size_t i = 0; i < count; ++i) names.push_back(absl::StrCat(prefix, i));
-  return names;
-}
-
-GraphData decomposition_of(Site s) {
-  Trace scratch(Trace::Kind::root);
-  const Rewriting origin(s.node, "grad");
-  Tensors operands;
-  for (const Tensor& operand : s.operands) {
-    operands.push_back(scratch.add_input(absl::StrCat("operand", operands.size()), operand.type()));
-  }
-  const Tensors results = decompose(s.node.op, operands, s.node.attributes);
-  return scratch.finish(results, numbered_names("result", results.size()));
-}
-
-// A backward pass that recomputes what it needs of the forward pass.
-struct BackwardPass {
-  GraphData graph;  // from the operands, then the results' nonzero cotangents
-  std::vector<size_t> operand_of_output;
-};
-
-BackwardPass backward_pass_of(const GraphData& decomposition, Site s) {
-  std::vector<size_t> wrt;
-  for (size_t i = 0; i < s.needed.size(); ++i) {
-    if (s.needed[i]) wrt.push_back(i);
-  }
-  ReverseMode reverse(decomposition, wrt);
-  for (size_t i = 0; i < s.cotangents.size(); ++i) {
-    if (s.cotangents[i].has_value()) reverse.seed_with_new_input(i, absl::StrCat("cotangent", i));
-  }
-  reverse.sweep();
-  std::erase_if(wrt, [&](size_t operand) { return !reverse.cotangent(operand).has_value(); });
-  Tensors outputs;
-  outputs.reserve(wrt.size());
-  for (const size_t operand : wrt) outputs.push_back(reverse.gradient(operand));
-  return {without_dead_nodes(reverse.joint_graph(outputs, numbered_names("grad", wrt.size()))),
-          std::move(wrt)};
-}
-
 Cotangents by_decomposition(Site s) {
-  const BackwardPass backward = backward_pass_of(decomposition_of(s), s);
-  Tensors inputs = s.operands;
-  for (const Cotangent& cotangent : s.cotangents) {
-    if (cotangent.has_value()) inputs.push_back(*cotangent);
-  }
-  const Tensors outputs = replay_graph(backward.graph, inputs);
-  Cotangents result(s.operands.size());
-  for (size_t i = 0; i < outputs.size(); ++i) result[backward.operand_of_output[i]] = outputs[i];
-  return result;
+  return pull_back_through(decomposition_graph(s.node, "grad", types_of(s.operands)), s.operands,
+                           s.needed, s.cotangents);
 }
 
 // With casts that keep the arithmetic in f32 if a later autocast turns the operands into halves.
@@ -70,7 +19,9 @@ Cotangents by_widened_decomposition(Site s) {
   for (Tensor& operand : wide.operands) {
     if (is_float(operand.dtype())) operand = widened(operand);
   }
-  wide.cotangents = {widened(s.g)};
+  for (Cotangent& cotangent : wide.cotangents) {
+    if (cotangent.has_value()) cotangent = widened(*cotangent);
+  }
   return by_decomposition(wide);
 }
 
@@ -92,6 +43,24 @@ Tensor cross_entropy_cotangent(Site s) {
 
 Tensor dropout_cotangent(Site s) { return backward_op(Op::dropout, {s.g, s.b}, s); }
 
+Tensor cumsum_cotangent(Site s) {
+  const int64_t axis = s.node.attributes.integer("axis");
+  return flip(backward_op(Op::cumsum, {flip(s.g, axis)}, s), axis);
+}
+
+// The backward op gives no cotangent of the bias, and takes none of the log-sum-exp.
+Cotangents attention_rule(Site s) {
+  const bool has_bias = s.operands.size() > 3;
+  if (s.cotangents[1].has_value() || (has_bias && s.needed[3])) return by_decomposition(s);
+  std::vector<Operand> operands = {s.g, s.a, s.b, s.operands[2], s.y, s.results[1]};
+  if (has_bias) operands.emplace_back(s.operands[3]);
+  const Tensors results =
+      Trace::current().record(Op::attention_backward, operands, s.node.attributes);
+  Cotangents cotangents(results.begin(), results.end());
+  cotangents.resize(s.operands.size());
+  return cotangents;
+}
+
 VjpRule norm_rule(Op backward) {
   return [backward](Site s) {
     const Tensors results = Trace::current().record(backward, {s.g, s.a, s.b}, s.node.attributes);
@@ -111,7 +80,13 @@ VjpTable composite_vjp_rules() {
       {Op::group_norm, norm_rule(Op::group_norm_backward)},
       {Op::layer_norm, norm_rule(Op::layer_norm_backward)},
       {Op::instance_norm, norm_rule(Op::instance_norm_backward)},
+      {Op::batch_norm, norm_rule(Op::batch_norm_backward)},
       {Op::rms_norm, norm_rule(Op::rms_norm_backward)},
+      {Op::attention, attention_rule},
+      {Op::cumsum, partials(cumsum_cotangent)},
+      {Op::argsort, [](Site) { return Cotangents(1); }},
+      {Op::attention_backward, by_decomposition},
+      {Op::batch_norm_backward, by_decomposition},
       {Op::softmax_backward, by_decomposition},
       {Op::log_softmax_backward, by_decomposition},
       {Op::max_pool_backward, by_decomposition},
@@ -124,6 +99,15 @@ VjpTable composite_vjp_rules() {
       {Op::logsumexp, by_widened_decomposition},
       {Op::variance, by_widened_decomposition},
       {Op::standard_deviation, by_widened_decomposition},
+      {Op::prod, by_widened_decomposition},
+      {Op::cumprod, by_widened_decomposition},
+      {Op::vector_norm, by_widened_decomposition},
+      {Op::normalize, by_widened_decomposition},
+      {Op::cosine_similarity, by_widened_decomposition},
+      {Op::batch_norm_eval, by_widened_decomposition},
+      {Op::adaptive_avg_pool, by_widened_decomposition},
+      {Op::upsample_nearest, by_widened_decomposition},
+      {Op::upsample_linear, by_widened_decomposition},
       {Op::nll_loss, by_widened_decomposition},
       {Op::mse_loss, by_widened_decomposition},
       {Op::l1_loss, by_widened_decomposition},

@@ -82,6 +82,7 @@ VjpTable elementwise_vjp_rules() {
       {Op::cosh, partials([](Site s) { return s.g * sinh(s.a); })},
       {Op::tanh, partials([](Site s) { return s.g * one_minus_square(s.y); })},
       {Op::erf, partials([](Site s) { return s.g * exp(-(s.a * s.a)) * kErfSlopeAtZero; })},
+      {Op::erfinv, partials([](Site s) { return s.g * exp(s.y * s.y) / kErfSlopeAtZero; })},
       {Op::sigmoid, partials([](Site s) { return s.g * (s.y * (1 - s.y)); })},
       {Op::cast, partials(cast_back)},
 

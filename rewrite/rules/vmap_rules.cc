@@ -8,6 +8,8 @@
 namespace plait::internal {
 namespace {
 
+constexpr size_t kBiasOfAttentionBackward = 6;
+
 using VmapRule = Tensors (*)(const MappedNode& node);
 
 Tensors record_on(const MappedNode& node, const Tensors& operands, Attributes attributes) {
@@ -70,11 +72,22 @@ Attributes with_batch_axis(const MappedNode& node) {
 
 // Whether the op itself broadcasts this shared operand along a batch axis of size 1.
 bool broadcasts_operand(const MappedNode& node, size_t index) {
-  if (node.op == Op::group_norm || node.op == Op::layer_norm || node.op == Op::instance_norm) {
-    return !node.is_mapped[1] && !node.is_mapped[2];
+  switch (node.op) {
+    case Op::group_norm:
+    case Op::layer_norm:
+    case Op::instance_norm:
+    case Op::batch_norm:
+      return !node.is_mapped[1] && !node.is_mapped[2];
+    case Op::rms_norm:
+    case Op::batch_norm_eval:
+    case Op::scatter_add:
+    case Op::attention:
+      return !info(node.op).is_data(index);
+    case Op::attention_backward:
+      return index == kBiasOfAttentionBackward;
+    default:
+      return node.op == Op::gather;
   }
-  if (node.op == Op::rms_norm) return index == 1;
-  return node.op == Op::gather || (node.op == Op::scatter_add && index == 1);
 }
 
 // For an op that is defined over any leading axes.
@@ -134,67 +147,31 @@ VmapRule find_rule(Op op) {
     case Op::convolution_backward_input:
     case Op::conv_transpose:
       return map_convolution;
-    case Op::convolution_backward_weight:
-    case Op::reshape:
-    case Op::transpose:
-    case Op::slice:
-    case Op::pad:
-    case Op::flip:
-    case Op::concat:
-    case Op::unfold:
-    case Op::fold:
-    case Op::sum:
-    case Op::amax:
-    case Op::amin:
-    case Op::mean:
-    case Op::norm2:
-    case Op::gather:
-    case Op::scatter_add:
-    case Op::max_pool:
-    case Op::max_pool_backward:
-    case Op::avg_pool:
-    case Op::softmax:
-    case Op::softmax_backward:
-    case Op::log_softmax:
-    case Op::log_softmax_backward:
-    case Op::group_norm:
-    case Op::group_norm_backward:
-    case Op::cross_entropy:
-    case Op::cross_entropy_backward:
-    case Op::layer_norm:
-    case Op::layer_norm_backward:
-    case Op::instance_norm:
-    case Op::instance_norm_backward:
-    case Op::rms_norm:
-    case Op::rms_norm_backward:
-    case Op::masked_mean:
-    case Op::logsumexp:
-    case Op::variance:
-    case Op::standard_deviation:
-    case Op::nll_loss:
-    case Op::mse_loss:
-    case Op::l1_loss:
-    case Op::huber_loss:
-    case Op::binary_cross_entropy_with_logits:
-    case Op::gelu:
-    case Op::gelu_tanh:
-    case Op::silu:
-    case Op::log_sigmoid:
-    case Op::softplus:
-    case Op::elu:
-    case Op::leaky_relu:
-    case Op::dropout:
-    case Op::random_bits:
-      return map_leading_axis;
     default:
-      return info(op).family == Family::elementwise ? map_elementwise : nullptr;
+      break;
+  }
+  switch (info(op).family) {
+    case Family::elementwise:
+      return map_elementwise;
+    // These have no operand that could be mapped, or hold graphs, which vmap.cc maps.
+    case Family::source:
+    case Family::call:
+    case Family::control:
+      return nullptr;
+    // Every other op is defined over any leading axes, and names axes only by `axis` and `axes`,
+    // or as with_batch_axis knows. The laws compare each with a loop.
+    default:
+      return map_leading_axis;
   }
 }
 
 }  // namespace
 
-// A source has no operand that could be mapped.
-bool has_vmap_rule(Op op) { return info(op).family == Family::source || find_rule(op) != nullptr; }
+bool has_vmap_rule(Op op) {
+  const Family family = info(op).family;
+  return family == Family::source || family == Family::call || family == Family::control ||
+         find_rule(op) != nullptr;
+}
 
 Tensors apply_vmap_rule(const MappedNode& node) {
   const VmapRule rule = find_rule(node.op);

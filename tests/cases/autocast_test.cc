@@ -1,4 +1,6 @@
 // Autocast: the default policy against PyTorch's, other policies, and scopes.
+#include <cmath>
+
 #include "plait/tests/cases/checks.h"
 
 namespace plait::test {
@@ -48,6 +50,7 @@ std::vector<TorchRow> torch_rows() {
       PLAIT_ROW(cosh, 1, cosh(x[0]), f32, f32),
       PLAIT_ROW(tanh, 1, tanh(x[0]), f32, f16),
       PLAIT_ROW(erf, 1, erf(x[0]), f32, f16),
+      PLAIT_ROW(erfinv, 1, erfinv(x[0]), f32, f32),
       PLAIT_ROW(sigmoid, 1, sigmoid(x[0]), f32, f16),
       PLAIT_ROW(relu, 1, relu(x[0]), f32, f16),
       PLAIT_ROW(square, 1, square(x[0]), f32, f32),
@@ -67,7 +70,21 @@ std::vector<TorchRow> torch_rows() {
       PLAIT_ROW(matmul, 2, matmul(x[0], x[1]), f16, f16, f16),
       PLAIT_ROW(pow_scalar, 1, pow(x[0], 2), f32, f32),
       PLAIT_ROW(mul_scalar, 1, x[0] * 2, f32, f16),
-      PLAIT_ROW(vector_norm, 1, norm2(x[0]), f32, f32),
+      PLAIT_ROW(vector_norm, 1, vector_norm(x[0], 2), f32, f32),
+      PLAIT_ROW(vector_norm, 1, vector_norm(x[0], INFINITY), f32, f32),
+      PLAIT_ROW(normalize, 1, normalize(x[0]), f32, f32),
+      PLAIT_ROW(cosine_similarity, 2, cosine_similarity(x[0], x[1]), f32, f32, f32),
+      PLAIT_ROW(prod, 1, prod(x[0]), f32, f32),
+      PLAIT_ROW(cumsum, 1, cumsum(x[0], 0), f32, f32),
+      PLAIT_ROW(cumprod, 1, cumprod(x[0], 0), f32, f32),
+      PLAIT_ROW(attention, 3, attention(x[0], x[1], x[2]), f16, f16, f16),
+      PLAIT_ROW(batch_norm, 3,
+                batch_norm_train(x[0], zeros({2}), ones({2}), row(x[1]), row(x[2])).output, f32,
+                f16, f16),
+      PLAIT_ROW(batch_norm, 3, batch_norm_eval(x[0], zeros({2}), ones({2}), row(x[1]), row(x[2])),
+                f32, f16, f16),
+      PLAIT_ROW(upsample_nearest2d, 1, upsample_nearest(x[0], {4, 4}), f32, f32),
+      PLAIT_ROW(upsample_bilinear2d, 1, upsample_linear(x[0], {4, 4}), f32, f32),
       PLAIT_ROW(linear, 3, linear(x[0], x[1], row(x[2])), f16, f16, f16),
       PLAIT_ROW(conv2d, 3, conv2d(image(x[0]), image(x[1]), row(x[2])), f16, f16, f16),
       PLAIT_ROW(conv_transpose2d, 3, conv_transpose2d(image(x[0]), image(x[1]), row(x[2])), f16,
@@ -93,12 +110,14 @@ std::vector<TorchRow> torch_rows() {
       PLAIT_ROW(huber_loss, 2, huber_loss(x[0], x[1]), f32, f32, f32),
       PLAIT_ROW(binary_cross_entropy_with_logits, 2, binary_cross_entropy_with_logits(x[0], x[1]),
                 f32, f32, f32),
-      PLAIT_ROW(embedding, 1, take(x[0], 0, iota(2)), f32, f16),
+      PLAIT_ROW(embedding, 1, embedding(x[0], iota(2)), f32, f16),
       PLAIT_ROW(max_pool2d, 1, max_pool2d(x[0], 2), f32, f16),
       PLAIT_ROW(avg_pool2d, 1, avg_pool2d(x[0], 2), f32, f16),
       PLAIT_ROW(cat, 2, concat(x), f32, f16, f32),
       PLAIT_ROW(where, 2, where(iota(2) > 0, x[0], x[1]), f32, f16, f32),
       PLAIT_ROW(scatter_add, 2, scatter_add(x[0], 0, zeros({2, 2}, i64), x[1]), f32, f16, f32),
+      // PyTorch gives f32, f16 and f32. A policy never looks at ranks, so this is a matmul here.
+      PLAIT_ROW(dot, 2, dot(row(x[0]), row(x[1])), f16, f16, f16),
   };
 }
 
@@ -142,12 +161,6 @@ TEST_P(TorchTable, HoldsThroughTheGraphRewrite) {
     };
     return value_of(autocast(graph_of(plain, std::vector(dtypes.size(), kMatrix)), half()));
   });
-}
-
-// PyTorch keeps `dot` in f32. Here a policy never looks at ranks, so that it commutes with vmap.
-TEST_P(TorchTable, DiffersInLoweringAProductOfVectors) {
-  const Function dot = [](const Tensors& x) { return matmul(x[0], x[0]); };
-  EXPECT_EQ(output_type(value_of(autocast(graph_of(dot, {{f32, {2}}}), half()))), half());
 }
 
 INSTANTIATE_TEST_SUITE_P(In, TorchTable, ::testing::Values(f16, bf16),

@@ -203,39 +203,28 @@ TEST_P(Layers, AutocastDoesNotRoundTheParametersOfANormThatFollowsItsInput) {
   EXPECT_TRUE(gives(fn, vector_of({-1, 1}, bf16), {-0x1p-9, 2}));
 }
 
-TEST_P(Layers, R02_AMappedNormBackwardTakesHalfActivationsAndFloat32Weights) {
-  const Arrays inputs = {random_array({f32, {3, 4}}, 1), random_array({f32, {4, 4}}, 2),
-                         random_array({f32, {4}}, 3), random_array({f32, {4}}, 4)};
-  const std::vector<Function> layers = {
-      [](const Tensors& in) { return layer_norm(matmul(in[0], in[1]), in[2], in[3]); },
-      [](const Tensors& in) { return rms_norm(matmul(in[0], in[1]), in[2]); },
-      [](const Tensors& in) {
-        const Tensor channels_first = swap_axes(matmul(in[0], in[1]), 0, 1);
-        return instance_norm(unsqueeze(channels_first, 0), in[2], in[3]);
-      }};
-  for (const Function& layer : layers) {
-    const auto pull_back = [&](bool mapped) {
-      const std::function<Tensors(const Tensors&)> program = [&](const Tensors& in) {
-        const auto forward = vjp(Function(autocast(layer)), in);
-        const Tensor& y = forward.first;
-        const auto one = [&](const Tensor& position) {
-          const Tensor one_hot = reshape(cast(iota(12) == position, y.dtype()), y.shape());
-          return std::get<0>(forward.second(one_hot));
-        };
-        if (mapped) return vmap(one)(iota(12));
-        std::vector<Tensors> columns(in.size());
-        for (int64_t position = 0; position < 12; ++position) {
-          const Tensors gradients = one(full({}, position, i64));
-          for (size_t i = 0; i < in.size(); ++i) columns[i].push_back(gradients[i]);
-        }
-        return Tensors{stack(columns[0]), stack(columns[1]), stack(columns[2]), stack(columns[3])};
-      };
-      return run_graph(value_of(capture(program, inputs)), inputs, options());
-    };
-    const Arrays mapped = pull_back(true);
-    for (const Array& gradient : mapped) EXPECT_EQ(gradient.dtype(), f32);
-    EXPECT_TRUE(is_close(mapped, pull_back(false), {.computed_in = f16}));
-  }
+Tensors after_a_training_step(const Tensor& x) {
+  const auto [output, mean, variance] =
+      batch_norm_train(x, full({1}, 8), full({1}, 4), full({1}, 2), full({1}, 1), {0.25, 0});
+  return {output, mean, variance};
+}
+
+TEST_P(Layers, BatchNormMovesItsStatisticsTowardsTheMeanAndTheUnbiasedVariance) {
+  // The variance is 90000 biased and 180000 unbiased, and f16 holds neither.
+  const TensorType type = {f16, {2, 1}};
+  EXPECT_TRUE(is_close(run(after_a_training_step, make_array(type, {-200, 400})),
+                       {make_array(type, {-1, 3}), vector_of({31}), vector_of({45003})}));
+  const Array empty = floats({0, 1}, {});
+  EXPECT_TRUE(
+      is_identical(run(after_a_training_step, empty), {empty, vector_of({8}), vector_of({4})}));
+  EXPECT_TRUE(
+      gives(derivative(PLAIT_OF_X(after_a_training_step(x)[2])), floats({2, 1}, {1, 2}), {0, 0}));
+}
+
+TEST_P(Layers, BatchNormInEvaluationUsesTheGivenStatistics) {
+  const Unary fn =
+      PLAIT_OF_X(batch_norm_eval(x, full({1}, 8), full({1}, 3), full({1}, 6), full({1}, 1), 1));
+  EXPECT_TRUE(gives(fn, make_array({bf16, {2, 1}}, {8, 10}), {1, 7}));
 }
 
 PLAIT_INSTANTIATE_ON_BACKENDS_AND_NUMERICS(Layers);
@@ -248,6 +237,11 @@ TEST(BadLayer, IsRejectedAtItsLine) {
   EXPECT_REJECTED(rms_norm(x(), zeros({})), "rms_norm:", "at least one axis");
   EXPECT_REJECTED(rms_norm(x(), iota(3)), "rms_norm:", "floats", "i64[3]");
   EXPECT_REJECTED(instance_norm(x()), "instance_norm:", "f32[2,3]", "spatial");
+  const auto c = [] { return zeros({3}); };
+  EXPECT_REJECTED(batch_norm_train(zeros({1, 3}), c(), c()), "batch_norm_train:", "one value");
+  EXPECT_REJECTED(batch_norm_train(x(), c(), c(), c(), c(), {.momentum = 2}), "momentum");
+  EXPECT_REJECTED(batch_norm_train(x(), c(), x()), "running variance", "f32[2,3]", "[3]");
+  EXPECT_REJECTED(batch_norm_eval(c(), c(), c()), "batch_norm_eval:", "[N, C, ...]");
   EXPECT_REJECTED(gelu(iota(3)), "gelu:", "floats");
   EXPECT_REJECTED(softplus(x(), 0), "softplus:", "beta", "positive");
   EXPECT_REJECTED(elu(x(), kInfinity), "elu:", "alpha", "finite");

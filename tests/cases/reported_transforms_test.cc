@@ -33,9 +33,9 @@ class ReportedTransform : public BackendAndNumericsTest {
                                                          const Array& cotangents, int64_t axis) {
     const auto pull_back = [&](bool mapped) {
       const ManyToMany program = [&](const Tensors& in) {
-        const auto pullback = vjp(fn, in).second;
-        const auto one = [&](const Tensor& g) { return std::get<0>(pullback(g)); };
-        const Tensor batch = constant(cotangents);
+        const auto forward = vjp(fn, in);
+        const auto one = [&](const Tensor& g) { return std::get<0>(forward.second(g)); };
+        const Tensor batch = constant(converted(cotangents, forward.first.dtype()));
         return mapped ? vmap(one, {.in_axes = {axis}})(batch) : loop(one, batch, axis);
       };
       return run_graph(value_of(capture(program, inputs)), inputs, options());
@@ -49,9 +49,17 @@ TEST_P(ReportedTransform, R02_AMappedNormBackwardTakesHalfActivationsAndFloat32W
                          random_array({f32, {4}}, 3), random_array({f32, {4}}, 4)};
   std::vector<double> one_hots(144);
   for (size_t i = 0; i < 12; ++i) one_hots[13 * i] = 1;
-  for (const int64_t groups : {1, 2}) {
+  using Norm = std::function<Tensor(const Tensor& x, const Tensor& weight, const Tensor& bias)>;
+#define PLAIT_NORM(...) \
+  Norm([](const Tensor& x, const Tensor& weight, const Tensor& bias) { return __VA_ARGS__; })
+  for (const Norm& norm :
+       {PLAIT_NORM(group_norm(x, 1, weight, bias)), PLAIT_NORM(group_norm(x, 2, weight, bias)),
+        PLAIT_NORM(layer_norm(x, weight, bias)), PLAIT_NORM(rms_norm(x, weight) + bias),
+        PLAIT_NORM(instance_norm(unsqueeze(swap_axes(x, 0, 1), 0), weight, bias)),
+        PLAIT_NORM(batch_norm_train(x, zeros({4}), ones({4}), weight, bias).output),
+        PLAIT_NORM(batch_norm_eval(x, zeros({4}), ones({4}), weight, bias))}) {
     const Function layer = [&](const Tensors& in) {
-      return group_norm(matmul(in[0], in[1]), groups, in[2], in[3]);
+      return reshape(norm(matmul(in[0], in[1]), in[2], in[3]), {3, 4});
     };
     const auto [mapped, looped] =
         mapped_and_looped_vjp(autocast(layer), inputs, floats({12, 3, 4}, one_hots), 0);
@@ -163,8 +171,7 @@ TEST_P(ReportedTransform, R11_AMappedTakeWrapsItsAxisAndKeepsAScalarIndexApart) 
 
 TEST_P(ReportedTransform, R12_ThePaddingRowOfAnEmbeddingGetsNoGradient) {
   const Binary loss = [](const Tensor& table, const Tensor& ids) {
-    const Tensor rows = take(table, 0, ids);
-    return sum(where(unsqueeze(ids == 0, -1), stop_gradient(rows), rows));
+    return sum(embedding(table, ids, {.padding_id = 0}));
   };
   const Array table = random_array({f32, {4, 2}}, 1);
   for (const int64_t count : {2, 250, 5000}) {

@@ -37,6 +37,17 @@ struct Definition {
   const Points* points = &kReals;
 };
 
+double erfinv_by_bisection(double a) {
+  if (a == 0 || !(std::abs(a) < 1)) return std::atanh(a);  // which has the same ends
+  long double low = -6;
+  long double high = 6;
+  for (int step = 0; step < 100; ++step) {
+    const long double middle = (low + high) / 2;
+    (std::erf(middle) < a ? low : high) = middle;
+  }
+  return static_cast<double>(low);
+}
+
 #define PLAIT_AS(expression) \
   [](double a, [[maybe_unused]] double b) { return static_cast<double>(expression); }
 
@@ -68,6 +79,7 @@ const std::map<std::string, Definition> kDefinitions = {
     {"cosh", {PLAIT_AS(std::cosh(a))}},
     {"tanh", {PLAIT_AS(std::tanh(a))}},
     {"erf", {PLAIT_AS(std::erf(a))}},
+    {"erfinv", {PLAIT_AS(erfinv_by_bisection(a))}},
     {"sigmoid", {PLAIT_AS((1 + std::tanh(static_cast<long double>(a) / 2)) / 2)}},
     {"is_nan", {PLAIT_AS(std::isnan(a))}},
     {"is_finite", {PLAIT_AS(std::isfinite(a))}},

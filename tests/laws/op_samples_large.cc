@@ -79,6 +79,8 @@ Samples large_samples() {
        {{{2, 16, 8, 8}}, {{16, 8, 4, 4}}},
        PLAIT_RESULTS(conv_transpose2d(x[0], x[1], {.stride = 2, .padding = 1}))},
   };
+  const Samples sequences = large_sequence_samples();
+  samples.insert(samples.end(), sequences.begin(), sequences.end());
   for (Sample& sample : samples) sample.large = true;
   return samples;
 }

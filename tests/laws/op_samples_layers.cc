@@ -145,8 +145,8 @@ Samples random_samples() {
 
 Samples layer_samples() {
   Samples samples = product_samples();
-  for (const Samples& part :
-       {convolution_samples(), composite_samples(), model_samples(), random_samples()}) {
+  for (const Samples& part : {convolution_samples(), composite_samples(), model_samples(),
+                              random_samples(), sequence_samples()}) {
     samples.insert(samples.end(), part.begin(), part.end());
   }
   return samples;

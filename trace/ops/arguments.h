@@ -20,6 +20,10 @@ inline Ints sorted_axes(const Call& call, const IntList& axes, const Tensor& x) 
   return result;
 }
 
+// Records a reduction, or a composite that reduces as they do. Defined in reduce.cc.
+Tensor record_reduction(Op op, const TensorArg& x, const IntList& axes, bool keep_axes,
+                        const Attributes& others = {});
+
 // One value for each spatial axis. A single value holds for all of them.
 inline Ints per_spatial_axis(const IntList& list, int64_t spatial_rank) {
   return list.values().size() == 1 ? Ints(spatial_rank, list.values()[0]) : list.values();

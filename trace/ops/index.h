@@ -15,8 +15,16 @@ Tensor gather(const TensorArg& x, int64_t axis, const Tensor& indices);
 // broadcasts to the shape of that gather.
 Tensor scatter_add(const TensorArg& x, int64_t axis, const Tensor& indices, const Tensor& updates);
 
+// As scatter_add, but the updates overwrite. Of those with the same index the last wins, and only
+// it gets a gradient.
+Tensor scatter(const TensorArg& x, int64_t axis, const Tensor& indices, const Tensor& updates);
+
 // Takes whole slices: `axis` is replaced by the axes of `indices`. Along axis 0 of a table, this is
 // an embedding.
 Tensor take(const TensorArg& x, int64_t axis, const Tensor& indices);
+
+// `x` with each update added where `take(x, axis, indices)` would have read it. `updates` has the
+// shape of that take.
+Tensor index_add(const TensorArg& x, int64_t axis, const Tensor& indices, const Tensor& updates);
 
 }  // namespace plait

@@ -1,9 +1,12 @@
 #include "plait/trace/ops/nn.h"
 
+#include <cmath>
 #include <limits>
 
 #include "plait/graph/element.h"
 #include "plait/trace/ops/create.h"
+#include "plait/trace/ops/elementwise.h"
+#include "plait/trace/ops/reduce.h"
 #include "plait/trace/ops/shape.h"
 #include "plait/trace/trace.h"
 
@@ -26,11 +29,18 @@ struct Parameters {
 
   Tensor operand(const char* name, const std::optional<Tensor>& given, int neutral) const {
     if (!given) return full(operand_shape, neutral, default_dtype);
-    if (call.type_of(*given).shape != given_shape) {
-      call.fail("the ", name, " is ", to_string(given->type()), ", but must have the shape ",
+    check(name, *given);
+    return reshape(*given, operand_shape);
+  }
+  void check(const char* name, const Tensor& given) const {
+    const TensorType& type = call.type_of(given);
+    if (type.shape != given_shape) {
+      call.fail("the ", name, " is ", to_string(type), ", but must have the shape ",
                 internal::bracketed(given_shape), ".");
     }
-    return reshape(*given, operand_shape);
+    if (!is_float(type.dtype)) {
+      call.fail("the ", name, " is ", to_string(type), ", but must be floats.");
+    }
   }
   Tensor scale(const std::optional<Tensor>& weight) const { return operand("weight", weight, 1); }
   Tensor shift(const std::optional<Tensor>& bias) const { return operand("bias", bias, 0); }
@@ -50,6 +60,17 @@ Ints last_axes(const Call& call, const Tensor& x, const std::optional<Tensor>& p
 Parameters along_last_axes(const Call& call, const Tensor& x, const Ints& axes, DType dtype) {
   const Shape shape = internal::picked(x.shape(), axes);
   return {call, shape, joined(Ints(axes[0], 1), shape), dtype};
+}
+
+Parameters along_channels(const Call& call, const Tensor& x) {
+  if (x.rank() < 2) call.fail("the input is ", to_string(x.type()), ", but must be [N, C, ...].");
+  const Shape per_channel = joined({1, x.size(1)}, Ints(x.rank() - 2, 1));
+  return {call, {x.size(1)}, per_channel, accumulator_type(x.dtype())};
+}
+
+Tensor moved_towards(const Tensor& running, const Tensor& statistic, double momentum) {
+  const Tensor kept = cast(running, accumulator_type(running.dtype())) * (1 - momentum);
+  return stop_gradient(cast(kept + statistic * momentum, running.dtype()));
 }
 
 }  // namespace
@@ -89,10 +110,50 @@ Tensor instance_norm(const TensorArg& x, const std::optional<Tensor>& weight,
     call.fail("the input is ", to_string(x.type()),
               ", but must be [N, C, ...] with at least one spatial axis.");
   }
-  const Shape per_channel = joined({1, x.size(1)}, Ints(x.rank() - 2, 1));
-  const Parameters parameters = {call, {x.size(1)}, per_channel, accumulator_type(x.dtype())};
+  const Parameters parameters = along_channels(call, x);
   return record(Op::instance_norm, {x, parameters.scale(weight), parameters.shift(bias)},
                 {{"axes", internal::range(2, x.rank())}, {"epsilon", epsilon}});
+}
+
+BatchNormResult batch_norm_train(const TensorArg& x, const Tensor& running_mean,
+                                 const Tensor& running_variance,
+                                 const std::optional<Tensor>& weight,
+                                 const std::optional<Tensor>& bias,
+                                 const BatchNormOptions& options) {
+  const Call call("batch_norm_train", x);
+  const Parameters parameters = along_channels(call, x);
+  parameters.check("running mean", running_mean);
+  parameters.check("running variance", running_variance);
+  const double momentum = options.momentum;
+  if (std::isnan(momentum) || momentum < 0 || momentum > 1) {
+    call.fail("the momentum must be in [0, 1], not ", momentum, ".");
+  }
+  const Ints axes = internal::without(internal::range(x.rank()), {1});
+  const int64_t count = internal::product(internal::picked(x.shape(), axes));
+  if (count == 1) {
+    call.fail("the input ", to_string(x.type()), " has one value for each channel, which has no ",
+              "variance.\nFor one sample at a time, use batch_norm_eval or group_norm.");
+  }
+  const Tensor output =
+      record(Op::batch_norm, {x, parameters.scale(weight), parameters.shift(bias)},
+             {{"axes", axes}, {"epsilon", options.epsilon}});
+  if (count == 0) return {output, stop_gradient(running_mean), stop_gradient(running_variance)};
+  // Compiling merges these reductions with those of the op.
+  const Tensor wide = cast(x, accumulator_type(x.dtype()));
+  return {output, moved_towards(running_mean, mean(wide, axes), momentum),
+          moved_towards(running_variance, variance(wide, axes), momentum)};
+}
+
+Tensor batch_norm_eval(const TensorArg& x, const Tensor& running_mean,
+                       const Tensor& running_variance, const std::optional<Tensor>& weight,
+                       const std::optional<Tensor>& bias, double epsilon) {
+  const Call call("batch_norm_eval", x);
+  const Parameters parameters = along_channels(call, x);
+  return record(Op::batch_norm_eval,
+                {x, parameters.scale(weight), parameters.shift(bias),
+                 parameters.operand("running mean", running_mean, 0),
+                 parameters.operand("running variance", running_variance, 1)},
+                {{"epsilon", epsilon}});
 }
 
 Tensor layer_norm(const TensorArg& x, const std::optional<Tensor>& weight,

@@ -9,22 +9,25 @@ namespace {
 
 using internal::Call;
 using internal::Op;
+using internal::record_reduction;
 
-Tensor reduce(Op op, const TensorArg& x, const IntList& axes, bool keep_axes,
-              const internal::Attributes& others = {}) {
+// As in PyTorch, a scalar may be reduced over "its last axis", so that one function serves vectors
+// and scalars under vmap.
+bool names_no_axis(const Tensor& x, const internal::Ints& axes) {
+  return x.rank() == 0 && (axes == internal::Ints{0} || axes == internal::Ints{-1});
+}
+
+// Narrow integers would soon overflow.
+Tensor with_room_for_totals(const Tensor& x) {
+  return is_float(x.dtype())
+             ? x
+             : internal::Trace::current().cast_if_needed(x, i64, internal::kRuleCast);
+}
+
+Tensor running_totals(Op op, const TensorArg& x, int64_t axis) {
   const Call call(internal::info(op).name, x);
-  // As in PyTorch, a scalar may be reduced over "its last axis", so that one function serves
-  // vectors and scalars under vmap.
-  const bool names_no_axis =
-      x.rank() == 0 && (axes.values() == internal::Ints{0} || axes.values() == internal::Ints{-1});
-  const internal::Ints reduced =
-      names_no_axis ? internal::Ints{} : internal::sorted_axes(call, axes, x);
-  const Tensor operand =
-      op == Op::sum && !is_float(x.dtype())
-          ? internal::Trace::current().cast_if_needed(x, i64, internal::kRuleCast)
-          : Tensor(x);
-  const Tensor result = internal::record(op, {operand}, others.with("axes", reduced));
-  return keep_axes ? reshape(result, internal::with_ones_at(x.shape(), reduced)) : result;
+  const Tensor terms = with_room_for_totals(names_no_axis(x, {axis}) ? unsqueeze(x, 0) : Tensor(x));
+  return reshape(internal::record(op, {terms}, {{"axis", call.axis(axis, terms)}}), x.shape());
 }
 
 IntList every_axis(const char* name, const TensorArg& x) {
@@ -34,47 +37,65 @@ IntList every_axis(const char* name, const TensorArg& x) {
 
 }  // namespace
 
+Tensor internal::record_reduction(Op op, const TensorArg& x, const IntList& axes, bool keep_axes,
+                                  const Attributes& others) {
+  const Call call(info(op).name, x);
+  const Ints reduced = names_no_axis(x, axes.values()) ? Ints{} : sorted_axes(call, axes, x);
+  const Tensor operand = op == Op::sum || op == Op::prod ? with_room_for_totals(x) : Tensor(x);
+  const Tensor result = record(op, {operand}, others.with("axes", reduced));
+  return keep_axes ? reshape(result, with_ones_at(x.shape(), reduced)) : result;
+}
+
 Tensor sum(const TensorArg& x) { return sum(x, every_axis("sum", x)); }
 Tensor sum(const TensorArg& x, const IntList& axes, bool keep_axes) {
-  return reduce(Op::sum, x, axes, keep_axes);
+  return record_reduction(Op::sum, x, axes, keep_axes);
 }
+
+Tensor prod(const TensorArg& x) { return prod(x, every_axis("prod", x)); }
+Tensor prod(const TensorArg& x, const IntList& axes, bool keep_axes) {
+  return record_reduction(Op::prod, x, axes, keep_axes);
+}
+
+Tensor cumsum(const TensorArg& x, int64_t axis) { return running_totals(Op::cumsum, x, axis); }
+Tensor cumprod(const TensorArg& x, int64_t axis) { return running_totals(Op::cumprod, x, axis); }
 
 Tensor mean(const TensorArg& x) { return mean(x, every_axis("mean", x)); }
 Tensor mean(const TensorArg& x, const IntList& axes, bool keep_axes) {
-  return reduce(Op::mean, x, axes, keep_axes);
+  return record_reduction(Op::mean, x, axes, keep_axes);
 }
 
 Tensor amax(const TensorArg& x) { return amax(x, every_axis("amax", x)); }
 Tensor amax(const TensorArg& x, const IntList& axes, bool keep_axes) {
-  return reduce(Op::amax, x, axes, keep_axes);
+  return record_reduction(Op::amax, x, axes, keep_axes);
 }
 
 Tensor amin(const TensorArg& x) { return amin(x, every_axis("amin", x)); }
 Tensor amin(const TensorArg& x, const IntList& axes, bool keep_axes) {
-  return reduce(Op::amin, x, axes, keep_axes);
+  return record_reduction(Op::amin, x, axes, keep_axes);
 }
 
 Tensor norm2(const TensorArg& x) { return norm2(x, every_axis("norm2", x)); }
 Tensor norm2(const TensorArg& x, const IntList& axes, bool keep_axes) {
-  return reduce(Op::norm2, x, axes, keep_axes);
+  return record_reduction(Op::norm2, x, axes, keep_axes);
 }
 
 Tensor logsumexp(const TensorArg& x) { return logsumexp(x, every_axis("logsumexp", x)); }
 Tensor logsumexp(const TensorArg& x, const IntList& axes, bool keep_axes) {
-  return reduce(Op::logsumexp, x, axes, keep_axes);
+  return record_reduction(Op::logsumexp, x, axes, keep_axes);
 }
 
 Tensor variance(const TensorArg& x) { return variance(x, every_axis("variance", x)); }
 Tensor variance(const TensorArg& x, const IntList& axes, const VarianceOptions& options) {
-  return reduce(Op::variance, x, axes, options.keep_axes, {{"correction", options.correction}});
+  return record_reduction(Op::variance, x, axes, options.keep_axes,
+                          {{"correction", options.correction}});
 }
 
 Tensor standard_deviation(const TensorArg& x) {
   return standard_deviation(x, every_axis("standard_deviation", x));
 }
 Tensor standard_deviation(const TensorArg& x, const IntList& axes, const VarianceOptions& options) {
-  return reduce(Op::standard_deviation, x, axes, options.keep_axes,
-                {{"correction", options.correction}});
+  return record_reduction(Op::standard_deviation, x, axes, options.keep_axes,
+                          {{"correction", options.correction}});
 }
 
 // `any` and `all` count, because amax has no value for an empty axis.

@@ -13,6 +13,14 @@ namespace plait {
 Tensor sum(const TensorArg& x);
 Tensor sum(const TensorArg& x, const IntList& axes, bool keep_axes = false);
 
+// These too give i64 for integers and bools. Products of floats are computed in f64, and their
+// derivatives are right at zeros.
+Tensor prod(const TensorArg& x);
+Tensor prod(const TensorArg& x, const IntList& axes, bool keep_axes = false);
+// Element i is the sum, or the product, of elements 0 to i.
+Tensor cumsum(const TensorArg& x, int64_t axis);
+Tensor cumprod(const TensorArg& x, int64_t axis);
+
 Tensor mean(const TensorArg& x);
 Tensor mean(const TensorArg& x, const IntList& axes, bool keep_axes = false);
 

@@ -1,0 +1,168 @@
+#include "plait/trace/ops/attention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "plait/graph/element.h"
+#include "plait/graph/type_rules.h"
+#include "plait/trace/ops.h"
+#include "plait/trace/ops/attention_parts.h"
+#include "plait/trace/trace.h"
+
+namespace plait {
+namespace {
+
+using internal::Attributes;
+using internal::Call;
+using internal::Ints;
+using internal::joined;
+using internal::Trace;
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+Tensor hide_later_keys(const Tensor& scores, int64_t queries, int64_t keys) {
+  const Tensor query = unsqueeze(iota(queries), 1);
+  return where(iota(keys) <= query, scores, kHidden);
+}
+
+void check_operands(const Call& call, const Tensor& q, const Tensor& k, const Tensor& v,
+                    const Attributes& attributes) {
+  internal::Types types = {q.type(), call.type_of(k), call.type_of(v)};
+  const bool are_matrices = q.rank() == 2 && k.rank() == 2 && v.rank() == 2;
+  if (are_matrices && (q.size(1) != k.size(1) || k.size(0) != v.size(0))) {
+    call.fail("the queries are ", to_string(q.type()), ", the keys ", to_string(k.type()),
+              " and the values ", to_string(v.type()), ". They must be [queries, width], ",
+              "[keys, width] and [keys, value width].");
+  }
+  for (TensorType& type : types) {
+    if (!is_float(type.dtype)) call.fail("operands must be floats, not ", to_string(type), ".");
+    if (are_matrices) type.shape = joined({1}, type.shape);
+  }
+  if (q.rank() >= 2 && k.rank() == q.rank() && v.rank() == q.rank() && k.size(-2) == 0 &&
+      v.size(-2) == 0) {
+    types[1].shape.end()[-2] = types[2].shape.end()[-2] = 1;  // as the op will see them
+  }
+  try {
+    internal::attention_type(types, attributes);
+  } catch (const Error& error) {
+    call.fail(error.what());
+  }
+}
+
+void check_options(const Call& call, const AttentionOptions& options, const Shape& scores) {
+  if (options.dropout_rate != 0 && !options.dropout_key) {
+    call.fail("dropout_rate is ", options.dropout_rate, ", but there is no dropout_key.");
+  }
+  if (!options.mask) return;
+  const TensorType& mask = call.type_of(*options.mask);
+  if (is_integer(mask.dtype)) {
+    call.fail("the mask is ", to_string(mask), ", but must be bools, or floats to add to the ",
+              "scores.\nIf 1 means that a key is seen, pass `mask != 0`.");
+  }
+  if (internal::broadcast_shapes(mask.shape, scores) != scores) {
+    call.fail("the mask ", to_string(mask), " must broadcast to the scores, which are ",
+              internal::bracketed(scores), ".");
+  }
+}
+
+// A mask as the op needs it: the largest element that each query sees is 0.
+struct Bias {
+  Tensor values;
+  Tensor sees_no_key;  // by query
+};
+
+Bias bias_of(const Tensor& mask, const Tensor& q, int64_t keys, bool causal) {
+  const DType dtype = internal::accumulator_type(q.dtype());
+  Tensor bias = reshape(mask, joined(Ints(q.rank() - mask.rank(), 1), mask.shape()));
+  if (mask.dtype() == boolean) bias = where(bias, 0.0, kHidden);
+  bias = cast(bias, mask.dtype() == f64 ? f64 : dtype);
+  if (causal) bias = hide_later_keys(bias, q.size(-2), keys);
+  // The softmax does not change with the shift. Without it, a row of -1e9 would leave no digits of
+  // the scores in the log-sum-exp, and the backward pass would find weights that do not sum to 1.
+  const Tensor largest = amax(stop_gradient(bias), -1, true);
+  const Tensor sees_no_key = largest == kHidden;
+  const Tensor shifted = bias - where(sees_no_key, 0, largest);
+  return {
+      Trace::current().cast_if_needed(where(sees_no_key, 0, shifted), dtype, internal::kRuleCast),
+      sees_no_key};
+}
+
+Tensor with_dropout(const internal::Tensors& operands, const AttentionOptions& options,
+                    double scale) {
+  const Tensor& v = operands[2];
+  // Scaling first keeps the products of halves in range.
+  const Tensor scaled = Trace::current().cast_if_needed(operands[0] * scale, operands[0].dtype(),
+                                                        internal::kRuleCast);
+  const Tensor products = internal::grouped_matmul(scaled, swap_axes(operands[1], -1, -2));
+  const auto bias = operands.size() > 3 ? std::optional(operands[3]) : std::nullopt;
+  Tensor weights = dropout(softmax(internal::masked_scores(products, bias, options.causal)),
+                           options.dropout_rate, options.dropout_key.value());
+  if (!Trace::current().settings().mixed_types_promote) {
+    weights = Trace::current().cast_if_needed(weights, products.dtype(), internal::kRuleCast);
+  }
+  return internal::grouped_matmul(weights, v);
+}
+
+Tensor with_a_zero_token(const Tensor& x) {
+  std::vector<std::pair<int64_t, int64_t>> widths(x.rank());
+  widths[x.rank() - 2].second = 1;
+  return pad(x, widths);
+}
+
+}  // namespace
+
+Tensor attention(const TensorArg& q, const Tensor& k, const Tensor& v,
+                 const AttentionOptions& options) {
+  const Call call("attention", q);
+  const int64_t width = q.rank() == 0 ? 1 : std::max<int64_t>(q.size(-1), 1);
+  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(width)));
+  const Attributes attributes = {{"causal", options.causal}, {"scale", scale}};
+  check_operands(call, q, k, v, attributes);
+  const int64_t keys = k.size(-2);
+  check_options(call, options, joined(internal::head(q.shape(), q.rank() - 1), {keys}));
+
+  internal::Tensors operands = {q, k, v};
+  std::optional<Tensor> mask = options.mask;
+  if (keys == 0) {
+    // One hidden key gives the zeros, in the type that autocast would choose.
+    operands = {q, with_a_zero_token(k), with_a_zero_token(v)};
+    mask = zeros({}, boolean);
+  }
+  if (q.rank() == 2) {
+    for (Tensor& operand : operands) operand = unsqueeze(operand, 0);
+  }
+  std::optional<Bias> bias;
+  if (mask) {
+    bias = bias_of(*mask, operands[0], operands[1].size(-2), options.causal);
+    operands.push_back(bias->values);
+  }
+  Tensor output = options.dropout_rate != 0
+                      ? with_dropout(operands, options, scale)
+                      : internal::record(internal::Op::attention,
+                                         {operands.begin(), operands.end()}, attributes);
+  if (bias) output = where(bias->sees_no_key, 0, output);
+  return q.rank() == 2 ? squeeze(output, 0) : output;
+}
+
+namespace internal {
+
+Tensor by_group(const Tensor& x, int64_t groups) {
+  return reshape(x, joined(head(x.shape(), x.rank() - 3),
+                           {groups, x.size(-3) / groups * x.size(-2), x.size(-1)}));
+}
+
+Tensor grouped_matmul(const Tensor& by_head, const Tensor& shared) {
+  return reshape(matmul(by_group(by_head, shared.size(-3)), shared),
+                 joined(head(by_head.shape(), by_head.rank() - 1), {shared.size(-1)}));
+}
+
+Tensor masked_scores(const Tensor& products, const std::optional<Tensor>& bias, bool causal) {
+  const Tensor scores = bias ? products + *bias : products;
+  return causal ? hide_later_keys(scores, scores.size(-2), scores.size(-1)) : scores;
+}
+
+}  // namespace internal
+}  // namespace plait
