@@ -1,270 +1,217 @@
 #!/usr/bin/env python3
-"""Runs the workloads in Plait and in eager PyTorch, on one device and on the same data.
+"""Runs the workloads in Plait and in its peers, on one device and on the same data.
 
-A time is the median of seven batches of back-to-back calls, with the inputs on the device.
-An error is a relative L2 distance. Plait agrees with PyTorch if each tensor matches in float32,
-and in half precision its error against float32 is at most 1.5 times PyTorch's own: over all
-outputs and, except with --small, where one flipped ReLU can decide, on each tensor.
-Exits with 1 if Plait disagrees or is slower. Needs PyTorch and NumPy.
+First it checks Plait's gradients against PyTorch's, several workloads at a time. Then it times one
+process at a time. docs/benchmarks.md gives the method. Exits with 1 if Plait fails or disagrees.
+Needs PyTorch and NumPy, and JAX for that peer.
 """
 
 import argparse
 import contextlib
-import fcntl
-import io
-import json
-import math
-import statistics
-import subprocess
+import os
+import re
+import shlex
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Any
 
+import agreement
+import inputs
 import torch
-from torch_workloads import WORKLOADS, Data, Function, Tensor, Workload
+from processes import BenchmarkError, Launcher, Reply, Worker
+from results import Results, Row, describe, floor_ms
+from workloads import WORKLOADS
 
-Tensors = dict[str, Tensor]
-
-MAX_HALF_RATIO = 1.5
-CHUNK_BYTES = 1 << 26
+PEERS = ["eager", "compile", "compile-max", "jax"]
 DEFAULT_BINARY = Path(__file__).resolve().parents[2] / "bazel-bin/tools/benchmark/benchmark"
-LEGEND = """
-first s: Plait's compilation and first call.
-f32: the worst tensor's difference from PyTorch in float32, and its bound. The next two columns
-are each side's worst error in float32 against PyTorch in float64.
-half: Plait's half-precision error over PyTorch's, for all outputs and for the worst tensor."""
+OUT_OF_MEMORY = re.compile("out of memory|ALLOC")
 
 
-class BenchmarkError(Exception):
-    pass
+def attempt(worker: Worker, request: str) -> Reply:
+    try:
+        return worker.ask(request)
+    except BenchmarkError as error:
+        return {"error": str(error)}
 
 
-def flatten(tree: Any, path: str) -> Tensors:
-    """The leaves under the names that Plait gives them."""
-    if isinstance(tree, tuple):
-        tree = dict(enumerate(tree))
-    if not isinstance(tree, dict):
-        return {path: tree}
-    return {k: v for key, child in tree.items() for k, v in flatten(child, f"{path}.{key}").items()}
+def with_first_call_as(key: str, reply: Reply) -> Reply:
+    return {key if name == "first_s" else name: value for name, value in reply.items()}
 
 
-def place(workload: Workload, device: str, dtype: Any) -> list[Any]:
-    def put(tree: Any) -> Any:
-        if isinstance(tree, dict):
-            return {key: put(child) for key, child in tree.items()}
-        return tree.to(device, dtype if tree.is_floating_point() else tree.dtype)
+class Benchmark:
+    def __init__(self, cli: argparse.Namespace, data: Path) -> None:
+        self.cli, self.started = cli, time.monotonic()
+        batch_seconds = 0.05 if cli.quick else 0.15
+        self.launcher = Launcher(
+            cli.binary.resolve(), cli.device, cli.small, data, batch_seconds, cli.timeout
+        )
+        hardware = torch.cuda.get_device_name() if cli.device == "cuda" else "CPU"
+        command = shlex.join(["tools/benchmark/compare.py", *sys.argv[1:]])
+        self.results = Results(hardware, command, {name: Row() for name in cli.workloads})
+        # These serve every row whose first call is not timed.
+        self.plait, self.eager = self.launcher.plait(), self.launcher.peer("eager")
 
-    return [put(argument) for argument in workload.arguments.values()]
+    def announce(self, name: str, what: str, reply: Reply) -> None:
+        elapsed = time.monotonic() - self.started
+        print(f"[{elapsed:3.0f} s] {name}, {what}: {describe(reply)}", flush=True)
+        self.results.write(self.cli.json, self.cli.markdown)
 
+    def run(self) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.plait.stop)
+            stack.callback(self.eager.stop)
+            if "eager" in self.cli.peers and not self.cli.skip_timing:
+                self.eager.start()
+            self.draw_and_check()
+            if self.cli.skip_timing:
+                return
+            if self.eager.process:
+                attempt(self.eager, "ready")  # its start must not overlap a timed section
+            for name in self.cli.workloads:
+                self.time_plait(name)
+                self.time_peers(name)
 
-def milliseconds_per_call(fn: Function, args: list[Any], device: str) -> float:
-    def seconds(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            fn(*args)
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return (time.perf_counter() - start) / calls
+    def draw_and_check(self) -> None:
+        def draw(name: str) -> None:
+            arguments = WORKLOADS[name].draw(inputs.Source(self.cli.small))
+            inputs.save(arguments, self.launcher.data / name)
 
-    seconds(1)
-    seconds(3)
-    calls = max(1, min(2000, int(0.15 / seconds(3))))
-    return 1e3 * statistics.median(seconds(calls) for _ in range(7))
+        def check(name: str) -> dict[str, Reply]:
+            drawn[name].result()
+            if self.cli.skip_check:
+                return {}
+            return agreement.check(name, self.cli.numerics, self.launcher)
 
+        def record(name: str, verdicts: dict[str, Reply]) -> None:
+            self.results.rows[name].agreement = verdicts
+            for numerics, verdict in verdicts.items():
+                self.announce(name, numerics, verdict)
 
-@dataclass(frozen=True)
-class TorchRun:
-    ms: float
-    half: Tensors
-    float32: Tensors
-    float64: Tensors
+        crowded_out = []
+        with ThreadPoolExecutor() as drawing, ThreadPoolExecutor(self.cli.jobs) as checking:
+            drawn = {name: drawing.submit(draw, name) for name in self.cli.workloads}
+            # The clipped rows take turns, so the first of them starts early.
+            first = [name for name in drawn if WORKLOADS[name].sums_samples][:1]
+            checks = {
+                checking.submit(check, name): name for name in dict.fromkeys([*first, *drawn])
+            }
+            for done in as_completed(checks):
+                record(checks[done], done.result())
+                if any(OUT_OF_MEMORY.search(v.get("error", "")) for v in done.result().values()):
+                    crowded_out.append(checks[done])
+        for name in crowded_out if self.cli.jobs > 1 else []:
+            print(f"checking {name} again, alone", flush=True)
+            record(name, check(name))
 
+    @contextlib.contextmanager
+    def empty_caches(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            yield Path(folder)
 
-def run_torch(workload: Workload, device: str) -> TorchRun:
-    args = place(workload, device, torch.float32)
-    mixed, plain = workload.with_autocast(device), workload.without_autocast()
-    torch.backends.cudnn.benchmark = True
-    ms = milliseconds_per_call(mixed, args, device)
-    half = flatten(mixed(*args), "out")
-    torch.backends.cudnn.benchmark = False  # the rest is not timed
-    float32 = flatten(plain(*args), "out")
-    float64 = flatten(plain(*place(workload, device, torch.float64)), "out")
-    torch.cuda.empty_cache()  # leaves room for Plait
-    return TorchRun(ms, half, float32, float64)
+    def time_plait(self, name: str) -> None:
+        row, (first, *others) = self.results.rows[name], self.cli.numerics
+        if self.cli.quick:
+            row.plait[first] = attempt(self.plait, f"time {name} {first}")
+        else:
+            with self.empty_caches() as caches:
+                with self.launcher.plait(caches) as cold:
+                    reply = with_first_call_as("cold_s", attempt(cold, f"time {name} {first}"))
+                if "error" not in reply:
+                    with self.launcher.plait(caches) as warm:
+                        reply |= with_first_call_as(
+                            "warm_s", attempt(warm, f"first {name} {first}")
+                        )
+            row.plait[first] = reply
+        row.floor_ms = floor_ms(self.results.hardware, row.plait[first])
+        self.announce(name, first, row.plait[first])
+        for numerics in others:
+            row.plait[numerics] = attempt(self.plait, f"time {name} {numerics}")
+            self.announce(name, numerics, row.plait[numerics])
+        if self.cli.profile:
+            reply = attempt(self.plait, f"profile {name} {first}")
+            with self.cli.profile.open("a") as file:
+                print(f"{name}, {first}\n{reply.get('text') or reply['error']}", file=file)
 
-
-def read_line(pipe: io.BufferedReader) -> str:
-    line = pipe.readline()
-    if not line:
-        raise BenchmarkError("the benchmark stopped early")
-    return line.decode()
-
-
-def read_outputs(pipe: io.BufferedReader, like: Tensors) -> Iterator[tuple[str, Tensor]]:
-    """Yields Plait's outputs one at a time, on the device: together they take gigabytes."""
-    unread = dict(like)
-    chunk = torch.empty(CHUNK_BYTES // 4, dtype=torch.float32)
-    while header := read_line(pipe).split():
-        name, shape = header[0], tuple(map(int, header[1:]))
-        if name not in unread or tuple(unread[name].shape) != shape:
-            raise BenchmarkError(f"PyTorch has no output {name} of shape {shape}")
-        tensor = torch.empty(shape, dtype=torch.float32, device=unread.pop(name).device)
-        for part in tensor.view(-1).split(len(chunk)):
-            host = chunk[: len(part)]
-            if pipe.readinto(memoryview(host.numpy()).cast("B")) != 4 * len(part):
-                raise BenchmarkError(f"the benchmark stopped in the middle of {name}")
-            part.copy_(host)
-        yield name, tensor
-    if unread:
-        raise BenchmarkError(f"Plait has no output {', '.join(unread)}")
-
-
-def norm(x: Tensor) -> float:
-    return float(torch.linalg.vector_norm(x, dtype=torch.float64))
-
-
-def ratio(a: float, b: float) -> float:
-    """Never NaN, which would slip through max() and comparisons."""
-    if not (math.isfinite(a) and math.isfinite(b)):
-        return math.inf
-    if b == 0:
-        return 0.0 if a == 0 else math.inf
-    return a / b
-
-
-def error(x: Tensor, truth: Tensor) -> float:
-    return ratio(norm(x - truth), norm(truth))
-
-
-@dataclass(frozen=True, order=True)
-class Worst:
-    value: float
-    tensor: str
-
-
-def compare_half(pipe: io.BufferedReader, peer: TorchRun) -> tuple[float, Worst]:
-    ours = {name: norm(x - peer.float32[name]) for name, x in read_outputs(pipe, peer.half)}
-    theirs = {name: norm(x - peer.float32[name]) for name, x in peer.half.items()}
-    overall = ratio(math.hypot(*ours.values()), math.hypot(*theirs.values()))
-    return overall, max(Worst(ratio(ours[name], theirs[name]), name) for name in ours)
-
-
-def compare_float32(pipe: io.BufferedReader, peer: TorchRun) -> tuple[Worst, float, float]:
-    differences, ours, theirs = [], [], []
-    for name, x in read_outputs(pipe, peer.float32):
-        differences.append(Worst(error(x, peer.float32[name]), name))
-        ours.append(error(x, peer.float64[name]))
-        theirs.append(error(peer.float32[name], peer.float64[name]))
-    return max(differences), max(ours), max(theirs)
-
-
-@contextlib.contextmanager
-def run_plait(
-    name: str, workload: Workload, cli: argparse.Namespace
-) -> Iterator[io.BufferedReader]:
-    with tempfile.TemporaryDirectory() as folder:
-        for argument, tree in workload.arguments.items():
-            for path, tensor in flatten(tree, argument).items():
-                tensor.numpy().tofile(Path(folder) / path)
-        command = [str(cli.binary.resolve()), name, "--write_outputs"]
-        command += [f"--data={folder}", f"--device={cli.device}"]
-        command += [f"--{flag}" for flag in ("small", "relaxed", "profile") if getattr(cli, flag)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-            assert isinstance(process.stdout, io.BufferedReader)
-            with contextlib.suppress(OSError):  # a larger pipe is only faster
-                fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, 1 << 20)
-            yield process.stdout
-        if process.returncode != 0:
-            raise BenchmarkError(f"the benchmark exited with {process.returncode}")
-
-
-def compare(name: str, cli: argparse.Namespace) -> tuple[dict[str, str], list[str]]:
-    """Returns the workload's row of the table, and what is wrong."""
-    workload = WORKLOADS[name](Data(), cli.small)
-    peer = run_torch(workload, cli.device)
-    with run_plait(name, workload, cli) as pipe:
-        timing = json.loads(read_line(pipe))
-        half, worst_half = compare_half(pipe, peer)
-        difference, our_error, their_error = compare_float32(pipe, peer)
-
-    problems = []
-    if difference.value > workload.float32_bound:
-        problems.append(f"{difference.tensor} differs by {difference.value:.1e} in float32")
-    if half > MAX_HALF_RATIO:
-        problems.append(f"the half-precision error is {half:.2f} times PyTorch's")
-    if worst_half.value > MAX_HALF_RATIO and not cli.small:
-        problems.append(f"{worst_half.tensor} has {worst_half.value:.2f} times PyTorch's error")
-    if timing["ms"] >= peer.ms:
-        problems.append("slower than eager PyTorch")
-    row = {
-        "workload": name,
-        "Plait ms": f"{timing['ms']:.4g}",
-        "eager ms": f"{peer.ms:.4g}",
-        "speed-up": f"{peer.ms / timing['ms']:.2f}",
-        "first s": f"{timing['first_s']:.1f}",
-        "f32": f"{difference.value:.1e} / {workload.float32_bound:.0e}",
-        "Plait:f64": f"{our_error:.1e}",
-        "torch:f64": f"{their_error:.1e}",
-        "half": f"{half:.2f}",
-        "worst half": f"{worst_half.value:.2f}",
-    }
-    return row, problems
-
-
-def print_table(rows: list[dict[str, str]]) -> None:
-    widths = {title: max(len(title), *(len(row[title]) for row in rows)) for title in rows[0]}
-    titles = {title: title for title in widths}
-    rule = {title: "-" * width for title, width in widths.items()}
-    for row in [titles, rule, *rows]:
-        print("|", " | ".join(row[title].ljust(width) for title, width in widths.items()), "|")
-    print(LEGEND)
+    def time_peers(self, name: str) -> None:
+        row = self.results.rows[name]
+        named = [WORKLOADS[name].fastest_peer if p == "fastest" else p for p in self.cli.peers]
+        for peer in dict.fromkeys(named):
+            if peer == "eager":
+                row.peers[peer] = attempt(self.eager, f"time {name}")
+            else:
+                with self.empty_caches() as caches, self.launcher.peer(peer, caches) as worker:
+                    row.peers[peer] = with_first_call_as("cold_s", attempt(worker, f"time {name}"))
+            self.announce(name, peer, row.peers[peer])
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("workloads", nargs="*", help=f"by default all of {', '.join(WORKLOADS)}")
-    parser.add_argument("--binary", type=Path, default=DEFAULT_BINARY, help="//tools/benchmark")
+
+    def add_list(flag: str, choices: list[str], default: list[str], note: str = "") -> None:
+        def parse(text: str) -> list[str]:
+            names = list(dict.fromkeys(text.split(",")))
+            if unknown := [name for name in names if name not in choices]:
+                raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not in {', '.join(choices)}")
+            return names
+
+        usual = "all" if default == choices else ",".join(default)
+        text = f"some of {', '.join(choices)}; by default {usual}{note}"
+        parser.add_argument(flag, type=parse, default=default, metavar="A,B", help=text)
+
+    def add_switch(flag: str, text: str) -> None:
+        parser.add_argument(flag, action="store_true", help=text)
+
+    add_list("--workloads", list(WORKLOADS), list(WORKLOADS))
+    add_list("--peers", [*PEERS, "fastest", "none"], ["eager"])
+    add_list("--numerics", ["relaxed", "exact"], ["relaxed", "exact"], "; ratios are the first's")
+    add_switch("--quick", "time shorter batches, and none of Plait's first calls")
+    add_switch("--skip-check", "do not compare gradients")
+    add_switch("--skip-timing", "only compare gradients")
+    add_switch("--small", "use batches of 2 and one block of GPT-2")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="rewritten after each result")
+    parser.add_argument("--markdown", type=Path, metavar="FILE", help="likewise")
+    parser.add_argument(
+        "--profile",
+        type=Path,
+        nargs="?",
+        const=Path("/dev/stdout"),
+        metavar="FILE",
+        help="append the time of each of Plait's steps to FILE, or print it",
+    )
     device = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", choices=["cpu", "cuda"], default=device)
-    parser.add_argument("--small", action="store_true", help="use batches of 2")
-    parser.add_argument("--relaxed", action="store_true", help="compile with relaxed numerics")
-    parser.add_argument("--profile", action="store_true", help="time each of Plait's CUDA steps")
+    parser.add_argument("--binary", type=Path, default=DEFAULT_BINARY, help="//tools/benchmark")
+    jobs = max(1, min(5, len(os.sched_getaffinity(0)) // 3))
+    parser.add_argument("--jobs", type=int, default=jobs, help="workloads to check at a time")
+    parser.add_argument("--timeout", type=float, default=900, help="seconds for one measurement")
     cli = parser.parse_args()
-    if unknown := [name for name in cli.workloads if name not in WORKLOADS]:
-        parser.error(f"there is no workload {unknown[0]}; choose from {', '.join(WORKLOADS)}")
+    cli.peers = [peer for peer in cli.peers if peer != "none"]
+    if cli.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    if cli.skip_check and cli.skip_timing:
+        parser.error("--skip-check and --skip-timing leave nothing to do")
     if cli.device == "cuda" and device != "cuda":
         parser.error("PyTorch sees no GPU")
     if not cli.binary.is_file():
         parser.error(f"{cli.binary} is missing; run tools/bazel build //tools/benchmark")
+    for path in filter(None, (cli.json, cli.markdown, cli.profile)):
+        if not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent} for {path.name}")
     return cli
 
 
 def main() -> int:
     cli = parse_arguments()
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.allow_tf32 = False
-    rows, failures = [], []
-    for name in cli.workloads or WORKLOADS:
-        print(f"running {name}", file=sys.stderr)
-        try:
-            row, problems = compare(name, cli)
-            rows.append(row)
-        except BenchmarkError as failure:
-            problems = [str(failure)]
-        failures += [f"FAILED {name}: {problem}" for problem in problems]
-    hardware = torch.cuda.get_device_name() if cli.device == "cuda" else "CPU"
-    print(f"{hardware}, PyTorch {torch.__version__}\n")
-    if rows:
-        print_table(rows)
-    for line in failures:
-        print(line)
-    return 1 if failures else 0
+    with tempfile.TemporaryDirectory() as data:
+        benchmark = Benchmark(cli, Path(data))
+        benchmark.run()
+    print(f"\n{benchmark.results.markdown()}", end="")
+    return 1 if benchmark.results.failures() else 0
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// What the benchmark times. torch_workloads.py has the same programs in PyTorch.
+// What the benchmark times. workloads.py has the same programs for the peers.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@
 namespace plait::benchmark {
 
 struct Variant {
-  bool small = false;    // a batch of 2
+  bool small = false;    // a batch of 2, and one block of GPT-2
   bool autocast = true;  // or else all in f32
 };
 
@@ -21,5 +21,8 @@ struct Workload {
 };
 
 std::vector<Workload> workloads();
+
+// Throws if there is none.
+Workload find_workload(const std::string& name);
 
 }  // namespace plait::benchmark
