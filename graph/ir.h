@@ -17,6 +17,8 @@ using NodeId = int32_t;
 using ValueIds = std::vector<ValueId>;
 
 inline constexpr NodeId kNoNode = -1;
+// Subgraphs are walked by recursion, so neither a file nor a function decides how deep that goes.
+inline constexpr int kMaxGraphDepth = 64;
 
 // Where a node came from. None of it affects what the node computes.
 struct Provenance {

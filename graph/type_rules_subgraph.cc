@@ -1,10 +1,18 @@
 #include "plait/graph/type_rules_subgraph.h"
 
+#include <algorithm>
+#include <array>
+#include <string>
+
 #include "absl/strings/str_join.h"
 #include "plait/graph/fail.h"
 
 namespace plait::internal {
 namespace {
+
+// In the order of CastClass.
+constexpr std::array kCastClassNames = {"lower", "float32", "promote", "follow_first",
+                                        "keep_traced"};
 
 std::string listed(const Types& types) {
   const auto format = [](std::string* out, const TensorType& type) { *out += to_string(type); };
@@ -44,10 +52,56 @@ void check_carries(const Types& before, const Types& after) {
     fail("the carries are ", listed(before), ", but become ", listed(after), ".");
 }
 
+// A rule takes the operands, the results and then `from`, and gives `to`.
+void check_rule(const Attributes& attributes, Types inputs, const Types& results, const Types& from,
+                const Types& to) {
+  inputs.insert(inputs.end(), results.begin(), results.end());
+  inputs.insert(inputs.end(), from.begin(), from.end());
+  const Types given = applied(attributes, "rule", inputs);
+  if (given != to) fail("'rule' gives ", listed(given), ", but must give ", listed(to), ".");
+}
+
+Types arguments_among(const Types& operands, const Attributes& attributes) {
+  return first(operands, count_within(attributes, "arguments", std::ssize(operands)));
+}
+
 }  // namespace
+
+std::optional<CastClass> cast_class_of(const Attributes& attributes) {
+  if (attributes.find("cast_class") == nullptr) return std::nullopt;
+  const std::string& name = attributes.text("cast_class");
+  const auto* found = std::ranges::find(kCastClassNames, name);
+  if (found == kCastClassNames.end()) {
+    fail("'", name, "' is no cast class. Use one of: ", absl::StrJoin(kCastClassNames, ", "), ".");
+  }
+  return static_cast<CastClass>(found - kCastClassNames.begin());
+}
+
+Attributes with_cast_class(const Attributes& attributes, CastClass cast_class) {
+  return attributes.with("cast_class",
+                         std::string(kCastClassNames.at(static_cast<size_t>(cast_class))));
+}
 
 Types call_type(const Types& operands, const Attributes& attributes) {
   return applied(attributes, "body", operands);
+}
+
+Types composite_type(const Types& operands, const Attributes& attributes) {
+  if (attributes.text("name").empty()) fail("the name is empty.");
+  cast_class_of(attributes);  // fails if it is unknown
+  return call_type(operands, attributes);
+}
+
+Types custom_vjp_type(const Types& operands, const Attributes& attributes) {
+  Types results = call_type(operands, attributes);
+  check_rule(attributes, operands, results, results, arguments_among(operands, attributes));
+  return results;
+}
+
+Types custom_jvp_type(const Types& operands, const Attributes& attributes) {
+  Types results = call_type(operands, attributes);
+  check_rule(attributes, operands, results, arguments_among(operands, attributes), results);
+  return results;
 }
 
 Types cond_type(const Types& operands, const Attributes& attributes) {

@@ -33,6 +33,8 @@ void check_node(const GraphData& graph, NodeId id, ValueId& defined) {
   for (const auto& [name, value] : node.attributes) {
     if (const Graph* subgraph = std::get_if<Graph>(&value)) check_graph(subgraph->data());
   }
+  // Only the planner sets this, on graphs of its own.
+  if (node.attributes.find("accumulator") != nullptr) fail("has no attribute 'accumulator'.");
   const Types expected = infer_types(node.op, graph.types_of(node.operands), node.attributes);
   if (expected.size() != node.results.size()) {
     fail("has ", expected.size(), " result(s), not ", node.results.size(), ".");

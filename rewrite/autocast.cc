@@ -28,6 +28,10 @@ void check_nothing_to_reach_into(const GraphData& graph) {
            "graph holds a backward pass already (", info(node.op).name, ").\nApply autocast ",
            "before grad, or leave out always_first.");
     }
+    for (const auto& [name, value] : node.attributes) {
+      const Graph* subgraph = std::get_if<Graph>(&value);
+      if (subgraph != nullptr && !node.pinned) check_nothing_to_reach_into(subgraph->data());
+    }
   }
 }
 

@@ -73,6 +73,9 @@ void ForwardMode::differentiate(NodeId id) {
     }
     tangents_[node.results[i]] = trace_.cast_if_needed(*given, primal.dtype, kRuleCast);
   }
+  for (size_t i = node.results.size(); i < tangents.size(); ++i) {
+    values_[node.results[i - node.results.size()]] = tangents[i].value();
+  }
 }
 
 Tensor ForwardMode::dense_tangent(size_t output) const {

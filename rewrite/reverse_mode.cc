@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "plait/rewrite/subgraphs/dependence.h"
 #include "plait/trace/ops.h"
 
 namespace plait::internal {
@@ -10,28 +11,20 @@ namespace {
 
 constexpr const char* kMadeBy = "grad";
 
+Flags flags_at(const std::vector<size_t>& positions, size_t count) {
+  Flags flags(count);
+  for (const size_t position : positions) flags[position] = true;
+  return flags;
+}
+
 }  // namespace
 
 ReverseMode::ReverseMode(const GraphData& graph, const std::vector<size_t>& wrt)
     : graph_(graph),
       values_(trace_.adopt(graph)),
       producers_(find_producers(graph)),
-      active_(graph.types.size()),
-      cotangents_(graph.types.size()) {
-  mark_active_values(wrt);
-}
-
-void ReverseMode::mark_active_values(const std::vector<size_t>& wrt) {
-  for (const size_t input : wrt) active_[graph_.inputs[input].value] = true;
-  for (const Node& node : graph_.nodes) {
-    if (has_zero_derivative(node.op)) continue;
-    if (std::ranges::none_of(node.operands, [&](ValueId value) { return active_[value]; }))
-      continue;
-    for (const ValueId result : node.results) {
-      active_[result] = is_float(graph_.types[result].dtype);
-    }
-  }
-}
+      active_(reached_values(graph, flags_at(wrt, graph.inputs.size()), Flow::derivatives)),
+      cotangents_(graph.types.size()) {}
 
 Rewriting ReverseMode::at_definition(ValueId value) const {
   const NodeId id = producers_[value];
@@ -64,8 +57,9 @@ void ReverseMode::sweep() {
   }
 }
 
-VjpSite ReverseMode::site_of(const Node& node) const {
-  VjpSite site{.node = node};
+VjpSite ReverseMode::site_of(NodeId id) const {
+  const Node& node = graph_.nodes[id];
+  VjpSite site{.node = node, .id = id};
   for (const ValueId operand : node.operands) {
     site.operands.push_back(values_[operand]);
     site.needed.push_back(active_[operand]);
@@ -75,7 +69,10 @@ VjpSite ReverseMode::site_of(const Node& node) const {
       number = graph_.nodes[source].attributes.scalar("value").to_double();
     }
   }
-  for (const ValueId result : node.results) site.cotangents.push_back(cotangents_[result]);
+  for (const ValueId result : node.results) {
+    site.results.push_back(values_[result]);
+    site.cotangents.push_back(cotangents_[result]);
+  }
   site.a = site.operands[0];
   if (site.operands.size() > 1) site.b = site.operands[1];
   site.y = values_[node.results[0]];
@@ -91,7 +88,7 @@ void ReverseMode::differentiate(NodeId id) {
     fail_with(absl::StatusCode::kUnimplemented, location_prefix(node.provenance), "grad: the op ",
               info(node.op).name, " has no derivative rule.");
   }
-  const Cotangents terms = (*rule)(site_of(node));
+  const Cotangents terms = (*rule)(site_of(id));
   for (size_t i = 0; i < node.operands.size(); ++i) {
     const ValueId operand = node.operands[i];
     const Cotangent& term = terms.at(i);

@@ -27,13 +27,13 @@ class ReverseMode {
   // The cotangent, with a symbolic zero written out.
   Tensor gradient(size_t input) const;
 
-  // Both passes, with the forward nodes and values numbered as before. It is still to be compacted.
+  // Both passes, with the forward nodes and values numbered as before, though a scan may have
+  // gained results. It is still to be compacted.
   GraphData joint_graph(const Tensors& outputs, const std::vector<std::string>& names);
 
  private:
-  void mark_active_values(const std::vector<size_t>& wrt);
   Rewriting at_definition(ValueId value) const;
-  VjpSite site_of(const Node& node) const;
+  VjpSite site_of(NodeId id) const;
   void differentiate(NodeId id);
   void accumulate(ValueId value, const Tensor& term);
 

@@ -7,6 +7,7 @@
 #include "plait/graph/ir.h"
 #include "plait/rewrite/rules/simplify_algebra.h"
 #include "plait/rewrite/simplifier.h"
+#include "plait/rewrite/subgraphs/unused_work.h"
 
 namespace plait {
 namespace {
@@ -23,22 +24,25 @@ absl::StatusOr<Graph> run_pass(const std::string& name, const Pass& pass) {
   });
 }
 
+GraphData simplified(GraphData graph, const std::vector<Simplifier::Rule>& rules) {
+  internal::rewrite_subgraphs(
+      graph, [&](GraphData subgraph) { return simplified(std::move(subgraph), rules); });
+  return Simplifier::run(std::move(graph), rules, Simplifier::Stage::transformable);
+}
+
 }  // namespace
 
 absl::StatusOr<Graph> remove_dead_code(const Graph& graph) {
-  return run_pass("remove_dead_code", [&] { return internal::without_dead_nodes(graph.data()); });
+  return run_pass("remove_dead_code", [&] { return internal::without_unused_work(graph.data()); });
 }
 
 absl::StatusOr<Graph> merge_common_nodes(const Graph& graph) {
-  return run_pass("merge_common_nodes", [&] {
-    return Simplifier::run(graph.data(), {}, Simplifier::Stage::transformable);
-  });
+  return run_pass("merge_common_nodes", [&] { return simplified(graph.data(), {}); });
 }
 
 absl::StatusOr<Graph> simplify(const Graph& graph) {
   return run_pass("simplify", [&] {
-    return internal::without_dead_nodes(
-        Simplifier::run(graph.data(), internal::algebra_rules(), Simplifier::Stage::transformable));
+    return internal::without_unused_work(simplified(graph.data(), internal::algebra_rules()));
   });
 }
 

@@ -6,6 +6,8 @@
 #include "plait/graph/element.h"
 #include "plait/rewrite/rules/simplify_algebra.h"
 #include "plait/rewrite/simplifier.h"
+#include "plait/rewrite/subgraphs/sums_in_scans.h"
+#include "plait/rewrite/subgraphs/unused_work.h"
 
 namespace plait::internal {
 namespace {
@@ -94,7 +96,7 @@ GraphData simplified(GraphData graph) {
                                          drop_transform_hint,  simplify_cast,
                                          reduction_to_reshape, square_by_multiplying};
   for (const Simplifier::Rule rule : algebra_rules()) rules.push_back(rule);
-  return without_dead_nodes(
+  return without_unused_work(
       Simplifier::run(std::move(graph), std::move(rules), Simplifier::Stage::final));
 }
 
@@ -136,6 +138,10 @@ bool skip_round_trips(GraphData& graph) {
 GraphData simplify_for_execution(GraphData graph, bool relaxed) {
   graph = simplified(std::move(graph));
   if (relaxed && skip_round_trips(graph)) graph = simplified(std::move(graph));
+  if (take_sums_in_scans(graph)) graph = simplified(std::move(graph));
+  rewrite_subgraphs(graph, [&](GraphData subgraph) {
+    return simplify_for_execution(std::move(subgraph), relaxed);
+  });
   return graph;
 }
 

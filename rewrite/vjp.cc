@@ -38,20 +38,25 @@ VjpGraphs split_passes(const GraphData& graph, const std::vector<size_t>& wrt) {
     if (!in_backward[id]) continue;
     for (const ValueId operand : backward.nodes[id].operands) read[operand] = true;
   }
+  // Its scans may have further results now, which are residuals.
+  GraphData forward = graph;
+  forward.types = backward.types;
+  ValueIds forward_values;
+  for (const NamedValue& input : graph.inputs) forward_values.push_back(input.value);
   for (size_t id = 0; id < graph.nodes.size(); ++id) {
-    const Node& node = graph.nodes[id];
+    const Node& node = forward.nodes[id] = backward.nodes[id];
+    forward_values.insert(forward_values.end(), node.results.begin(), node.results.end());
     in_backward[id] = is_remade_in_backward(node.op) && read[node.results[0]];
     if (in_backward[id]) read[node.results[0]] = false;
   }
 
   std::vector<NamedValue> residuals;
   UniqueNames unique(names_of(graph.outputs));
-  for (ValueId value = 0; value < std::ssize(graph.types); ++value) {
+  for (const ValueId value : forward_values) {
     if (!read[value]) continue;
     residuals.push_back({unique.claim(absl::StrCat("residual.", residuals.size())), value});
   }
 
-  GraphData forward = graph;
   forward.outputs.insert(forward.outputs.end(), residuals.begin(), residuals.end());
   forward.transforms.emplace_back("vjp_forward");
   std::vector<NamedValue>& inputs = backward.inputs;

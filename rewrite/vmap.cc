@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plait/graph/nearest_name.h"
+#include "plait/rewrite/batch_replay.h"
 #include "plait/rewrite/rules/vmap_rules.h"
 #include "plait/trace/ops/shape.h"
 #include "plait/trace/replayer.h"
@@ -13,13 +15,12 @@ namespace {
 
 using Axis = std::optional<int64_t>;
 
-constexpr const char* kVmap = "vmap";
-
 // The batch's size, and its axis in each input and output of a graph.
 struct BatchLayout {
   int64_t size = 0;
   std::vector<Axis> inputs;
   std::vector<Axis> outputs;
+  std::optional<int64_t> chunk_size = std::nullopt;
 };
 
 // `axis` counted from the start, in the batch of which `example` is one element.
@@ -46,69 +47,40 @@ Tensors add_batch_inputs(const GraphData& graph, const BatchLayout& layout) {
   return inputs;
 }
 
-// Replays a graph for a whole batch. A value that differs between examples has them on axis 0.
-class BatchReplayer {
- public:
-  BatchReplayer(const GraphData& graph, const Tensors& inputs, int64_t size)
-      : graph_(graph), replayer_(graph, inputs), is_mapped_(graph.types.size()), size_(size) {}
-
-  void map_input(ValueId input, int64_t axis) {
-    replayer_[input] = move_axis(replayer_[input], axis, 0);
-    is_mapped_[input] = true;
-  }
-
-  void replay(NodeId id) {
-    const Node& node = graph_.nodes[id];
-    if (std::ranges::none_of(node.operands, [&](ValueId value) { return is_mapped_[value]; })) {
-      replayer_.replay(id);
-      return;
-    }
-    const Tensors operands = replayer_.tensors_of(replayer_.operands_before_promotion(node));
-    std::vector<bool> is_mapped;
-    for (const ValueId operand : node.operands) is_mapped.push_back(is_mapped_[operand]);
-    // A node that another rewrite made, such as a backward node, goes on saying so.
-    const Rewriting in_place_of =
-        replayer_.rewriting(id, node.provenance.made_by.empty() ? kVmap : "");
-    replayer_.bind(id, apply_vmap_rule({node.op, node.attributes, operands, is_mapped, size_}));
-    for (const ValueId result : node.results) is_mapped_[result] = true;
-  }
-
-  Tensor output(const NamedValue& named, Axis axis) {
-    const auto& [name, value] = named;
-    const Tensor& result = replayer_[value];
-    if (axis) {
-      const int64_t position = batch_axis(*axis, name, graph_.types[value]);
-      return move_axis(is_mapped_[value] ? result : repeated(result, size_), 0, position);
-    }
-    if (is_mapped_[value]) {
+// The outputs, each with the batch where `layout` wants it.
+Tensors placed_outputs(const GraphData& graph, const Batch& outputs, const BatchLayout& layout) {
+  Tensors placed = outputs.tensors;
+  for (size_t i = 0; i < placed.size(); ++i) {
+    const auto& [name, value] = graph.outputs[i];
+    if (const Axis axis = layout.outputs[i]) {
+      const int64_t position = batch_axis(*axis, name, graph.types[value]);
+      if (!outputs.is_mapped[i]) placed[i] = repeated(placed[i], layout.size);
+      placed[i] = move_axis(placed[i], 0, position);
+    } else if (outputs.is_mapped[i]) {
       Trace::current().fail_here("out_axes has none for '", name, "', but this ",
-                                 to_string(graph_.types[value]),
+                                 to_string(graph.types[value]),
                                  " depends on a mapped input. Give it an axis.");
     }
-    return result;
   }
-
- private:
-  const GraphData& graph_;
-  Replayer replayer_;
-  std::vector<bool> is_mapped_;  // by value
-  int64_t size_;
-};
+  return placed;
+}
 
 // `caller` is the line for errors, and for the views that move the batch in inputs and outputs.
 Graph map_graph(const GraphData& graph, const BatchLayout& layout, Provenance caller) {
   Trace trace(Trace::Kind::root);
   caller.made_by = kVmap;
   trace.origin() = Origin{.name = kVmap, .provenance = std::move(caller)};
-  BatchReplayer replayer(graph, add_batch_inputs(graph, layout), layout.size);
+  const std::optional<int64_t>& chunk_size = layout.chunk_size;
+  if (chunk_size && *chunk_size < 1) {
+    trace.fail_here("chunk_size must be at least 1, not ", *chunk_size, ".");
+  }
+  Batch inputs = {add_batch_inputs(graph, layout), presence_of(layout.inputs), layout.size};
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
-    if (const Axis axis = layout.inputs[i]) replayer.map_input(graph.inputs[i].value, *axis);
+    Tensor& input = inputs.tensors[i];
+    if (const Axis axis = layout.inputs[i]) input = move_axis(input, *axis, 0);
   }
-  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) replayer.replay(id);
-  Tensors outputs;
-  for (size_t i = 0; i < graph.outputs.size(); ++i) {
-    outputs.push_back(replayer.output(graph.outputs[i], layout.outputs[i]));
-  }
+  const Tensors outputs = placed_outputs(
+      graph, replay_in_chunks(graph, inputs, chunk_size.value_or(layout.size)), layout);
   GraphData batched = trace.finish(outputs, names_of(graph.outputs));
   batched.transforms = graph.transforms;
   batched.transforms.emplace_back(kVmap);
@@ -143,7 +115,8 @@ void check_keys(const std::vector<NamedValue>& values, const AxesByKey& axes, co
     for (const NamedValue& value : values) {
       absl::StrAppend(&names, names.empty() ? "" : ", ", value.name);
     }
-    fail("vmap: the graph has no ", kind, " '", entry.first, "'. Its ", kind,
+    fail("vmap: the graph has no ", kind, " '", entry.first, "'.",
+         did_you_mean(entry.first, with_tree_names(names_of(values))), " Its ", kind,
          "s are: ", names.empty() ? "none" : names, ".");
   }
 }
@@ -221,6 +194,7 @@ Tensors call_vmapped(const FlatFunction& fn, const VmapCall& call) {
   const GraphData& example = inner.graph.data();
   layout.inputs.resize(example.inputs.size(), none);  // closures are shared
   layout.outputs = axes_by_name(example.outputs, out_axes, 0);
+  layout.chunk_size = call.options.chunk_size;
   const Provenance caller = {.file = call.location.file_name(),
                              .line = static_cast<int32_t>(call.location.line())};
   return replay_inner(transform, map_graph(example, layout, caller), call.arguments.leaves.values,
@@ -239,7 +213,8 @@ absl::StatusOr<Graph> vmap(const Graph& graph, const GraphVmapOptions& options) 
     const internal::BatchLayout layout = {
         .size = options.size,
         .inputs = internal::axes_by_name(example.inputs, options.axes, none),
-        .outputs = internal::axes_by_name(example.outputs, options.out_axes, 0)};
+        .outputs = internal::axes_by_name(example.outputs, options.out_axes, 0),
+        .chunk_size = options.chunk_size};
     return internal::as_replayed(internal::map_graph(example, layout, {}), internal::kVmap);
   });
 }

@@ -31,6 +31,8 @@ struct VmapOptions {
   // One for each element of a tuple or pair result. A result that no mapped argument reaches is
   // repeated along its axis; only such a result may have `none`.
   std::vector<std::optional<int64_t>> out_axes = {};
+  // Takes this many examples at a time, in a loop, which bounds the memory for their work.
+  std::optional<int64_t> chunk_size = std::nullopt;
 };
 
 // A key is the name of an input or output, or of a tree of them: "arg0" covers "arg0.bias". The
@@ -41,6 +43,7 @@ struct GraphVmapOptions {
   std::map<std::string, int64_t> axes = {};
   // Outputs that no key covers have the batch on axis 0.
   std::map<std::string, std::optional<int64_t>> out_axes = {};
+  std::optional<int64_t> chunk_size = std::nullopt;  // as above
 };
 
 absl::StatusOr<Graph> vmap(const Graph& graph, const GraphVmapOptions& options);

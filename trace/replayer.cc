@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "plait/trace/casting.h"
+#include "plait/trace/subgraph.h"
 
 namespace plait::internal {
 
@@ -85,8 +86,11 @@ Tensors Replayer::record_again(const Node& node) const {
       const DType traced = graph_.types[node.operands[i]].dtype;
       tensors[i] = trace.cast_if_needed(tensors[i], traced, kAutocastCast);
     }
-    return trace.append(node.op, tensors, node.attributes);
   }
+  if (holds_subgraphs(node.op)) {
+    return record_subgraphs_again(node, graph_.types_of(node.operands), tensors);
+  }
+  if (node.pinned) return trace.append(node.op, tensors, node.attributes);
 
   const bool derive = promotion_is_derivable(node);
   std::vector<Operand> operands;

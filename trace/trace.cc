@@ -127,6 +127,19 @@ Tensors Trace::append(Op op, const Tensors& operands, Attributes attributes) {
   return results;
 }
 
+Tensors Trace::add_results(NodeId id, Attributes attributes) {
+  Node& node = graph_.nodes.at(id);
+  const Types types = infer_types(node.op, graph_.types_of(node.operands), attributes);
+  node.attributes = std::move(attributes);
+  Tensors added;
+  for (size_t i = node.results.size(); i < types.size(); ++i) {
+    node.results.push_back(static_cast<ValueId>(graph_.types.size()));
+    graph_.types.push_back(types[i]);
+    added.push_back(tensor_for(node.results.back()));
+  }
+  return added;
+}
+
 Tensor Trace::cast_if_needed(const Tensor& tensor, DType dtype, const char* reason) {
   if (tensor.dtype() == dtype) return tensor;
   return append(Op::cast, {tensor}, {{"dtype", dtype}, {"reason", std::string(reason)}})[0];

@@ -62,6 +62,7 @@ class Trace {
   static Trace& current();
   static Trace* find_open(uint64_t id);
   static const Proxy& proxy_of(const Tensor& tensor);
+  static bool is_unassigned(const Tensor& tensor) { return tensor.proxy_ == nullptr; }
 
   uint64_t id() const { return id_; }
   const GraphData& graph() const { return graph_; }
@@ -84,6 +85,8 @@ class Trace {
                  std::optional<DType> traced = std::nullopt);
   // Records exactly this op.
   Tensors append(Op op, const Tensors& operands, Attributes attributes);
+  // Gives node `id` attributes with which it has further results, and returns those.
+  Tensors add_results(NodeId id, Attributes attributes);
   // Records a cast unless `tensor` has the type already.
   Tensor cast_if_needed(const Tensor& tensor, DType dtype, const char* reason);
 

@@ -11,6 +11,8 @@
 #include "plait/graph/buffer.h"
 #include "plait/graph/element.h"
 #include "plait/graph/fail.h"
+#include "plait/rewrite/subgraphs/unused_work.h"
+#include "plait/trace/subgraph.h"
 
 namespace plait::internal {
 namespace {
@@ -51,6 +53,9 @@ class ConstantFolder {
         sources_(graph_.types.size(), kNoNode) {}
 
   GraphData fold() && {
+    rewrite_subgraphs(graph_, [&](GraphData subgraph) {
+      return ConstantFolder(std::move(subgraph), next_).fold();
+    });
     std::vector<NodeId> new_ids;
     for (Node& node : std::exchange(graph_.nodes, {})) {
       new_ids.push_back(static_cast<NodeId>(graph_.nodes.size()));
@@ -89,6 +94,7 @@ class ConstantFolder {
   }
 
   bool is_worth_folding(const Node& node) const {
+    if (holds_subgraphs(node.op)) return false;  // Its operands do not tell how long it runs.
     int64_t most_elements = 0;
     int64_t largest_operand = 0;
     int64_t stored = 0;  // in bytes; `full` and `iota` store nothing

@@ -1,13 +1,11 @@
 #include "plait/exec/reference/reference.h"
 
 #include <optional>
-#include <string>
 #include <utility>
 
 #include "plait/exec/reference/evaluation.h"
 #include "plait/graph/fail.h"
-#include "plait/rewrite/decompose.h"
-#include "plait/trace/trace.h"
+#include "plait/rewrite/derived_graph.h"
 
 namespace plait::internal {
 namespace {
@@ -53,27 +51,17 @@ std::vector<Array> interpret(const GraphData& graph, const std::vector<Array>& i
   return outputs;
 }
 
-GraphData trace_decomposition(const Node& node, const std::vector<Array>& operands) {
-  Trace trace(Trace::Kind::root);
-  Tensors inputs;
-  for (const Array& operand : operands) {
-    inputs.push_back(trace.add_input(absl::StrCat("operand", inputs.size()), operand.type()));
-  }
-  const Rewriting rewriting(node);
-  const Tensors results = decompose(node.op, inputs, node.attributes);
-  std::vector<std::string> names;
-  for (size_t i = 0; i < results.size(); ++i) names.push_back(absl::StrCat("result", i));
-  return trace.finish(results, names);
-}
-
 // Runs the decomposition in f64, so that each result is rounded once.
 std::vector<Array> evaluate_decomposition(const Node& node, std::vector<Array> operands,
                                           const Types& types) {
+  Types wide;
   for (Array& operand : operands) {
-    if (!is_float(operand.dtype())) continue;
-    operand = rounded(widened<double>(operand), {f64, operand.shape()});
+    if (is_float(operand.dtype())) {
+      operand = rounded(widened<double>(operand), {f64, operand.shape()});
+    }
+    wide.push_back(operand.type());
   }
-  std::vector<Array> results = interpret(trace_decomposition(node, operands), operands, node.op);
+  std::vector<Array> results = interpret(decomposition_graph(node, "", wide), operands, node.op);
   for (size_t i = 0; i < results.size(); ++i) {
     if (results[i].type() != types[i]) results[i] = rounded(widened<double>(results[i]), types[i]);
   }
@@ -83,6 +71,10 @@ std::vector<Array> evaluate_decomposition(const Node& node, std::vector<Array> o
 std::vector<Array> evaluate_as(Op reported_op, const GraphData& graph, const Node& node,
                                const std::vector<Array>& operands) {
   const Types types = graph.types_of(node.results);
+  const Family family = info(node.op).family;
+  if (family == Family::call || family == Family::control) {
+    return evaluate_subgraph_op(node, operands, types);
+  }
   const Evaluator evaluate = evaluator_of(node.op);
   if (evaluate == nullptr) return evaluate_decomposition(node, operands, types);
   if (types[0].num_elements() == 0) return {allocate_host_array(types[0])};
@@ -138,6 +130,10 @@ Ints broadcast_strides(const Shape& shape, size_t rank) {
     if (shape[axis] == 1) strides[axis] = 0;
   }
   return joined(Ints(rank - shape.size(), 0), strides);
+}
+
+std::vector<Array> evaluate_graph(const GraphData& graph, const std::vector<Array>& inputs) {
+  return interpret(graph, inputs);
 }
 
 std::vector<Array> evaluate_node(const GraphData& graph, const Node& node,

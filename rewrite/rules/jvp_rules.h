@@ -26,7 +26,8 @@ struct JvpSite {
   std::vector<std::optional<double>> numbers;  // by operand: its value, if it is a literal
 };
 
-// Gives one tangent for each result, in the result's shape and any float type.
+// Gives one tangent for each result, in the result's shape and any float type. A rule that has to
+// compute the results again, as that of a loop, appends them, and they replace the node's own.
 using JvpRule = Tangents (*)(const JvpSite&);
 
 // Null if there is none, as for an op that `has_zero_derivative`.

@@ -17,6 +17,7 @@ VjpTable all_rules() {
   rules.merge(reduction_vjp_rules());
   rules.merge(contraction_vjp_rules());
   rules.merge(composite_vjp_rules());
+  rules.merge(subgraph_vjp_rules());
   return rules;
 }
 

@@ -26,6 +26,8 @@ struct VjpSite {
   std::vector<bool> needed = {};                    // by operand: whether its cotangent is wanted
   std::vector<std::optional<double>> numbers = {};  // by operand: its value, if it is a literal
   Cotangents cotangents = {};                       // by result
+  Tensors results = {};
+  NodeId id = kNoNode;  // of the node's copy in the current trace
 
   // For formulas: y = op(a, b), and g is the cotangent of y.
   Tensor a = {};
@@ -56,6 +58,7 @@ VjpTable linear_vjp_rules();
 VjpTable reduction_vjp_rules();
 VjpTable contraction_vjp_rules();
 VjpTable composite_vjp_rules();
+VjpTable subgraph_vjp_rules();
 
 // Gives one operand's cotangent. Null for an operand that has none.
 using Partial = std::function<Cotangent(Site)>;

@@ -1,0 +1,114 @@
+// A custom rule is applied as it is in its own mode, and transposed in the other.
+#include <algorithm>
+
+#include "plait/rewrite/derived_graph.h"
+#include "plait/rewrite/subgraphs/dependence.h"
+#include "plait/rewrite/subgraphs/derivatives.h"
+#include "plait/rewrite/subgraphs/unused_work.h"
+#include "plait/trace/ops/elementwise.h"
+
+namespace plait::internal {
+namespace {
+
+// A rule is linear in its last inputs: the cotangents or the tangents.
+struct CustomRule {
+  const Node& node;
+  Tensors point;    // its other inputs: the node's operands and results
+  Tensors primals;  // by linear input
+
+  const GraphData& graph() const { return subgraph_of(node.attributes, "rule"); }
+  Tensors inputs(const SparseTensors& seeds) const {
+    return chained(point, with_zeros(seeds, primals, Flags(seeds.size(), true)));
+  }
+  Flags by_input(const Flags& linear) const { return chained(Flags(point.size()), linear); }
+};
+
+CustomRule rule_of(const Node& node, const Tensors& operands, const Tensors& results) {
+  return {node, chained(operands, results),
+          node.op == Op::custom_vjp ? results
+                                    : Cursor(operands).next(node.attributes.integer("arguments"))};
+}
+
+SparseTensors apply_directly(const CustomRule& rule, const SparseTensors& seeds,
+                             const Flags& wanted) {
+  if (!any_set(presence_of(seeds))) return SparseTensors(wanted.size());
+  return SparseGraph{with_only_outputs(rule.graph(), wanted), wanted}.replay(rule.inputs(seeds));
+}
+
+// Whether the rule has a step, such as rounding, that its derivative would not show.
+bool has_flat_step(const CustomRule& rule, const Flags& outputs) {
+  const GraphData graph = with_only_outputs(rule.graph(), outputs);
+  const Flags linear = rule.by_input(floats_among(rule.primals));
+  const Flags reached = reached_values(graph, linear, Flow::values);
+  const Flags active = reached_values(graph, linear, Flow::derivatives);
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    const auto is_lost = [&](ValueId value) { return reached[value] && !active[value]; };
+    return std::ranges::all_of(node.results, is_lost);
+  });
+}
+
+// The pullback of a linear function is its transpose, and is the same at every point. Any other
+// function's would be a wrong derivative.
+SparseTensors apply_transposed(const CustomRule& rule, const SparseTensors& seeds,
+                               const Flags& wanted) {
+  const Flags seeded = presence_of(seeds);
+  if (!any_set(seeded) || !any_set(wanted)) return SparseTensors(wanted.size());
+  const SparseGraph transposed = pullback_of(rule.graph(), rule.by_input(wanted), seeded);
+  const Flags linear = rule.by_input(floats_among(rule.primals));
+  if (any_set(reached_outputs(transposed.graph, linear, Flow::values)) ||
+      has_flat_step(rule, seeded)) {
+    const bool is_vjp = rule.node.op == Op::custom_vjp;
+    fail(location_prefix(rule.node.provenance), info(rule.node.op).name, ": ",
+         is_vjp ? "forward" : "reverse", " mode has to transpose the rule, which is not linear in ",
+         is_vjp ? "the cotangent.\nUse grad, vjp or jacrev."
+                : "the tangents.\nUse jvp or jacfwd, or give a rule with custom_vjp.");
+  }
+  Cursor<std::optional<Tensor>> by_input(
+      transposed.replay(chained(rule.inputs(SparseTensors(wanted.size())), without_gaps(seeds))));
+  by_input.next(rule.point.size());
+  return by_input.rest();
+}
+
+void add_terms(SparseTensors& totals, const SparseTensors& terms) {
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const std::optional<Tensor>& term = terms[i];
+    std::optional<Tensor>& total = totals[i];
+    if (term.has_value()) total = total.has_value() ? *total + *term : *term;
+  }
+}
+
+}  // namespace
+
+Cotangents custom_cotangents(Site s) {
+  const CustomRule rule = rule_of(s.node, s.operands, s.results);
+  Cursor<bool> needed(s.needed);
+  const Flags arguments = needed.next(s.node.attributes.integer("arguments"));
+  const Flags closures = needed.rest();
+  Cotangents cotangents = s.node.op == Op::custom_vjp
+                              ? apply_directly(rule, s.cotangents, arguments)
+                              : apply_transposed(rule, s.cotangents, arguments);
+  cotangents.resize(s.operands.size());
+  if (any_set(closures)) {
+    add_terms(cotangents,
+              pull_back_through(subgraph_of(s.node.attributes), s.operands,
+                                chained(Flags(arguments.size()), closures), s.cotangents));
+  }
+  return cotangents;
+}
+
+Tangents custom_tangents(const JvpSite& s) {
+  const CustomRule rule = rule_of(s.node, s.operands, s.results);
+  Cursor<Tangent> given(s.tangents);
+  const Tangents arguments = given.next(s.node.attributes.integer("arguments"));
+  const Tangents closures = given.rest();
+  Tangents tangents = s.node.op == Op::custom_jvp
+                          ? apply_directly(rule, arguments, floats_among(s.results))
+                          : apply_transposed(rule, arguments, floats_among(s.results));
+  if (any_set(presence_of(closures))) {
+    add_terms(tangents, push_forward_through(subgraph_of(s.node.attributes), s.operands,
+                                             chained(Tangents(arguments.size()), closures)));
+  }
+  return tangents;
+}
+
+}  // namespace plait::internal

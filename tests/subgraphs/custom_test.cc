@@ -1,0 +1,171 @@
+// Custom derivatives and users' composites.
+#include <tuple>
+
+#include "plait/tests/subgraphs/helpers.h"
+
+namespace plait::test {
+namespace {
+
+class Custom : public BackendTest {};
+PLAIT_INSTANTIATE_ON_BACKENDS(Custom);
+
+Tensor times_five(const Tensor& x) { return 5 * x; }
+Tensor times_seven(const Tensor& /*x*/, const Tensor& /*y*/, const Tensor& d) { return 7 * d; }
+
+std::vector<Unary> with_each_rule() {
+  return {custom_vjp(times_five, times_seven), custom_jvp(times_five, times_seven)};
+}
+
+TEST_P(Custom, R17TheRuleSurvivesEveryTransform) {
+  const Array x = floats({3}, {1, 2, 3});
+  const Array sevens = floats({3}, {7, 7, 7});
+  for (const Unary& g : with_each_rule()) {
+    const Unary batched = vmap(g);
+    const Unary chunked = vmap(g, {.chunk_size = 2});
+    EXPECT_TRUE(is_identical(run(batched, x)[0], floats({3}, {5, 10, 15})));
+    EXPECT_TRUE(is_identical(run(vmap(Unary(grad(g))), x)[0], sevens));
+    for (const Unary& f : {batched, chunked, Unary(autocast(batched)), Unary(checkpoint(g))}) {
+      EXPECT_TRUE(is_identical(run(grad(total_of(f)), x)[0], sevens));
+      EXPECT_TRUE(is_identical(run(slope_of(f), x)[0], sevens));
+      const Graph graph = value_of(capture(total_of(f), x));
+      for (const Graph& copy :
+           {value_of(parse_text(to_text(graph))), value_of(deserialize(value_of(serialize(graph)))),
+            value_of(simplify(graph)), value_of(fold_constants(graph)),
+            value_of(autocast(graph))}) {
+        EXPECT_TRUE(is_identical(run_graph(value_of(grad(copy)), {x})[0], sevens));
+      }
+    }
+  }
+}
+
+Tensor clip_gradient(const Tensor& x) {
+  return custom_vjp(
+      [](const Tensor& a) { return a; },
+      [](const Tensor&, const Tensor&, const Tensor& g) { return clamp(g, -1, 1); })(x);
+}
+
+TEST_P(Custom, UnderVmapTheRuleSeesOneExampleAtATime) {
+  const Binary product =
+      custom_vjp([](const Tensor& w, const Tensor& x) { return w * x; },
+                 [](const Tensor&, const Tensor& x, const Tensor&, const Tensor& g) {
+                   return Pair(clamp(g * x, -1, 1), Tensor());
+                 });
+  const Binary loss = [&](const Tensor& w, const Tensor& xs) {
+    return sum(vmap(product, {.in_axes = {none, 0}})(w, xs));
+  };
+  EXPECT_TRUE(is_identical(run(grad<0, 1>(loss), floats({}, {2}), floats({3}, {5, 9, -0.5})),
+                           {floats({}, {1.5}), floats({3}, {0, 0, 0})}));
+}
+
+// The rule says y' = 3y, so each derivative has another factor of 3.
+TEST_P(Custom, HigherDerivativesDifferentiateTheRule) {
+  const auto rule = [](const Tensor&, const Tensor& y, const Tensor& d) { return 3 * y * d; };
+  const Array x = floats({}, {2});
+  for (const Unary& f :
+       {Unary(custom_vjp(times_five, rule)), Unary(custom_jvp(times_five, rule))}) {
+    const Unary first = grad(f);
+    EXPECT_TRUE(is_identical(run(Unary(grad(first)), x)[0], floats({}, {90})));
+    EXPECT_TRUE(is_identical(run(slope_of(first), x)[0], floats({}, {90})));
+    EXPECT_TRUE(is_identical(run(Unary(grad(slope_of(f))), x)[0], floats({}, {90})));
+  }
+}
+
+TEST_P(Custom, CapturedTensorsAreDifferentiatedThroughTheFunction) {
+  const Binary loss = [](const Tensor& x, const Tensor& w) {
+    return custom_vjp([&](const Tensor& a) { return w * w * a; },
+                      [&](const Tensor&, const Tensor&, const Tensor& g) { return 7 * w * g; })(x);
+  };
+  const Array x = floats({}, {5});
+  const Array w = floats({}, {3});
+  EXPECT_TRUE(is_identical(run(grad<0, 1>(loss), x, w), {floats({}, {21}), floats({}, {30})}));
+  EXPECT_TRUE(is_identical(run(slope_of([&](const Tensor& a) { return loss(a, a); }), w)[0],
+                           floats({}, {39})));
+}
+
+TEST_P(Custom, ARuleGivesALoopReverseMode) {
+  const Unary newton = [](const Tensor& a) {
+    return while_loop([&](const Tensor& x) { return abs(x * x - a) > 1e-6 * a; },
+                      [&](const Tensor& x) { return (x + a / x) / 2; }, a);
+  };
+  const Unary root = custom_vjp(
+      newton, [](const Tensor&, const Tensor& y, const Tensor& g) { return g / (2 * y); });
+  EXPECT_TRUE(is_within(run(grad(total_of(vmap(root))), floats({2}, {4, 100}))[0],
+                        floats({2}, {0.25, 0.05}), 0, 1e-6));
+}
+
+TEST_P(Custom, IntegersPassThrough) {
+  const auto pick =
+      custom_vjp([](const Tensor& x, const Tensor& id) { return Pair(take(x, 0, id), id + 1); },
+                 [](const Tensor& x, const Tensor& id, const Pair&, const Pair& g) {
+                   return Pair(where(iota(x.size(0)) == id, 7 * g.first, 0), Tensor());
+                 });
+  const Binary loss = [&](const Tensor& x, const Tensor& ids) {
+    return sum(vmap(pick, {.in_axes = {none, 0}})(x, ids).first);
+  };
+  EXPECT_TRUE(is_identical(run(grad(loss), floats({2}, {1, 2}), make_array({i64, {2}}, {1, 1}))[0],
+                           floats({2}, {0, 14})));
+}
+
+TEST(CustomRule, OneThatIsNotLinearIsNotTransposed) {
+  const TensorType scalar = {f32, {}};
+  EXPECT_TRUE(fails_with(capture(slope_of(clip_gradient), scalar).status(),
+                         {"custom_test.cc:", "custom_vjp", "not linear", "Use grad"}));
+  const std::vector<Unary> rules = {[](const Tensor& t) { return t * t; },
+                                    [](const Tensor& t) { return round(t); }};
+  for (const Unary& rule : rules) {
+    const Unary f = custom_jvp(
+        times_five, [&](const Tensor&, const Tensor&, const Tensor& t) { return rule(t); });
+    EXPECT_TRUE(fails_with(capture(grad(f), scalar).status(), {"custom_jvp", "not linear"}));
+  }
+}
+
+Tensor calls_itself(const Tensor& x) {
+  return custom_jvp(times_five, [](const Tensor& a, const Tensor&, const Tensor& t) {
+    return calls_itself(a) * t;
+  })(x);
+}
+
+TEST(CustomRule, RejectsBadInput) {
+  const auto total = [](const Tensor&, const Tensor&, const Tensor& d) { return sum(d); };
+  const auto twice = [](const Tensor&, const Tensor&, const Tensor& d) { return Pair(d, d); };
+  const auto x = [] { return ones({2}); };
+  EXPECT_TRUE(is_rejected([&] { custom_vjp(times_five, total)(x()); }, {"'arg0' is f32[]", "[2]"}));
+  EXPECT_TRUE(is_rejected([&] { custom_jvp(times_five, total)(x()); }, {"'out' is f32[]", "[2]"}));
+  EXPECT_TRUE(is_rejected([&] { custom_vjp(times_five, twice)(x()); }, {"{arg0, arg1}", "{arg0}"}));
+  EXPECT_TRUE(is_rejected([&] { composite("", times_five)(x()); }, {"composite", "name is empty"}));
+  EXPECT_TRUE(fails_with(capture(calls_itself, TensorType{f32, {}}).status(),
+                         {"nest more than 64", "call the function"}));
+}
+
+Tensor gram(const Tensor& a) { return matmul(a, transpose(a, {1, 0})); }
+
+TEST_P(Custom, ACompositeStaysOneNodeAndHasEveryTransform) {
+  const Unary op = composite("gram", gram);
+  const Array batch = random_array({f32, {4, 2, 3}}, 1);
+  const Graph graph = value_of(parse_text(to_text(value_of(capture(autocast(vmap(op)), batch)))));
+  ASSERT_EQ(graph.num_nodes(), 1);
+  EXPECT_EQ(nodes_of(graph, Op::composite).at(0).attributes.text("name"), "gram");
+  EXPECT_TRUE(is_close(run_graph(graph, {batch}), run(autocast(vmap(Unary(gram))), batch)));
+
+  const auto derived = [](const Unary& f) { return slope_of(grad(total_of(vmap(f)))); };
+  EXPECT_TRUE(is_close(run(derived(op), batch), run(derived(gram), batch)));
+}
+
+TEST(Composite, ItsCastClassDecidesForTheWholeDecomposition) {
+  const TensorType matrix = {f32, {2, 3}};
+  const Unary wide = composite("gram", gram, {CastClass::float32});
+  const Unary after_product = [&](const Tensor& x) { return wide(gram(x)); };
+  const Unary narrow = composite("exp", [](const Tensor& x) { return exp(x); }, {CastClass::lower});
+  for (const auto& [f, dtype] : {std::pair(after_product, f32), std::pair(narrow, f16)}) {
+    const Graph function_form = value_of(capture(autocast(f), matrix));
+    EXPECT_EQ(narrowest_float(function_form), f16);
+    EXPECT_EQ(held_by(function_form, Op::composite).inputs()[0].type.dtype, dtype);
+    EXPECT_EQ(function_form.outputs()[0].type.dtype, dtype);
+    EXPECT_TRUE(is_same_graph(function_form, value_of(autocast(value_of(capture(f, matrix))))));
+  }
+  const Graph backward = value_of(capture(autocast(Unary(grad(total_of(wide)))), matrix));
+  EXPECT_EQ(narrowest_float(held_by(backward, Op::composite)), f32);
+}
+
+}  // namespace
+}  // namespace plait::test
