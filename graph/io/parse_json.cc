@@ -1,5 +1,6 @@
 // JSON to graphs. An error that is not one of syntax gives a path, such as graph.nodes[3].op.
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 #include <utility>
 
@@ -70,6 +71,11 @@ class Field {
   int64_t integer() const {
     int64_t value = 0;
     if (has("integer") && absl::SimpleAtoi((*this)["integer"].string(), &value)) return value;
+    // Some tools write 2 as 2.0.
+    if (const double real = json_->is_number_float() ? json_->get<double>() : 0.5;
+        real == std::trunc(real) && std::abs(real) < 0x1p53) {
+      return static_cast<int64_t>(real);
+    }
     if (!json_->is_number_integer() || (json_->is_number_unsigned() && json_->get<int64_t>() < 0)) {
       fail_here("expected an integer of 64 bits.");
     }
@@ -226,7 +232,7 @@ class Reader {
 
 Json parse(std::string_view text) {
   try {
-    return Json::parse(text);
+    return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::parse_error& error) {
     // The library's message has an id and a place before the first colon.
     const std::string message = error.what();

@@ -51,7 +51,8 @@ TEST_F(Inspect, CountsConvolutionsAndTheirGradientsAlike) {
       %y = convolution(%x, %w) {dilation=[1,1], groups=2, padding=[1,1], stride=[2,2]}
       output y = %y)")["work"]["f32"]["product_flops"],
             forward);
-  const Json gradients = json_of("plait rewrite g.txt -p 'sum | grad(wrt=[x, w])' | plait inspect - --json");
+  const Json gradients =
+      json_of("plait rewrite g.txt -p 'sum | grad(wrt=[x, w])' | plait inspect - --json");
   EXPECT_EQ(gradients["work"]["f32"]["product_flops"], 2 * forward);
 }
 

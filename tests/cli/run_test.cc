@@ -27,7 +27,7 @@ TEST_F(Inputs, ArraysAsNumpySavesThemGiveTheSameResult) {
   for (const std::string file : {"$NUMPY/cube.npy", "cube=$NUMPY/fortran.npy", "$NUMPY/zip64.npz",
                                  "cube=$NUMPY/big_endian.npy", "$NUMPY/compressed.npz",
                                  "cube=- <$NUMPY/fortran.npy", "<(cat $NUMPY/streamed.npz)"}) {
-    EXPECT_TRUE(gives(run("plait run g.txt -i params=bias.npy -i " + file), 0,
+    EXPECT_TRUE(gives(run("plait run g.txt -i params=bias.npy " + file), 0,
                       {"y  f32[1,3,1]  [113, 117, 121]\n"}))
         << file;
   }

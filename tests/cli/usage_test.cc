@@ -71,6 +71,8 @@ TEST_F(Usage, WrongArgumentsAreNamed) {
 TEST_F(Usage, ASyntaxErrorGivesFileLineAndColumn) {
   write("bad.txt", "graph {\r\n\tinput %x: f32[2]\r\n  %y = exp(%x\r\n}");
   EXPECT_TRUE(gives(run("plait dump bad.txt"), 2, {"bad.txt:4:1: expected ',' or ')'"}));
+  EXPECT_TRUE(gives(run("sed s/relu/rleu/ model.txt | plait dump -"), 2,
+                    {"<stdin>:5:8: ", "Did you mean 'relu'?"}));
   EXPECT_TRUE(gives(run("plait plan - <bad.txt"), 2, {"<stdin>:4:1: "}));
   EXPECT_TRUE(gives(run("plait rewrite model.pb -p 'grad | | sum'"), 2, {"pipeline:1:8: "}));
 }

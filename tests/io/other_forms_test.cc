@@ -66,6 +66,7 @@ TEST(Json, SurvivesToolsThatHoldAllNumbersAsDoubles) {
   const std::string json = write_graph(graph, Form::json, nullptr);
   EXPECT_THAT(json, testing::HasSubstr(R"({"integer":"9007199254740993"})"));
   expect_identical(read(absl::StrReplaceAll(json, {{".0}", "}"}})), graph);
+  expect_identical(read_changed(Form::json, "[2,3]", "[2.0, 3.0] // edited\n"), parse(kSample));
 }
 
 TEST(Json, ErrorsSayWhere) {

@@ -72,9 +72,15 @@ std::optional<Arguments> parse_arguments(const Command& command,
   if (std::any_of(words.begin(), flags_end, asks_for_help)) return std::nullopt;
 
   Arguments arguments;
+  const Flag* open_list = nullptr;  // as in --inputs *.npy
   for (auto word = words.begin(); word != flags_end; ++word) {
     if (word->size() < 2 || !word->starts_with('-')) {
-      arguments.operands.push_back(*word);
+      if (open_list != nullptr && arguments.operands.size() == command.operands.size()) {
+        set_flag(*open_list, *word, arguments);
+      } else {
+        arguments.operands.push_back(*word);
+        open_list = nullptr;
+      }
       continue;
     }
     const size_t equals = word->find('=');
@@ -86,6 +92,7 @@ std::optional<Arguments> parse_arguments(const Command& command,
       value = *++word;
     }
     set_flag(flag, value, arguments);
+    open_list = flag.repeats ? &flag : nullptr;
   }
   if (flags_end != words.end()) {
     arguments.operands.insert(arguments.operands.end(), flags_end + 1, words.end());

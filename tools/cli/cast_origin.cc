@@ -95,8 +95,9 @@ CastOrigin explain_rule(const Cast& cast, const Outline& outline) {
   if (made_by == "decompose") return {"decomposition", "a composite op computes in this type"};
   if (made_by == "autocast")
     return {"autocast", "it restores the type that an output was traced in"};
-  return {"rewrite rule", made_by.empty() ? "a library function or a rule made it"
-                                          : printable(made_by) + " made it"};
+  if (!made_by.empty()) return {"rewrite rule", printable(made_by) + " made it"};
+  return {"rewrite rule",
+          "a derivative rule or a library function made it, and the graph does not say which"};
 }
 
 }  // namespace

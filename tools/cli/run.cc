@@ -132,9 +132,9 @@ fusion is to blame. It takes at least two runs of the reference, which is slow.
 Exits with 1 if --check or --check-nan finds something.)",
       .flags = with_compile_flags(
           {{"inputs",
-            "[NAME=]FILE",
-            "A safetensors, .npy or .npz file. It may be repeated. With a NAME, the file is for "
-            "that input, or that tree of inputs.",
+            "[NAME=]FILE...",
+            "Safetensors, .npy or .npz files, one or more. With a NAME, a file is for that input, "
+            "or that tree of inputs.",
             {},
             'i',
             true},
