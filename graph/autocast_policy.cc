@@ -1,7 +1,7 @@
 #include "plait/graph/autocast_policy.h"
 
 #include "plait/graph/fail.h"
-#include "plait/graph/op.h"
+#include "plait/graph/op_names.h"
 
 namespace plait {
 
@@ -15,13 +15,9 @@ AutocastPolicy AutocastPolicy::lower_backward() {
 
 absl::StatusOr<CastClass> AutocastPolicy::cast_class(const std::string& op) const {
   return internal::guarded([&] {
-    const std::optional<internal::Op> found = internal::find_op(op);
-    if (!found) {
-      internal::fail("the policy names '", op, "', which is not an op. Use the names of the text ",
-                     "form, such as dot_general for matmul and linear, or convolution for conv2d.");
-    }
+    const CastClass by_default = internal::info(internal::op_named(op)).cast_class;
     const auto entry = overrides.find(op);
-    return entry == overrides.end() ? internal::info(*found).cast_class : entry->second;
+    return entry == overrides.end() ? by_default : entry->second;
   });
 }
 

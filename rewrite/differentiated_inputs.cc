@@ -1,6 +1,7 @@
 #include "plait/rewrite/differentiated_inputs.h"
 
 #include "absl/strings/str_join.h"
+#include "plait/graph/nearest_name.h"
 #include "plait/trace/replayer.h"
 #include "plait/trace/trace.h"
 
@@ -38,8 +39,10 @@ std::vector<size_t> chosen_inputs(const char* transform, const GraphData& graph,
       chosen.push_back(i);
     }
     if (chosen.size() == count_before) {
-      fail(transform, ": the graph has no input '", root,
-           "'. Its inputs are: ", absl::StrJoin(names_of(graph.inputs), ", "), ".");
+      const std::vector<std::string> names = names_of(graph.inputs);
+      fail(transform, ": the graph has no input '", root, "'.",
+           did_you_mean(root, with_tree_names(names)),
+           " Its inputs are: ", absl::StrJoin(names, ", "), ".");
     }
   }
   return chosen;

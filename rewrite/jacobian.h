@@ -13,6 +13,13 @@
 #include "plait/rewrite/grad.h"
 
 namespace plait {
+
+// The graph forms return "jacobian.<output>.<input>" for each float output and each chosen input,
+// or "hessian.<output>.<input>.<input>".
+absl::StatusOr<Graph> jacrev(const Graph& graph, const GradOptions& options = {});
+absl::StatusOr<Graph> jacfwd(const Graph& graph, const GradOptions& options = {});
+absl::StatusOr<Graph> hessian(const Graph& graph, const GradOptions& options = {});
+
 namespace internal {
 
 enum class JacobianMode : uint8_t { forward, reverse };

@@ -1,0 +1,180 @@
+#include "plait/exec/pipeline/builtin_passes.h"
+
+#include <array>
+#include <utility>
+
+#include "plait/exec/reference/fold_constants.h"
+#include "plait/rewrite/autocast.h"
+#include "plait/rewrite/decompose_graph.h"
+#include "plait/rewrite/grad.h"
+#include "plait/rewrite/jacobian.h"
+#include "plait/rewrite/jvp.h"
+#include "plait/rewrite/simplify.h"
+#include "plait/rewrite/vjp.h"
+#include "plait/rewrite/vmap.h"
+#include "plait/trace/ops/reduce.h"
+#include "plait/trace/replayer.h"
+
+namespace plait::internal {
+namespace {
+
+// A graph with the inputs and the output names of `graph`, whose outputs `fn` computes.
+Graph recaptured(const Graph& graph, const std::function<Tensors(const Tensors&)>& fn) {
+  const auto named_outputs = [&](const Tensors& inputs) {
+    return Leaves<Tensor>{names_of(graph.data().outputs), fn(inputs)};
+  };
+  return value_or_throw(capture_flat(named_outputs, graph.inputs()));
+}
+
+absl::StatusOr<Graph> sum_first_output(const Graph& graph) {
+  if (graph.outputs().empty()) fail("sum: the graph has no output.");
+  return recaptured(graph, [&](const Tensors& inputs) {
+    Tensors outputs = replay_graph(graph.data(), inputs);
+    const Rewriting made_by_pass(Node{.op = Op::sum}, "sum");
+    outputs[0] = sum(outputs[0]);
+    return outputs;
+  });
+}
+
+absl::StatusOr<Graph> checkpoint_whole(const Graph& graph) {
+  GraphData body = graph.data();
+  body.transforms.clear();
+  return recaptured(graph, [&](const Tensors& inputs) {
+    const Rewriting made_by_pass(Node{.op = Op::checkpoint}, "checkpoint");
+    return Trace::current().append(Op::checkpoint, inputs, {{"body", Graph(body)}});
+  });
+}
+
+absl::StatusOr<Graph> vjp_forward(const Graph& graph, const GradOptions& options) {
+  return value_or_throw(vjp(graph, options)).forward;
+}
+
+absl::StatusOr<Graph> vjp_backward(const Graph& graph, const GradOptions& options) {
+  return value_or_throw(vjp(graph, options)).backward;
+}
+
+template <absl::StatusOr<Graph> (*kTransform)(const Graph&)>
+Pass::Function without_options(const PassOptions&) {
+  return kTransform;
+}
+
+template <absl::StatusOr<Graph> (*kTransform)(const Graph&, const GradOptions&)>
+Pass::Function derivative(const PassOptions& given) {
+  GradOptions options;
+  for (const Word& input : given.list("wrt")) options.wrt.push_back(input.text);
+  return [options](const Graph& graph) { return kTransform(graph, options); };
+}
+
+Pass::Function configure_vmap(const PassOptions& given) {
+  constexpr const char* kExample = "vmap(size=4, axes={x: 0})";
+  given.require("size", kExample);
+  given.require("axes", kExample);
+  GraphVmapOptions options = {.size = given.integer(given.word("size").value())};
+  for (const auto& [input, axis] : given.pairs("axes")) {
+    options.axes[input.text] = given.integer(axis);
+  }
+  for (const auto& [output, axis] : given.pairs("out_axes")) {
+    options.out_axes[output.text] = axis.text == "none" ? none : std::optional(given.integer(axis));
+  }
+  if (const auto size = given.word("chunk_size")) options.chunk_size = given.integer(*size);
+  return [options](const Graph& graph) { return vmap(graph, options); };
+}
+
+CastClass cast_class_named(const PassOptions& given, const Word& name) {
+  constexpr std::array kClasses = {CastClass::lower, CastClass::float32, CastClass::promote,
+                                   CastClass::follow_first, CastClass::keep_traced};
+  return kClasses.at(
+      given.choice(name, {"lower", "float32", "promote", "follow_first", "keep_traced"}));
+}
+
+Pass::Function configure_autocast(const PassOptions& given) {
+  AutocastOptions options = {
+      .enabled = given.flag("enabled").value_or(true),
+      .always_first = given.flag("always_first").value_or(false),
+      .restore_output_types = given.flag("restore_output_types").value_or(false)};
+  if (const auto dtype = given.word("dtype")) {
+    options.dtype = given.choice(*dtype, {"f16", "bf16"}) == 0 ? f16 : bf16;
+  }
+  if (given.flag("lower_backward").value_or(false)) {
+    options.policy = AutocastPolicy::lower_backward();
+  }
+  for (const auto& [op, cast_class] : given.pairs("policy")) {
+    const std::string name = given.op_name(op);
+    options.policy.overrides[name] = cast_class_named(given, cast_class);
+  }
+  return [options](const Graph& graph) { return autocast(graph, options); };
+}
+
+Pass::Function configure_decompose(const PassOptions& given) {
+  DecomposeOptions options;
+  for (const Word& op : given.list("ops")) options.ops.push_back(given.op_name(op));
+  return [options](const Graph& graph) { return plait::decompose(graph, options); };
+}
+
+}  // namespace
+
+std::vector<BuiltinPass> builtin_passes() {
+  const std::vector<OptionHelp> wrt = {
+      {"wrt", "[x, w]", "The inputs to differentiate by. Default: the first argument."}};
+  const std::vector<OptionHelp> vmap_options = {
+      {"size", "4", "The batch size. Required."},
+      {"axes", "{x: 0}", "The mapped inputs and their batch axes. Required."},
+      {"out_axes", "{out: 1}", "The outputs' batch axes, or none. Default: 0."},
+      {"chunk_size", "2", "Takes this many examples at a time. Default: all."}};
+  const std::vector<OptionHelp> autocast_options = {
+      {"dtype", "bf16", "The half type. Default: f16."},
+      {"policy", "{tanh: float32}", "By op: lower, float32, promote, follow_first or keep_traced."},
+      {"lower_backward", "true", "Lowers the backward convolutions too."},
+      {"enabled", "false", "Pins every node in its present types."},
+      {"always_first", "true", "Fails if the graph holds an unpinned backward pass."},
+      {"restore_output_types", "true", "Casts the outputs back to their present types."}};
+  return {
+      {"grad", "Differentiates the first output. Gives grad.<input>, then the other outputs.", wrt,
+       derivative<grad>},
+      {"value_and_grad", "As grad, but gives all outputs and then the gradients.", wrt,
+       derivative<value_and_grad>},
+      {"jvp", "Adds the inputs tangent.<input> and the outputs tangent.<output>.", wrt,
+       derivative<jvp>},
+      {"vjp_forward", "The forward pass: gives the outputs, then residual.<n>.", wrt,
+       derivative<vjp_forward>},
+      {"vjp_backward",
+       "The backward pass: from residual.<n> and cotangent.<output> to grad.<input>.", wrt,
+       derivative<vjp_backward>},
+      {"jacrev", "Gives jacobian.<output>.<input>, by reverse mode.", wrt, derivative<jacrev>},
+      {"jacfwd", "Gives jacobian.<output>.<input>, by forward mode.", wrt, derivative<jacfwd>},
+      {"hessian", "Gives hessian.<output>.<input>.<input>.", wrt, derivative<hessian>},
+      {"vmap", "Maps the graph over a batch. Inputs that axes does not name are shared.",
+       vmap_options, configure_vmap},
+      {"sum",
+       "Totals the first output, so that grad can follow vmap.",
+       {},
+       without_options<sum_first_output>},
+      {"autocast", "Applies mixed precision.", autocast_options, configure_autocast},
+      {"checkpoint",
+       "Makes a later backward pass compute the whole graph again.",
+       {},
+       without_options<checkpoint_whole>},
+      {"decompose",
+       "Replaces composite ops with the ops that define them.",
+       {{"ops", "[gelu, softmax]", "Default: all. Your own ops are all called composite."}},
+       configure_decompose},
+      {"simplify",
+       "Merges equal nodes, applies algebra and drops dead nodes.",
+       {},
+       without_options<simplify>},
+      {"remove_dead_code",
+       "Drops the nodes that no output needs.",
+       {},
+       without_options<remove_dead_code>},
+      {"merge_common_nodes",
+       "Merges equal nodes, but not casts.",
+       {},
+       without_options<merge_common_nodes>},
+      {"fold_constants",
+       "Computes the nodes that read only constants.",
+       {},
+       without_options<fold_constants>},
+  };
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,28 @@
+// The driver of node passes, patterns and decomposition: it puts new nodes in the place of old
+// ones.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "plait/graph/ir.h"
+#include "plait/trace/replayer.h"
+
+namespace plait::internal {
+
+// New tensors for some results of one node. With no `values`, the node is kept.
+struct Replacement {
+  ValueIds values;
+  Tensors tensors;
+  bool pinned = false;  // even if the node is not
+};
+
+// Called for each node in order, in a trace of its own, with the tensors of all earlier values.
+using NodeReplacer = std::function<Replacement(NodeId id, const Replayer& earlier)>;
+
+// Asks `replacer_for` for the replacer of `graph`, and first for that of each of its subgraphs.
+// The new nodes get the pin and the provenance of the node they replace. Dead nodes are dropped.
+Graph replace_nodes(const Graph& graph, const std::string& pass,
+                    const std::function<NodeReplacer(const Graph&)>& replacer_for);
+
+}  // namespace plait::internal
