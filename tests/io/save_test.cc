@@ -61,7 +61,7 @@ TEST(Binary, DamageGivesAnErrorOrAValidGraph) {
   const std::string bytes = value_or_throw(serialize(parse(kSample)));
   for (size_t bit = 0; bit < 8 * bytes.size(); ++bit) {
     std::string damaged = bytes;
-    damaged[bit / 8] ^= static_cast<char>(1 << (bit % 8));
+    damaged[bit / 8] = static_cast<char>(damaged[bit / 8] ^ (1 << (bit % 8)));
     const absl::StatusOr<Graph> graph = deserialize(damaged);
     EXPECT_NE(graph.status().code(), absl::StatusCode::kUnknown) << graph.status();
     if (graph.ok()) expect_identical(parse_text(to_text(*graph)), *graph);
