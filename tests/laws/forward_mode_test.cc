@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include <string>
-#include <tuple>
 
 #include "plait/plait.h"
 #include "plait/rewrite/rules/jvp_rules.h"
@@ -17,43 +16,7 @@
 namespace plait::test {
 namespace {
 
-using Positions = std::vector<size_t>;
 using ::testing::ValuesIn;
-
-Positions float_inputs(const Sample& sample) {
-  Positions positions;
-  for (size_t i = 0; i < sample.inputs.size(); ++i) {
-    if (is_float(sample.inputs[i].dtype)) positions.push_back(i);
-  }
-  return positions;
-}
-
-// Takes a further input for each of `moving`, and returns what the graph form of jvp does.
-Sample jvp_of(Sample sample, const Positions& moving) {
-  const int64_t count = std::ssize(sample.inputs);
-  for (const size_t i : moving) {
-    sample.inputs.push_back({.shape = sample.inputs[i].shape, .dtype = sample.inputs[i].dtype});
-  }
-  sample.name = "jvp(" + sample.name + ")";
-  sample.fn = [fn = sample.fn, count, moving](const Tensors& x) {
-    const auto of_moving = [&](const Tensors& chosen) {
-      Tensors inputs(x.begin(), x.begin() + count);
-      for (size_t i = 0; i < moving.size(); ++i) inputs[moving[i]] = chosen[i];
-      return fn(inputs);
-    };
-    Tensors primals;
-    for (const size_t i : moving) primals.push_back(x[i]);
-    auto [results, tangents] =
-        jvp(of_moving, std::tuple(primals), std::tuple(Tensors(x.begin() + count, x.end())));
-    for (const Tensor& tangent : tangents) {
-      if (is_float(tangent.dtype())) results.push_back(tangent);
-    }
-    return results;
-  };
-  return sample;
-}
-
-Sample jvp_of(const Sample& sample) { return jvp_of(sample, float_inputs(sample)); }
 
 Arrays on_reference(const Sample& sample) {
   return run_reference(graph_of(sample), inputs_of(sample));
@@ -61,7 +24,7 @@ Arrays on_reference(const Sample& sample) {
 
 // The terms of a small sample are near 1.
 Closeness closeness_for(const Graph& graph) {
-  return {.computed_in = narrowest_float(graph), .scale = 1};
+  return {.computed_in = narrowest_float_within(graph), .scale = 1};
 }
 
 class ForwardMode : public ::testing::TestWithParam<Sample> {
@@ -71,7 +34,7 @@ class ForwardMode : public ::testing::TestWithParam<Sample> {
     const Sample lowered = jvp_of(under_autocast(GetParam(), bf16));
     const Trials trials = {trial_of(plain), trial_of(under_autocast(plain, f16)),
                            trial_of(vmapped(lowered, per_sample_mapping(lowered))),
-                           trial_of(jvp_of(gradient_of(GetParam())))};
+                           trial_of(jvp_of(derivative_of(GetParam())))};
     const std::vector<Arrays> actual = run_together(trials, {.device = device});
     const std::vector<Arrays> expected = reference_results(trials);
     for (size_t i = 0; i < trials.size(); ++i) {
@@ -81,7 +44,13 @@ class ForwardMode : public ::testing::TestWithParam<Sample> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Laws, ForwardMode, ValuesIn(small_samples()),
+Samples samples_with_forward_mode() {
+  Samples samples = small_samples();
+  std::erase_if(samples, [](const Sample& sample) { return !sample.no_forward_mode.empty(); });
+  return samples;
+}
+
+INSTANTIATE_TEST_SUITE_P(Laws, ForwardMode, ValuesIn(samples_with_forward_mode()),
                          ::testing::PrintToStringParamName());
 
 void expect_finite_differences(const Sample& sample) {
@@ -121,13 +90,14 @@ void expect_finite_differences(const Sample& sample) {
 TEST_P(ForwardMode, MatchesFiniteDifferencesToSecondOrder) {
   if (!GetParam().has_exact_gradient) return;
   const Sample function = in_dtype(GetParam(), f64);
-  for (const Sample& subject : {function, gradient_of(function), jvp_of(function)}) {
+  for (const Sample& subject : {function, derivative_of(function), jvp_of(function)}) {
     expect_finite_differences(subject);
   }
 }
 
 // <w, J t> = <J' w, t>. With one moving input at a time, the other tangents are symbolic zeros.
 TEST_P(ForwardMode, IsTheTransposeOfReverseMode) {
+  if (!GetParam().no_reverse_mode.empty()) GTEST_SKIP() << GetParam().no_reverse_mode;
   const Sample function = in_dtype(GetParam(), f64);
   for (const Sample& subject : {function, gradient_of(function)}) {
     const Arrays gradients = on_reference(gradient_of(subject));
@@ -143,7 +113,7 @@ TEST_P(ForwardMode, IsTheTransposeOfReverseMode) {
         size += std::abs(gradient[k] * direction[k]);
       }
       EXPECT_NEAR(values_of(run_reference(trial.graph, trial.inputs).back())[0], product,
-                  size * tolerance_of(narrowest_float(trial.graph)))
+                  size * tolerance_of(narrowest_float_within(trial.graph)))
           << "by input " << floats[i] << " of " << subject.name;
     }
   }
@@ -151,14 +121,17 @@ TEST_P(ForwardMode, IsTheTransposeOfReverseMode) {
 
 TEST_P(ForwardMode, CommutesWithVmap) {
   const Sample& function = GetParam();
-  const Mapping inner = per_sample_mapping(function);
-  const Sample outside = jvp_of(vmapped(function, inner));
-  Mapping outer = inner;
-  for (const size_t i : float_inputs(function)) outer.axes.push_back(inner.axes[i]);
-  const Arrays expected = on_reference(looped(jvp_of(function), outer));
-  for (const Sample& subject : {outside, vmapped(jvp_of(function), outer)}) {
-    EXPECT_TRUE(is_close(on_reference(subject), expected, closeness_for(graph_of(subject))))
-        << subject.name;
+  for (const int64_t batch : {0, 1, 2}) {
+    Mapping inner = per_sample_mapping(function);
+    inner.batch = batch;
+    const Sample outside = jvp_of(vmapped(function, inner));
+    Mapping outer = inner;
+    for (const size_t i : float_inputs(function)) outer.axes.push_back(inner.axes[i]);
+    const Arrays expected = on_reference(looped(jvp_of(function), outer));
+    for (const Sample& subject : {outside, vmapped(jvp_of(function), outer)}) {
+      EXPECT_TRUE(is_close(on_reference(subject), expected, closeness_for(graph_of(subject))))
+          << subject.name;
+    }
   }
 }
 
@@ -178,7 +151,7 @@ TEST_P(ForwardMode, KeepsTheResultsAndTypesOfAutocast) {
 
 TEST_P(ForwardMode, FunctionFormEqualsRewriteOfSavedGraph) {
   const Sample& function = GetParam();
-  for (const Sample& subject : {function, under_autocast(function, f16), gradient_of(function)}) {
+  for (const Sample& subject : {function, under_autocast(function, f16), derivative_of(function)}) {
     GradOptions options;
     for (const size_t i : float_inputs(subject)) options.wrt.push_back("arg0." + std::to_string(i));
     if (options.wrt.empty()) continue;

@@ -9,6 +9,7 @@
 #include "plait/rewrite/decompose.h"
 #include "plait/rewrite/rules/vjp_rules.h"
 #include "plait/rewrite/rules/vmap_rules.h"
+#include "plait/tests/laws/reach.h"
 #include "plait/tests/laws/trial.h"
 #include "plait/tests/laws/variants.h"
 #include "plait/tests/support/cuda_kernels.h"
@@ -39,7 +40,7 @@ bool is_contraction(Op op) {
 // The law is about one transform at a time. A later grad turns a broadcast into a sum, and a cast
 // on the other side of that is one more rounding.
 TEST_P(Graphs, FunctionFormEqualsRewriteOfSavedGraph) {
-  for (const Order& order : all_orders()) {
+  for (const Order& order : orders_for(GetParam())) {
     Sample before = GetParam();
     for (const Transform transform : order) {
       const Sample after = transformed(before, {transform});
@@ -68,7 +69,7 @@ std::multiset<std::string> compute_signatures(const Graph& graph) {
 }
 
 TEST_P(Graphs, AutocastAndVmapGiveTheSameTypesInEitherOrder) {
-  for (const Sample& subject : {GetParam(), gradient_of(GetParam())}) {
+  for (const Sample& subject : {GetParam(), derivative_of(GetParam())}) {
     for (const Transform mapping : {Transform::vmap, Transform::vmap_last_input}) {
       EXPECT_EQ(compute_signatures(rewritten(subject, {mapping, Transform::autocast})),
                 compute_signatures(rewritten(subject, {Transform::autocast, mapping})))
@@ -78,7 +79,7 @@ TEST_P(Graphs, AutocastAndVmapGiveTheSameTypesInEitherOrder) {
 }
 
 TEST_P(Graphs, NoContractionMixesTypes) {
-  for (const Order& order : all_orders()) {
+  for (const Order& order : orders_for(GetParam())) {
     const Sample function = transformed(GetParam(), order);
     const Graph graph = graph_of(function);
     EXPECT_EQ(verify(graph), absl::OkStatus()) << function.name;
@@ -91,7 +92,8 @@ TEST_P(Graphs, NoContractionMixesTypes) {
 }
 
 TEST_P(Graphs, TextAndBinaryFormsRoundTrip) {
-  for (const Sample& subject : {GetParam(), gradient_of(per_sample_gradient_of(GetParam(), f16))}) {
+  for (const Sample& subject :
+       {GetParam(), derivative_of(per_sample_gradient_of(GetParam(), f16))}) {
     const Graph graph = graph_of(subject);
     const std::string text = to_text(graph);
     const std::string bytes = value_of(serialize(graph));
@@ -100,6 +102,16 @@ TEST_P(Graphs, TextAndBinaryFormsRoundTrip) {
       EXPECT_EQ(to_text(copy), text);
       EXPECT_TRUE(value_of(serialize(copy)) == bytes) << subject.name;
     }
+  }
+}
+
+// So that a reason cannot outlive the gap that it explains.
+TEST_P(Graphs, ModesThatAreSaidToBeMissingGiveErrors) {
+  if (!GetParam().no_reverse_mode.empty()) {
+    EXPECT_ANY_THROW(graph_of(gradient_of(GetParam())));
+  }
+  if (!GetParam().no_forward_mode.empty()) {
+    EXPECT_ANY_THROW(graph_of(jvp_of(GetParam())));
   }
 }
 
@@ -124,7 +136,7 @@ Graph with_mixed_operands(const GraphData& graph, Node node) {
 TEST(Verifier, RejectsEveryContractionOfMixedTypes) {
   std::set<Op> tried;
   for (const Sample& sample : layer_samples()) {
-    const Graph graph = graph_of(gradient_of(sample));
+    const Graph graph = graph_of(derivative_of(sample));
     for (const Node& node : graph.data().nodes) {
       if (!is_contraction(node.op) || !tried.insert(node.op).second) continue;
       EXPECT_TRUE(fails_with(verify(with_mixed_operands(graph.data(), node)),
@@ -136,16 +148,12 @@ TEST(Verifier, RejectsEveryContractionOfMixedTypes) {
   }
 }
 
+// The op must read an input, or no law would map it or differentiate it.
 TEST(Coverage, EveryOpHasASample) {
   std::set<Op> reached;
-  for (const Samples& samples : {elementwise_samples(), shape_samples(), layer_samples()}) {
-    for (const Sample& sample : samples) {
-      const Sample gradient = gradient_of(sample);
-      for (const Sample& subject : {sample, gradient, gradient_of(gradient)}) {
-        const GraphData live = without_dead_nodes(graph_of(subject).data());
-        for (const Node& node : live.nodes) reached.insert(node.op);
-      }
-    }
+  for (const Sample& sample : op_samples()) {
+    reached.merge(ops_reached_by(derivative_of(derivative_of(sample))));
+    reached.merge(ops_reached_by(sample));
   }
   for (const OpInfo& op : internal::all_ops()) {
     EXPECT_TRUE(reached.contains(op.op)) << op.name << " needs a sample in tests/laws";

@@ -1,30 +1,27 @@
 #include "plait/tests/laws/sample.h"
 
-#include <cstdlib>
 #include <ostream>
 
+#include "plait/tests/laws/random_program.h"
 #include "plait/tests/support/status.h"
 #include "plait/trace/capture.h"
 
 namespace plait::test {
-namespace {
 
-// PLAIT_RANDOM_PROGRAMS=1000 makes a longer search.
-uint64_t random_program_count() {
-  const char* count = std::getenv("PLAIT_RANDOM_PROGRAMS");
-  return count == nullptr ? 24 : std::stoull(count);
+Samples op_samples() {
+  Samples samples;
+  for (const Samples& part : {elementwise_samples(), shape_samples(), layer_samples(),
+                              function_samples(), subgraph_samples()}) {
+    samples.insert(samples.end(), part.begin(), part.end());
+  }
+  return samples;
 }
-
-}  // namespace
 
 const Samples& all_samples() {
   static const Samples samples = [] {
-    Samples all;
-    for (const Samples& part :
-         {elementwise_samples(), shape_samples(), layer_samples(), large_samples()}) {
-      all.insert(all.end(), part.begin(), part.end());
-    }
-    for (uint64_t seed = 0; seed < random_program_count(); ++seed) {
+    Samples all = op_samples();
+    for (const Sample& sample : large_samples()) all.push_back(sample);
+    for (uint64_t seed = 0; seed < seed_count("PLAIT_RANDOM_PROGRAMS", 24); ++seed) {
       all.push_back(random_program(seed));
     }
     return all;

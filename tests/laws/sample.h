@@ -38,6 +38,10 @@ struct Sample {
   bool has_exact_gradient = true;
   // A large sample is there for the planner. It skips the laws that try many variants.
   bool large = false;
+  // Why grad or jvp refuses it, as a sentence for docs/op_table.md. The laws then use the other
+  // mode, and check that this one gives an error.
+  std::string no_reverse_mode = {};
+  std::string no_forward_mode = {};
 };
 
 using Samples = std::vector<Sample>;
@@ -48,9 +52,14 @@ using Samples = std::vector<Sample>;
 Samples elementwise_samples();
 Samples shape_samples();
 Samples layer_samples();
+Samples function_samples();
+Samples subgraph_samples();
+Samples sequence_samples();        // a part of layer_samples
+Samples large_sequence_samples();  // a part of large_samples
 Samples large_samples();
-Sample random_program(uint64_t seed);
 
+// The small samples that were written for an op. Each has a twin in tests/oracle.
+Samples op_samples();
 // All of the above, with a fixed set of random programs.
 const Samples& all_samples();
 Samples small_samples();

@@ -1,13 +1,20 @@
 // Graphs with their inputs, run several at a time.
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "plait/exec/options.h"
 #include "plait/tests/laws/sample.h"
 
 namespace plait::test {
+
+// A test's parameter, and its name: "softmax_cuda".
+using SampleOnDevice = std::tuple<Sample, Device>;
+std::string sample_on_device_name(const ::testing::TestParamInfo<SampleOnDevice>& info);
 
 struct Trial {
   std::string name;
@@ -18,6 +25,9 @@ struct Trial {
 using Trials = std::vector<Trial>;
 
 Trial trial_of(const Sample& sample);
+
+// As narrowest_float, but it also looks into branches, loops and calls.
+DType narrowest_float_within(const Graph& graph);
 
 // One graph that holds them all side by side. A compile for a GPU costs far more than a small run.
 Trial joined(const Trials& trials);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 #include <tuple>
 
 #include "plait/plait.h"
@@ -20,8 +21,6 @@ using ::testing::Combine;
 using ::testing::Values;
 using ::testing::ValuesIn;
 
-using SampleOnDevice = std::tuple<Sample, Device>;
-
 class Law : public ::testing::TestWithParam<SampleOnDevice> {
  protected:
   void SetUp() override { require_device(device()); }
@@ -33,7 +32,7 @@ class Law : public ::testing::TestWithParam<SampleOnDevice> {
                                           const Arrays& expected) {
     // The terms of a small sample are near 1, and its few results may all happen to cancel. Among
     // the many results of a large one, the largest tells the size of the terms.
-    const Closeness closeness = {.computed_in = narrowest_float(trial.graph),
+    const Closeness closeness = {.computed_in = narrowest_float_within(trial.graph),
                                  .scale = sample().large ? 0.0 : 1.0};
     return is_close(actual, expected, closeness) << "\nin " << trial.name;
   }
@@ -70,10 +69,6 @@ class Law : public ::testing::TestWithParam<SampleOnDevice> {
   }
 };
 
-std::string test_name(const ::testing::TestParamInfo<SampleOnDevice>& info) {
-  return std::get<0>(info.param).name + "_" + backend_name(std::get<1>(info.param));
-}
-
 // The suites that compare with the reference run it too, so it needs no turn of its own.
 class Agreement : public Law {};
 class Orders : public Law {};
@@ -82,20 +77,23 @@ class Derivatives : public Law {};
 
 Samples samples_with_exact_gradients() {
   Samples samples = small_samples();
-  std::erase_if(samples, [](const Sample& sample) { return !sample.has_exact_gradient; });
+  std::erase_if(samples, [](const Sample& sample) {
+    return !sample.has_exact_gradient || !sample.no_reverse_mode.empty();
+  });
   return samples;
 }
 
 INSTANTIATE_TEST_SUITE_P(Laws, Agreement, Combine(ValuesIn(all_samples()), Values(cpu(), cuda())),
-                         test_name);
+                         sample_on_device_name);
 INSTANTIATE_TEST_SUITE_P(Laws, Orders, Combine(ValuesIn(small_samples()), Values(cpu(), cuda())),
-                         test_name);
+                         sample_on_device_name);
 INSTANTIATE_TEST_SUITE_P(Laws, Composition,
-                         Combine(ValuesIn(small_samples()), ValuesIn(all_backends())), test_name);
+                         Combine(ValuesIn(small_samples()), ValuesIn(all_backends())),
+                         sample_on_device_name);
 INSTANTIATE_TEST_SUITE_P(Laws, Derivatives,
                          Combine(ValuesIn(samples_with_exact_gradients()),
                                  ValuesIn(all_backends())),
-                         test_name);
+                         sample_on_device_name);
 
 Trials in_each_float_type(const Sample& sample) {
   const bool varies = std::ranges::count(sample.inputs, f32, &Input::dtype) > 0;
@@ -108,22 +106,26 @@ Trials in_each_float_type(const Sample& sample) {
 
 TEST_P(Agreement, Fused) {
   Trials trials = in_each_float_type(sample());
-  for (Trial& trial : in_each_float_type(gradient_of(sample()))) trials.push_back(std::move(trial));
+  for (Trial& trial : in_each_float_type(derivative_of(sample())))
+    trials.push_back(std::move(trial));
   trials.push_back(trial_of(per_sample_gradient_of(sample(), bf16)));
   expect_reference_results(trials);
 }
 
 TEST_P(Agreement, Unfused) {
   Trials trials = in_each_float_type(sample());
-  trials.push_back(trial_of(gradient_of(sample())));
+  trials.push_back(trial_of(derivative_of(sample())));
   expect_reference_results(trials, /*fuse=*/false);
 }
 
 TEST_P(Orders, RunAndAgreeWithTheReference) {
   Trials trials;
-  for (const Order& order : all_orders()) trials.push_back(trial_of(transformed(sample(), order)));
+  for (const Order& order : orders_for(sample()))
+    trials.push_back(trial_of(transformed(sample(), order)));
   expect_reference_results(trials);
 }
+
+constexpr int64_t kLastAxis = 63;
 
 // Maps the inputs whose bits are set, each at `position` or else at its last axis.
 Mapping mapping_of(const Sample& sample, uint32_t subset, int64_t position) {
@@ -149,18 +151,42 @@ TEST_P(Composition, VmapEqualsALoop) {
   Mapping crossed = mapping_of(sample(), everything, 0);
   crossed.axes[0] = std::ssize(sample().inputs[0].shape);
   mappings.push_back(crossed);
+  // With a batch of 1, an operand that is shared looks just like one that is mapped.
   for (const int64_t batch : {0, 1}) {
-    for (const uint32_t subset : {1U, everything}) {
-      mappings.push_back(mapping_of(sample(), subset, 0));
+    for (const uint32_t subset : std::set{1U, std::max(1U, everything - 1), everything}) {
+      mappings.push_back(mapping_of(sample(), subset, subset == everything ? kLastAxis : 0));
       mappings.back().batch = batch;
     }
   }
   expect_loop_results(sample(), mappings);
 }
 
+// Inner maps give even a scalar two axes, so that each op is mapped over its third or a later one.
+TEST_P(Composition, NestedVmapOnLastAxesEqualsLoops) {
+  Sample batched = sample();
+  Sample loops = sample();
+  const auto is_flat = [](const Input& input) { return input.shape.size() < 2; };
+  for (int64_t batch = 2; std::ranges::any_of(batched.inputs, is_flat); --batch) {
+    Mapping inner = mapping_of(batched, ~0U, 2);
+    inner.batch = batch;
+    batched = vmapped(batched, inner);
+    loops = looped(loops, inner);
+  }
+  Mapping outer = mapping_of(batched, ~0U, kLastAxis);
+  Trials actual = {trial_of(vmapped(batched, outer))};
+  Trials expected = {trial_of(looped(loops, outer))};
+  // The derivative is taken outside, where the batch is one more axis of each backward op.
+  for (const int64_t batch : {0, 1}) {
+    outer.batch = batch;
+    actual.push_back(trial_of(derivative_of(vmapped(batched, outer))));
+    expected.push_back(trial_of(derivative_of(looped(loops, outer))));
+  }
+  expect_results(actual, reference_results(expected));
+}
+
 // This reaches the batching rules of the backward ops. The weights of the sum count as one operand.
 TEST_P(Composition, VmapOfGradEqualsALoop) {
-  const Sample gradient = gradient_of(sample());
+  const Sample gradient = derivative_of(sample());
   const uint32_t operands = (1U << sample().inputs.size()) - 1;
   const uint32_t weights = ~operands;
   std::vector<Mapping> mappings = {mapping_of(gradient, weights, 0)};
@@ -179,7 +205,7 @@ TEST_P(Composition, AutocastAndVmapCommute) {
   const Order order = {Transform::vmap, Transform::autocast};
   const Order reversed = {Transform::autocast, Transform::vmap};
   Trials trials;
-  for (const Sample& subject : {sample(), gradient_of(sample())}) {
+  for (const Sample& subject : {sample(), derivative_of(sample())}) {
     const Sample both = transformed(subject, order);
     trials.push_back({both.name, rewritten(subject, order), inputs_of(both)});
     trials.push_back({both.name, rewritten(subject, reversed), inputs_of(both)});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "plait/plait.h"
@@ -24,7 +25,8 @@ Sample with_batch_axes(Sample sample, const Mapping& mapping) {
     axes += axis ? std::to_string(*axis) : "-";
   }
   sample.name = "vmap(" + sample.name + ", axes " + axes + " to " +
-                std::to_string(mapping.out_axis) + ", batch " + std::to_string(mapping.batch) + ")";
+                std::to_string(mapping.out_axis) + ", batch " + std::to_string(mapping.batch) +
+                (mapping.chunk_size ? " by " + std::to_string(*mapping.chunk_size) : "") + ")";
   return sample;
 }
 
@@ -69,10 +71,6 @@ Mapping mapping_for(const Sample& sample, Transform transform) {
 
 DType low_type(Transform transform) { return transform == Transform::autocast ? f16 : bf16; }
 
-Graph saved_and_loaded(const Sample& sample) {
-  return value_of(deserialize(value_of(serialize(graph_of(sample)))));
-}
-
 // Also gives `sample` the inputs of the result.
 Graph rewrite_once(Sample& sample, Transform transform) {
   if (transform == Transform::autocast || transform == Transform::autocast_bf16) {
@@ -97,6 +95,10 @@ Graph rewrite_once(Sample& sample, Transform transform) {
 }
 
 }  // namespace
+
+Graph saved_and_loaded(const Sample& sample) {
+  return value_of(deserialize(value_of(serialize(graph_of(sample)))));
+}
 
 Sample in_dtype(Sample sample, DType dtype) {
   for (Input& input : sample.inputs) {
@@ -150,6 +152,44 @@ Sample gradient_of(Sample sample) {
   return sample;
 }
 
+Positions float_inputs(const Sample& sample) {
+  Positions positions;
+  for (size_t i = 0; i < sample.inputs.size(); ++i) {
+    if (is_float(sample.inputs[i].dtype)) positions.push_back(i);
+  }
+  return positions;
+}
+
+Sample jvp_of(Sample sample, const Positions& moving) {
+  const int64_t count = std::ssize(sample.inputs);
+  for (const size_t i : moving) {
+    sample.inputs.push_back({.shape = sample.inputs[i].shape, .dtype = sample.inputs[i].dtype});
+  }
+  sample.name = "jvp(" + sample.name + ")";
+  sample.fn = [fn = sample.fn, count, moving](const Tensors& x) {
+    const auto of_moving = [&](const Tensors& chosen) {
+      Tensors inputs(x.begin(), x.begin() + count);
+      for (size_t i = 0; i < moving.size(); ++i) inputs[moving[i]] = chosen[i];
+      return fn(inputs);
+    };
+    Tensors primals;
+    for (const size_t i : moving) primals.push_back(x[i]);
+    auto [results, tangents] =
+        jvp(of_moving, std::tuple(primals), std::tuple(Tensors(x.begin() + count, x.end())));
+    for (const Tensor& tangent : tangents) {
+      if (is_float(tangent.dtype())) results.push_back(tangent);
+    }
+    return results;
+  };
+  return sample;
+}
+
+Sample jvp_of(const Sample& sample) { return jvp_of(sample, float_inputs(sample)); }
+
+Sample derivative_of(const Sample& sample) {
+  return sample.no_reverse_mode.empty() ? gradient_of(sample) : jvp_of(sample);
+}
+
 Sample under_autocast(Sample sample, DType dtype) {
   sample.name = "autocast(" + sample.name + ", " + to_string(dtype) + ")";
   sample.fn = autocast(sample.fn, dtype);
@@ -163,13 +203,14 @@ Mapping per_sample_mapping(const Sample& sample) {
 }
 
 Sample vmapped(Sample sample, const Mapping& mapping) {
-  sample.fn = [fn = sample.fn, grouping = Grouping(mapping.axes),
-               out_axis = mapping.out_axis](const Tensors& x) {
+  sample.fn = [fn = sample.fn, grouping = Grouping(mapping.axes), mapping](const Tensors& x) {
     const auto example = [&](const Tensors& a, const Tensors& b, const Tensors& c,
                              const Tensors& d) { return fn(grouping.merge({a, b, c, d})); };
     const std::vector<Tensors> groups = grouping.split(x);
-    return vmap(example, {.in_axes = grouping.group_axes, .out_axes = {out_axis}})(
-        groups[0], groups[1], groups[2], groups[3]);
+    return vmap(example, {.in_axes = grouping.group_axes,
+                          .out_axes = {mapping.out_axis},
+                          .chunk_size = mapping.chunk_size})(groups[0], groups[1], groups[2],
+                                                             groups[3]);
   };
   return with_batch_axes(std::move(sample), mapping);
 }
@@ -200,11 +241,11 @@ Sample looped(Sample sample, const Mapping& mapping) {
 }
 
 Sample per_sample_gradient_of(const Sample& sample, DType low) {
-  const Sample gradient = gradient_of(under_autocast(sample, low));
+  const Sample gradient = derivative_of(under_autocast(sample, low));
   return vmapped(gradient, per_sample_mapping(gradient));
 }
 
-std::vector<Order> all_orders() {
+std::vector<Order> orders_for(const Sample& sample) {
   Order order = {Transform::grad, Transform::vmap, Transform::autocast};
   std::vector<Order> orders = {order};
   while (std::ranges::next_permutation(order).found) orders.push_back(order);
@@ -212,6 +253,11 @@ std::vector<Order> all_orders() {
   orders.push_back({Transform::vmap, Transform::vmap_last_input});
   orders.push_back({Transform::autocast_bf16, Transform::autocast});
   orders.push_back({Transform::grad, Transform::vmap, Transform::grad});
+  if (!sample.no_reverse_mode.empty()) {
+    for (Order& other : orders) std::erase(other, Transform::grad);
+    std::ranges::sort(orders);
+    orders.erase(std::ranges::unique(orders).begin(), orders.end());
+  }
   return orders;
 }
 

@@ -9,6 +9,8 @@
 
 namespace plait::test {
 
+Graph saved_and_loaded(const Sample& sample);
+
 Sample in_dtype(Sample sample, DType dtype);
 
 // A scalar: the sum of the results times weights, which are further inputs. Since the weights are
@@ -18,12 +20,24 @@ Sample weighted_sum(Sample sample);
 // The gradient of the weighted sum by each float input.
 Sample gradient_of(Sample sample);
 
+using Positions = std::vector<size_t>;
+
+Positions float_inputs(const Sample& sample);
+
+// Takes a further input for each of `moving`, and returns what the graph form of jvp does.
+Sample jvp_of(Sample sample, const Positions& moving);
+Sample jvp_of(const Sample& sample);
+
+// The gradient, or the jvp of a sample that has no reverse mode.
+Sample derivative_of(const Sample& sample);
+
 Sample under_autocast(Sample sample, DType dtype);
 
 struct Mapping {
   std::vector<std::optional<int64_t>> axes;  // for each input
   int64_t batch = 2;
   int64_t out_axis = 0;
+  std::optional<int64_t> chunk_size = std::nullopt;
 };
 
 // Maps all inputs but the second, which in a layer is the weight.
@@ -47,8 +61,9 @@ enum class Transform : uint8_t {
 // The transforms in the order in which they are applied.
 using Order = std::vector<Transform>;
 
-// The six orders of grad, vmap and autocast, and some with repeats.
-std::vector<Order> all_orders();
+// The six orders of grad, vmap and autocast, and some with repeats. A sample that has no reverse
+// mode gets them without grad.
+std::vector<Order> orders_for(const Sample& sample);
 
 // By the function forms.
 Sample transformed(Sample sample, const Order& order);

@@ -19,14 +19,6 @@ double distance(double a, double b) {
   return finite ? std::abs(a - b) : std::numeric_limits<double>::infinity();
 }
 
-double largest_finite(const Array& array) {
-  double largest = 0;
-  for (const double value : values_of(array)) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
-  }
-  return largest;
-}
-
 // Not every i64 is a double.
 AssertionResult are_equal_integers(const Array& actual, const Array& expected) {
   const std::vector<int64_t> got = value_of(actual.to_vector<int64_t>());
@@ -51,6 +43,14 @@ AssertionResult compare_each(const Arrays& actual, const Arrays& expected, const
 }
 
 }  // namespace
+
+double largest_finite(const Array& array) {
+  double largest = 0;
+  for (const double value : values_of(array)) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  return largest;
+}
 
 double epsilon_of(DType dtype) {
   if (dtype == f64) return 0x1p-52;

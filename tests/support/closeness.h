@@ -10,6 +10,9 @@
 
 namespace plait::test {
 
+// The largest finite magnitude, or 0 if there is none.
+double largest_finite(const Array& array);
+
 // The distance from 1 to the next number of a float type, and 0 for the other types.
 double epsilon_of(DType dtype);
 

@@ -1,0 +1,55 @@
+// Public functions that are made of other ops, and so are not in the op table.
+#include "plait/rewrite/optimizers.h"
+#include "plait/tests/laws/sample.h"
+#include "plait/trace/ops.h"
+#include "plait/trace/trace.h"
+
+namespace plait::test {
+namespace {
+
+// `dropout` draws its own mask, which no other system can reproduce.
+Tensors dropout_with_mask(const Tensors& x) {
+  const internal::Call call("dropout", TensorArg(x[0]));
+  return {internal::record(internal::Op::dropout, {x[0], x[1]}, {{"rate", 0.25}})};
+}
+
+// The parameter after a step with each row of x[1] as its gradient.
+template <class Optimizer>
+Function two_steps_of(const Optimizer& optimizer) {
+  return [optimizer](const Tensors& x) -> Tensors {
+    const Tensor rate = full({}, 0.125, x[0].dtype());
+    const auto [parameter, state] =
+        optimizer.update(x[0], select(x[1], 0, 0), optimizer.initial_state(x[0]), rate);
+    return {optimizer.update(parameter, select(x[1], 0, 1), state, rate).first};
+  };
+}
+
+}  // namespace
+
+Samples function_samples() {
+  return {
+      {"einsum",
+       {{{2, 3, 4}}, {{4, 3}}},
+       PLAIT_RESULTS(einsum("bij,jk,lk->lib", {x[0], x[1], x[1]}), einsum("...ij,ji", x))},
+      {"einsum_diagonals", {{{3, 2, 3}}}, PLAIT_RESULTS(einsum("iji->ji", x), einsum("iji", x))},
+      {"embedding_with_padding",
+       {indices({2, 4}, 3), {{3, 2}}},
+       PLAIT_RESULTS(embedding(x[1], x[0], {.padding_id = -2}), one_hot(x[0], 3, x[1].dtype())),
+       /*has_exact_gradient=*/false},
+      {"arg_extrema",
+       {{{2, 3, 4}}, indices({2, 5}, 2)},
+       PLAIT_RESULTS(argmax(x[0], 1), argmin(x[0]), argmax(x[1], 1, true), argmin(x[1], 1))},
+      {"triangles", {{{2, 3, 4}}}, PLAIT_RESULTS(tril(x[0]), triu(x[0], 2), tril(x[0], -1))},
+      {"axis_helpers",
+       {{{2, 1, 3, 2}}},
+       PLAIT_RESULTS(squeeze(x[0]), flatten(x[0], 1, 2), move_axis(x[0], 0, 2),
+                     ones_like(x[0]) - zeros_like(x[0]))},
+      {"dropout_with_mask", {{{2, 4}}, bools({2, 4})}, dropout_with_mask},
+      {"sgd",
+       {{{3}}, {{2, 3}}},
+       two_steps_of(Sgd{.momentum = 0.9, .nesterov = true, .weight_decay = 0.1})},
+      {"adamw", {{{3}}, positive({2, 3})}, two_steps_of(AdamW{.weight_decay = 0.1})},
+  };
+}
+
+}  // namespace plait::test
