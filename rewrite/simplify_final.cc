@@ -6,6 +6,7 @@
 #include "plait/graph/element.h"
 #include "plait/rewrite/rules/simplify_algebra.h"
 #include "plait/rewrite/simplifier.h"
+#include "plait/rewrite/subgraphs/shared_casts.h"
 #include "plait/rewrite/subgraphs/sums_in_scans.h"
 #include "plait/rewrite/subgraphs/unused_work.h"
 
@@ -142,6 +143,7 @@ GraphData simplify_for_execution(GraphData graph, bool relaxed) {
   rewrite_subgraphs(graph, [&](GraphData subgraph) {
     return simplify_for_execution(std::move(subgraph), relaxed);
   });
+  if (hoist_shared_casts(graph)) graph = simplified(std::move(graph));
   return graph;
 }
 

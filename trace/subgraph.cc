@@ -9,6 +9,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "plait/graph/element.h"
 #include "plait/graph/type_rules_subgraph.h"
+#include "plait/trace/branch_types.h"
 #include "plait/trace/casting.h"
 #include "plait/trace/replayer.h"
 
@@ -105,46 +106,6 @@ Types output_types(const GraphData& graph) {
   return types;
 }
 
-// By output: whether it is a view of a literal.
-Flags weakly_typed_outputs(const GraphData& graph) {
-  Flags is_weak(graph.types.size());
-  for (const Node& node : graph.nodes) {
-    const bool is_view = info(node.op).family == Family::view && node.operands.size() == 1;
-    is_weak[node.results[0]] = node.op == Op::literal || (is_view && is_weak[node.operands[0]]);
-  }
-  Flags outputs;
-  for (const NamedValue& output : graph.outputs) outputs.push_back(is_weak[output.value]);
-  return outputs;
-}
-
-void cast_output(GraphData& graph, size_t position, DType dtype) {
-  ValueId& value = graph.outputs[position].value;
-  if (graph.types[value].dtype == dtype) return;
-  const Origin origin = origin_for_subgraph();
-  value = graph
-              .add_node({.op = Op::cast,
-                         .operands = {value},
-                         .attributes = {{"dtype", dtype}, {"reason", std::string(kRuleCast)}},
-                         .pinned = origin.pinned || Trace::current().settings().autocast != nullptr,
-                         .provenance = origin.provenance})
-              .results[0];
-}
-
-void promote_outputs(GraphData& a, GraphData& b) {
-  const Types of_a = output_types(a);
-  const Types of_b = output_types(b);
-  if (of_a == of_b) return;
-  const Flags is_weak_in_a = weakly_typed_outputs(a);
-  const Flags is_weak_in_b = weakly_typed_outputs(b);
-  for (size_t i = 0; i < std::min(of_a.size(), of_b.size()); ++i) {
-    if (!is_float(of_a[i].dtype) || !is_float(of_b[i].dtype)) continue;
-    DType dtype = promote_types(of_a[i].dtype, of_b[i].dtype);
-    if (is_weak_in_a[i] != is_weak_in_b[i]) dtype = is_weak_in_a[i] ? of_b[i].dtype : of_a[i].dtype;
-    cast_output(a, i, dtype);
-    cast_output(b, i, dtype);
-  }
-}
-
 // Whether an autocast scope, a disabled one included, decides the node that is being recorded.
 bool is_under_scope() {
   Trace& trace = Trace::current();
@@ -227,18 +188,13 @@ Tensors record_cond(const Tensor& predicate, const Branch& if_true, const Branch
   Subgraph yes = capture_subgraph({}, [&](const Tensors&) { return if_true(); });
   Subgraph no = capture_subgraph({}, [&](const Tensors&) { return if_false(); });
   if (yes.graph.outputs.empty() && no.graph.outputs.empty()) return {};
-  promote_outputs(yes.graph, no.graph);
+  const Origin origin = origin_for_subgraph();
+  promote_outputs(yes.graph, no.graph,
+                  {.pinned = origin.pinned || is_under_scope(), .provenance = origin.provenance});
   const Tensors closures = closures_of_both(yes, no);
   return Trace::current().append(Op::cond, chained(Tensors{predicate}, closures),
                                  {{"if_false", with_closures(std::move(no), closures, 0)},
                                   {"if_true", with_closures(std::move(yes), closures, 0)}});
-}
-
-Tensor weak_zeros(const TensorType& type) {
-  Trace& trace = Trace::current();
-  const Tensors zero = trace.append(
-      Op::literal, {}, {{"dtype", type.dtype}, {"value", to_attribute(convert(0, type.dtype))}});
-  return trace.append(Op::broadcast, zero, {{"shape", type.shape}})[0];
 }
 
 Tensors record_scan(const Body& step, const Tensors& initial, const Tensors& sequences,
@@ -308,9 +264,12 @@ Tensors record_subgraphs_again(const Node& node, const Types& traced, const Tens
   if (info(node.op).family == Family::call) return record_call_again(node, operands);
   if (node.op != Op::cond) return record_loop_again(node, operands);
   const Tensors inputs(operands.begin() + 1, operands.end());
+  GraphData if_true = subgraph_of(node.attributes, "if_true");
+  GraphData if_false = subgraph_of(node.attributes, "if_false");
+  undo_promotion(if_true, if_false);
   return record_cond(
-      operands[0], [&] { return replay_graph(subgraph_of(node.attributes, "if_true"), inputs); },
-      [&] { return replay_graph(subgraph_of(node.attributes, "if_false"), inputs); });
+      operands[0], [&] { return replay_graph(if_true, inputs); },
+      [&] { return replay_graph(if_false, inputs); });
 }
 
 UsersTurn::UsersTurn()

@@ -23,8 +23,6 @@ using Branch = std::function<Tensors()>;
 
 // Float results of different types promote.
 Tensors record_cond(const Tensor& predicate, const Branch& if_true, const Branch& if_false);
-// A branch's result that takes its type from the other branch.
-Tensor weak_zeros(const TensorType& type);
 
 // `step` goes from the carries and the elements to the next carries, which are cast to the initial
 // ones' float types, and the further results.

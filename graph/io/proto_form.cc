@@ -251,8 +251,7 @@ void parse_file(std::string_view bytes, proto::GraphFile& file) {
   if (uint32_t version = 0; start.ReadVarint32(&version)) check_format_version(version);
 
   google::protobuf::io::CodedInputStream stream(data, size);
-  // A subgraph is three messages deeper. The slack lets the decoder report the limit by name.
-  stream.SetRecursionLimit(3 * (kMaxGraphDepth + 8));
+  stream.SetRecursionLimit(kMaxMessageDepth);
   if (!file.ParseFromCodedStream(&stream) || !stream.ConsumedEntireMessage() || !file.complete()) {
     fail("the graph is truncated or damaged.");
   }

@@ -1,6 +1,8 @@
 #include "plait/rewrite/subgraphs/batching.h"
 
 #include "plait/rewrite/subgraphs/dependence.h"
+#include "plait/rewrite/subgraphs/unused_work.h"
+#include "plait/trace/branch_types.h"
 #include "plait/trace/ops.h"
 #include "plait/trace/subgraph.h"
 
@@ -55,9 +57,10 @@ Batch map_custom(const Node& node, const Batch& operands) {
   return every_one_mapped(record_custom(node.op, body, rule, arguments), operands.size);
 }
 
-Tensor by_example(const Tensor& condition, const Tensor& if_true, const Tensor& if_false) {
-  return where(reshape(condition, joined(condition.shape(), Ints(if_true.rank() - 1, 1))), if_true,
-               if_false);
+// One of the two may be a number.
+Tensor by_example(const Tensor& condition, const Operand& if_true, const Operand& if_false) {
+  const int64_t rank = (if_true.number() ? if_false : if_true).tensor().rank();
+  return where(reshape(condition, joined(condition.shape(), Ints(rank - 1, 1))), if_true, if_false);
 }
 
 // A branch or a step runs for all examples, also those that should not take it, and for which it
@@ -83,7 +86,8 @@ Types batched_output_types(const GraphData& graph, int64_t size) {
 
 // The outputs of `branch`, which mean nothing for the examples that do not take it.
 Tensors branch_for(const Tensor& takes_it, const GraphData& branch, const Batch& inputs) {
-  if (inputs.size == 0) return replay_for_batch(branch, inputs).all_mapped();
+  if (inputs.size == 0 || branch.outputs.empty())
+    return replay_for_batch(branch, inputs).all_mapped();
   const auto run = [&] {
     return replay_for_batch(branch, with_stand_ins(takes_it, inputs)).all_mapped();
   };
@@ -97,6 +101,29 @@ Tensors branch_for(const Tensor& takes_it, const GraphData& branch, const Batch&
   return record_cond(any(takes_it), run, skip);
 }
 
+// `where` promotes the branches' results as the cond did, so vmap commutes with autocast.
+Tensors both_branches(const Tensor& predicate, GraphData if_true, GraphData if_false,
+                      const Batch& inputs) {
+  undo_promotion(if_true, if_false);
+  const Flags is_zero_if_true = weak_outputs(if_true);
+  Flags from_true = is_zero_if_true;
+  from_true.flip();
+  Flags from_false = weak_outputs(if_false);
+  from_false.flip();
+  from_false = either_set(from_false, is_zero_if_true);
+  const auto outputs_of = [&](const Tensor& takes_it, const GraphData& branch, const Flags& which) {
+    return at_flags(branch_for(takes_it, with_only_outputs(branch, which), inputs), which);
+  };
+  const auto or_zero = [](const std::optional<Tensor>& x) { return x ? Operand(*x) : Operand(0); };
+  const auto first = outputs_of(predicate, if_true, from_true);
+  const auto second = outputs_of(!predicate, if_false, from_false);
+  Tensors results;
+  for (size_t i = 0; i < first.size(); ++i) {
+    results.push_back(by_example(predicate, or_zero(first[i]), or_zero(second[i])));
+  }
+  return results;
+}
+
 Batch map_cond(const Node& node, const Batch& operands) {
   const GraphData& if_true = subgraph_of(node.attributes, "if_true");
   const GraphData& if_false = subgraph_of(node.attributes, "if_false");
@@ -105,12 +132,7 @@ Batch map_cond(const Node& node, const Batch& operands) {
                         {operands.is_mapped.begin() + 1, operands.is_mapped.end()},
                         operands.size};
   if (operands.is_mapped[0]) {
-    Tensors results = branch_for(predicate, if_true, inputs);
-    const Tensors others = branch_for(!predicate, if_false, inputs);
-    for (size_t i = 0; i < results.size(); ++i) {
-      results[i] = by_example(predicate, results[i], others[i]);
-    }
-    return every_one_mapped(results, operands.size);
+    return every_one_mapped(both_branches(predicate, if_true, if_false, inputs), operands.size);
   }
   const Flags is_mapped = either_set(reached_outputs(if_true, inputs.is_mapped, Flow::values),
                                      reached_outputs(if_false, inputs.is_mapped, Flow::values));

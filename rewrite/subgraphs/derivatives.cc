@@ -2,6 +2,7 @@
 
 #include "plait/rewrite/derived_graph.h"
 #include "plait/rewrite/subgraphs/unused_work.h"
+#include "plait/trace/branch_types.h"
 
 namespace plait::internal {
 namespace {

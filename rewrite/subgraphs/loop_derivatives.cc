@@ -6,6 +6,7 @@
 #include "plait/rewrite/derived_graph.h"
 #include "plait/rewrite/subgraphs/dependence.h"
 #include "plait/rewrite/subgraphs/derivatives.h"
+#include "plait/rewrite/subgraphs/graph_edits.h"
 #include "plait/rewrite/subgraphs/unused_work.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/ops/elementwise.h"
@@ -48,7 +49,7 @@ Tensors carry_history(Site s, const Flags& carries) {
     positions.push_back(stacked - body.outputs.begin());
     if (stacked == body.outputs.end()) body.outputs.push_back({"", carry});
   }
-  for (size_t i = 0; i < body.outputs.size(); ++i) body.outputs[i].name = absl::StrCat("out", i);
+  renumber_names(body);
   const Tensors results = chained(
       s.results,
       Trace::current().add_results(s.id, s.node.attributes.with("body", Graph(std::move(body)))));

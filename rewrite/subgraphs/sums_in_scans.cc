@@ -4,9 +4,11 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "plait/graph/element.h"
+#include "plait/rewrite/subgraphs/graph_edits.h"
 #include "plait/trace/subgraph.h"
 
 namespace plait::internal {
@@ -17,8 +19,13 @@ constexpr size_t kLongestPath = 16;
 // A running sum's error grows with its length, unlike that of a reduction kernel's tree.
 constexpr int64_t kMostStepsInF32 = 1024;
 
-// Nodes that each read only the one before, first to last.
-using Path = std::vector<Node>;
+// A node that reads only the one before it, and numbers.
+struct Step : Node {
+  ValueId input = 0;
+  std::map<ValueId, Attributes> numbers = {};  // of the scalar `full`s among its operands
+};
+
+using Path = std::vector<Step>;  // first to last
 
 // What a sum gets from one part of a concat, or from each step of a scan.
 struct Term {
@@ -63,7 +70,7 @@ class SumFinder {
         ValueId start = part;
         const Path inner = path_to(start);
         const std::optional<Term> steps =
-            scan_term(start, chained(inner, Path{*concat}, outer), sum);
+            scan_term(start, chained(inner, Path{Step{*concat}}, outer), sum);
         const int64_t axis = concat->attributes.integer("axis");
         const auto whole = follow({part}, {axis, graph_.types[part].shape[axis]}, outer, sum);
         terms.push_back(whole && steps ? steps : whole);
@@ -80,21 +87,34 @@ class SumFinder {
     return producers_[value] == kNoNode ? nullptr : &graph_.nodes[producers_[value]];
   }
 
-  static bool may_be_on_path(const Node& node) {
-    const Family family = info(node.op).family;
-    return node.op == Op::reshape || node.op == Op::transpose || family == Family::reduction ||
-           (family == Family::elementwise &&
-            std::ranges::count(node.operands, node.operands[0]) == std::ssize(node.operands));
+  // The node that gives `value`, if it may be on a path.
+  std::optional<Step> step_to(ValueId value) const {
+    const Node* node = producer(value);
+    if (node == nullptr) return std::nullopt;
+    const Family family = info(node->op).family;
+    if (node->op != Op::reshape && node->op != Op::transpose && family != Family::reduction &&
+        family != Family::elementwise) {
+      return std::nullopt;
+    }
+    Step step = {*node};
+    std::set<ValueId> tensors;
+    for (const ValueId operand : node->operands) {
+      const Node* source = producer(operand);
+      if (source != nullptr && source->op == Op::full && graph_.types[operand].rank() == 0) {
+        step.numbers[operand] = source->attributes;
+      } else {
+        tensors.insert(step.input = operand);
+      }
+    }
+    return tensors.size() == 1 ? std::optional(std::move(step)) : std::nullopt;
   }
 
   // Moves `value` to the path's start.
   Path path_to(ValueId& value) const {
     Path path;
-    for (const Node* node = producer(value);
-         node != nullptr && may_be_on_path(*node) && path.size() < kLongestPath;
-         node = producer(value)) {
-      path.insert(path.begin(), *node);
-      value = node->operands[0];
+    for (auto step = step_to(value); step && path.size() < kLongestPath; step = step_to(value)) {
+      value = step->input;
+      path.insert(path.begin(), *step);
     }
     return path;
   }
@@ -107,15 +127,18 @@ class SumFinder {
     }
     Shape step = graph_.types[source].shape;
     step[0] = 1;
-    const Node with_axis = {
-        .op = Op::reshape, .attributes = {{"shape", step}}, .provenance = sum.provenance};
+    const Step with_axis = {{.op = Op::reshape,
+                             .operands = {source},
+                             .attributes = {{"shape", step}},
+                             .provenance = sum.provenance},
+                            source};
     return follow({source, producers_[source], {with_axis}}, {0, 1}, path, sum);
   }
 
   // Extends `term` by what `path` does to a slab, which the sum must then cut across.
   std::optional<Term> follow(Term term, Slab slab, const Path& path, const Node& sum) const {
-    for (Node node : path) {
-      const Shape& from = graph_.types[node.operands[0]].shape;
+    for (Step node : path) {
+      const Shape& from = graph_.types[node.input].shape;
       Shape to = graph_.types[node.results[0]].shape;
       if (node.op == Op::concat) {
         if (node.attributes.integer("axis") != slab.axis) return std::nullopt;
@@ -184,9 +207,13 @@ ValueId add_cast(GraphData& graph, const Node& like, ValueId value, DType dtype)
 // `total` plus the term, for the slab `value`.
 ValueId add_term(GraphData& graph, const Node& sum, ValueId total, const Term& term,
                  ValueId value) {
-  for (const Node& node : term.path) {
-    const size_t count = std::max<size_t>(node.operands.size(), 1);
-    value = add(graph, node, node.op, ValueIds(count, value), node.attributes);
+  for (const Step& step : term.path) {
+    ValueIds operands;
+    for (const ValueId operand : step.operands) {
+      operands.push_back(
+          operand == step.input ? value : add(graph, step, Op::full, {}, step.numbers.at(operand)));
+    }
+    value = add(graph, step, step.op, std::move(operands), step.attributes);
   }
   const DType dtype = graph.types[total].dtype;
   value = add_cast(graph, sum, value, accumulator_type(graph.types[value].dtype));
@@ -221,8 +248,7 @@ void add_carries(GraphData& graph, Node& scan, const std::vector<RunningSum>& su
                         {"", add_term(body, sum, total, term, step)});
     ++position;
   }
-  for (size_t i = 0; i < body.inputs.size(); ++i) body.inputs[i].name = absl::StrCat("in", i);
-  for (size_t i = 0; i < body.outputs.size(); ++i) body.outputs[i].name = absl::StrCat("out", i);
+  renumber_names(body);
   scan.attributes.set("body", Graph(without_dead_nodes(std::move(body))));
   scan.attributes.set("carries", position);
 }
@@ -275,19 +301,14 @@ bool take_sums_in_scans(GraphData& graph) {
       by_sum[id].push_back(result);
     }
   }
-  std::vector<NodeId> new_ids;
-  for (Node& node : std::exchange(graph.nodes, {})) {
-    const auto id = static_cast<NodeId>(new_ids.size());
-    NodeId& forward = node.provenance.forward;
-    if (forward != kNoNode) forward = new_ids[forward];
+  rebuild_nodes(graph, [&](NodeId id, Node node) {
     if (by_scan.contains(id)) add_carries(graph, node, by_scan[id]);
     if (sums.contains(id)) {
       replace_sum(graph, std::move(node), by_sum[id], sums[id]);
     } else {
       graph.nodes.push_back(std::move(node));
     }
-    new_ids.push_back(static_cast<NodeId>(graph.nodes.size() - 1));
-  }
+  });
   graph = without_dead_nodes(std::move(graph));
   return true;
 }

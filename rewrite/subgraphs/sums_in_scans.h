@@ -6,9 +6,9 @@
 namespace plait::internal {
 
 // Where all that is wanted of a stacked result are sums over its steps, the scan carries those, in
-// f32 or wider. Between the two may stand casts, reshapes, transposes, other ops of one operand,
-// and the concat that ends a vmap in chunks. It is for a graph that will not be transformed again.
-// Returns whether anything changed, and then leaves unused work and idle casts.
+// f32 or wider. Between the two may stand reshapes, transposes, other reductions, elementwise ops
+// with numbers, and the concat that ends a vmap in chunks. It is for a graph that will not be
+// transformed again. Returns whether anything changed, and then leaves unused work and idle casts.
 bool take_sums_in_scans(GraphData& graph);
 
 }  // namespace plait::internal

@@ -223,7 +223,7 @@ TEST_P(ControlFlow, ReverseModePassesALoopThatItNeedNotEnter) {
 }
 
 TEST_P(ControlFlow, AnIndexErrorInAStepNamesItsLine) {
-  constexpr int kLine = __LINE__ + 2;
+  constexpr int kLine = __LINE__ + 3;
   const auto f = [](const Tensor& table, const Tensor& ids) {
     const auto step = [&](const Tensor& c, const Tensor& id) {
       return Pair(c, take(table, 0, id));

@@ -121,6 +121,7 @@ TEST_P(Memory, SumsOverTheBatchAreTakenChunkByChunk) {
       [](const Tensor& y) { return sum(flatten(y, 1), 0) + sum(y * y); },
       [](const Tensor& y) { return sum(amax(y, 1), 0); },
       [](const Tensor& y) { return cast(sum(y > 0, 0), f32); },
+      [](const Tensor& y) { return sum(1 - y / 4, 0); },
   };
   for (const auto& [batch, chunk_size] : {std::pair(6, 2), {11, 3}, {5, 4}}) {
     const Array x = random_array({f32, {batch, 2, 4}}, 1);

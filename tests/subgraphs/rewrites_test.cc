@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <tuple>
 
+#include "plait/rewrite/simplify_final.h"
 #include "plait/tests/subgraphs/helpers.h"
 
 namespace plait::test {
@@ -53,6 +54,21 @@ TEST(Autocast, AMappedPredicateWidensNothing) {
   const Unary f = [](const Tensor& x) { return cond(sum(x) > 0, squared, squared, x); };
   const Graph batched = value_of(capture(vmap(f), TensorType{f32, {3, 2, 2}}));
   EXPECT_EQ(value_of(autocast(value_of(simplify(batched)))).outputs()[0].type.dtype, f16);
+  const Graph twice = value_of(vmap(batched, {.size = 4, .axes = {{"arg0", 0}}}));
+  EXPECT_EQ(value_of(autocast(twice)).outputs()[0].type.dtype, f16);
+}
+
+TEST(Autocast, AScansWeightsAreCastOnce) {
+  const Unary loss = [](const Tensor& w) {
+    const auto step = [&](const Tensor& h) { return Pair(tanh(matmul(h, w)), h); };
+    return sum(scan(step, ones({3, 2}), {.length = 4}).first);
+  };
+  const Graph graph = value_of(capture(grad(autocast(loss)), kMatrix));
+  const Graph simplified(internal::simplify_for_execution(graph.data(), false));
+  require_ok(verify(simplified));
+  EXPECT_EQ(result_dtypes(simplified, Op::cast), DTypes{f16});
+  const Array w = random_array(kMatrix, 1);
+  EXPECT_TRUE(is_identical(run_reference(simplified, {w}), run_reference(graph, {w})));
 }
 
 TEST(Autocast, ACustomCotangentGetsItsPrimalsType) {
