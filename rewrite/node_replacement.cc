@@ -39,6 +39,11 @@ std::optional<Recording> record_replacement(const GraphData& graph, NodeId id,
   return Recording{std::move(replacement), std::move(recorded), trace.captured()};
 }
 
+// The nodes of an inlined subgraph have their whole scope already.
+std::string scope_within(const std::string& outer, const std::string& scope) {
+  return (scope + "/").starts_with(outer + "/") ? scope : join_scopes(outer, scope);
+}
+
 // Copies the nodes into the current trace, on behalf of the Rewriting that is open there.
 Tensors splice(const Recording& recording) {
   Trace& trace = Trace::current();
@@ -48,7 +53,7 @@ Tensors splice(const Recording& recording) {
     const Node& node = recording.graph.nodes[id];
     Origin origin = replaced;
     origin.pinned = replaced.pinned || recording.replacement.pinned || node.pinned;
-    origin.provenance.scope = join_scopes(replaced.provenance.scope, node.provenance.scope);
+    origin.provenance.scope = scope_within(replaced.provenance.scope, node.provenance.scope);
     trace.origin() = std::move(origin);
     copy.bind(id, trace.append(node.op, copy.tensors_of(node.operands), node.attributes));
   }

@@ -90,6 +90,14 @@ TEST(NodePass, NewNodesGetThePinAndTheProvenance) {
   }
 }
 
+TEST(NodePass, ThePinHoldsInsideANewSubgraph) {
+  const auto scaled = composite("scaled", [](const Tensor& x) { return x * matmul(x, x); });
+  const Pass pass = replacing("relu", [&](const Tensors& x) { return Tensors{scaled(x[0])}; });
+  const Graph result = value_of(
+      rewrite(relu_graph(), "autocast(enabled=false) | mine | autocast | decompose", {pass}));
+  EXPECT_EQ(ops_of(result), "dot_general multiply sum");
+}
+
 TEST(NodePass, NumbersInAReplacementStayWeak) {
   const Graph graph = traced([](const Tensors& x) { return relu(matmul(x[0], x[0])); });
   const Pass leaky =

@@ -1,7 +1,6 @@
 #include <sstream>
 
 #include "plait/graph/nearest_name.h"
-#include "plait/rewrite/decompose_graph.h"
 #include "plait/tests/passes/helpers.h"
 
 namespace plait::test {
