@@ -96,8 +96,9 @@ std::pair<std::vector<Tensor>, TrainingState> LossScaler::update_leaves(
 
   const AutocastScope keep_types({.enabled = false});
   Tensor finite = full({}, true, boolean);
-  for (const Tensor& gradient : grads.values)
+  for (const Tensor& gradient : grads.values) {
     finite = logical_and(finite, all(is_finite(gradient)));
+  }
   std::vector<Tensor> chosen;
   for (size_t i = 0; i < updated.values.size(); ++i) {
     const Tensor& after = updated.values[i];

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "plait/plait.h"
-#include "plait/rewrite/optimizers.h"
 
 namespace {
 

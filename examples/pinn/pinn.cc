@@ -29,6 +29,7 @@ constexpr int64_t kWidth = 32;
 constexpr int kSteps = 1500;
 constexpr double kFirstLearningRate = 0.02;
 constexpr double kAllowedError = 0.01;
+constexpr AdamW kOptimizer = {.beta2 = 0.99, .weight_decay = 0};
 
 // The network's value at one point. The last factor builds in the boundary condition.
 Tensor solution(const Tensors& params, const Tensor& point) {
@@ -66,15 +67,9 @@ Tensor loss(const Tensors& params) {
   return mean(square(vmap(residual)(grid(16))));
 }
 
-// Adam, with no correction of the moments' bias.
-auto train_step(Tensors params, Tensors means, Tensors squares, const Tensor& rate) {
-  const Tensors grads = grad(loss)(params);
-  for (size_t i = 0; i < params.size(); ++i) {
-    means[i] = means[i] * 0.9 + grads[i] * 0.1;
-    squares[i] = squares[i] * 0.99 + square(grads[i]) * 0.01;
-    params[i] -= rate * means[i] / (sqrt(squares[i]) + 1e-8);
-  }
-  return std::tuple(params, means, squares);
+std::pair<Tensors, TrainingState> train_step(const Tensors& params, const TrainingState& state,
+                                             const Tensor& rate) {
+  return kOptimizer.update(params, grad(loss)(params), state, rate);
 }
 
 // On a finer grid than the training's.
@@ -105,15 +100,14 @@ Arrays initial_params() {
 
 double train() {
   Arrays params = initial_params();
-  Arrays means = tree_map([](const Array& p) { return check(Array::zeros(p.type())); }, params);
-  Arrays squares = means;
-  const auto step = jit(train_step, {.device = cpu()});
+  auto state = check(kOptimizer.initial_state(params));
+  const auto step = jit(train_step);
   for (int i = 0; i < kSteps; ++i) {
     const double rate = kFirstLearningRate * (kSteps - i) / kSteps;
     const Array rate_array = check(Array::from_values({f32, {}}, {rate}));
-    std::tie(params, means, squares) = check(step(params, means, squares, rate_array));
+    std::tie(params, state) = check(step(params, state, rate_array));
   }
-  const Array error = check(jit(largest_error, {.device = cpu()})(params));
+  const Array error = check(jit(largest_error)(params));
   return check(error.to_vector<double>())[0];
 }
 

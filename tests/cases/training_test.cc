@@ -1,7 +1,5 @@
 #include <limits>
 
-#include "plait/rewrite/loss_scale.h"
-#include "plait/rewrite/optimizers.h"
 #include "plait/tests/cases/checks.h"
 
 namespace plait::test {
@@ -70,6 +68,26 @@ TEST_P(Training, AdamWMatchesPyTorch) {
                 0.06287081712384873, {0.5969138624429065, -1.4821629555562716});
 }
 
+// `jit` compiles only what it has just captured.
+TEST_P(Training, ANewRateOrKeyCompilesNothing) {
+  int captures = 0;
+  const auto noisy_step = [&](const Tensor& w, const Tensor& rate, const Tensor& key) {
+    ++captures;
+    return Sgd{}.update(w, random_uniform(key, w.shape()), {}, rate).first;
+  };
+  const auto step = jit(noisy_step, {.device = device(), .donate = {{"arg0", "out"}}});
+  const auto draws = [](const Tensor& key) { return random_uniform(key, {4}); };
+  Array w = filled_array({f32, {4}}, 0);
+  std::vector<double> expected(4);
+  for (const auto& [rate, seed] : {std::pair(1.0, 1), {0.5, 1}, {0.5, 2}, {2.0, 3}}) {
+    w = value_of(step(w, scalar(rate), make_key(seed)));
+    const std::vector<double> noise = values_of(run_on(reference(), draws, make_key(seed))[0]);
+    for (size_t i = 0; i < noise.size(); ++i) expected[i] -= rate * noise[i];
+    EXPECT_TRUE(is_close(w, floats({4}, expected)));
+  }
+  EXPECT_EQ(captures, 1);
+}
+
 // In f16, the square of this gradient is 0 and so is epsilon.
 TEST_P(Training, HalfParametersAreUpdatedInF32) {
   const AdamW adam = {.weight_decay = 0};
@@ -116,12 +134,13 @@ TEST_P(Training, LossScalingSkipsOverflowsAndKeepsSmallGradients) {
     double scale;
     double steps;
     double last_gradient;
+    bool skipped = false;
   };
   constexpr double kTiny = 0x1p-30;  // 0 in f16
   for (const Expected& expected :
-       std::vector<Expected>{{1, 32768, 0, 0},  // 65536 overflows f16
+       std::vector<Expected>{{1, 32768, 0, 0, true},  // 65536 overflows f16
                              {kTiny, 32768, 1, kTiny},
-                             {std::numeric_limits<double>::quiet_NaN(), 16384, 1, kTiny},
+                             {std::numeric_limits<double>::quiet_NaN(), 16384, 1, kTiny, true},
                              {1, 16384, 2, 1},
                              {1, 32768, 3, 1},
                              {1, 32768, 4, 1}}) {
@@ -131,8 +150,7 @@ TEST_P(Training, LossScalingSkipsOverflowsAndKeepsSmallGradients) {
     EXPECT_TRUE(holds(scaling.at("scale"), {f32, {}}, {expected.scale}));
     EXPECT_TRUE(holds(trained.second.at("step"), {i64, {}}, {expected.steps}));
     EXPECT_TRUE(holds(trained.second.at("exp_avg"), {f32, {1}}, {expected.last_gradient}));
-    const bool skipped = values_of(scaling.at("finite_steps"))[0] == 0 && expected.steps < 3;
-    EXPECT_EQ(static_cast<bool>(is_identical(trained.first, before)), skipped);
+    EXPECT_EQ(static_cast<bool>(is_identical(trained.first, before)), expected.skipped);
   }
 }
 
