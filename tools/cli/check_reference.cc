@@ -15,6 +15,9 @@ namespace {
 
 // How many roundings of the sum of its terms' sizes a sum in another order may be off by.
 constexpr double kSumRoundings = 8;
+// A composite is several ops deep, and softmax magnifies the rounding of large scores. In a half
+// type that is lost in the last rounding.
+constexpr double kCompositeSlack = 8;
 
 CompileOptions on_reference() { return {.device = reference()}; }
 
@@ -126,6 +129,9 @@ class Checker {
     const bool may_use_tf32 = options_.allow_tf32 && dtype == f32 &&
                               (family == Family::contraction || family == Family::composite);
     double tolerance = tolerance_of(may_use_tf32 ? f16 : dtype);
+    if (family == Family::composite && !is_half(dtype) && !may_use_tf32) {
+      tolerance *= kCompositeSlack;
+    }
     for (const auto& [name, attribute] : node.attributes) {
       if (const Graph* subgraph = std::get_if<Graph>(&attribute)) {
         for (const double inner : inherited_tolerances(subgraph->data())) {

@@ -1,7 +1,6 @@
 #include "plait/tools/cli/costs.h"
 
-#include "plait/rewrite/decompose.h"
-#include "plait/trace/trace.h"
+#include "plait/rewrite/derived_graph.h"
 
 namespace plait::internal::cli {
 namespace {
@@ -46,25 +45,12 @@ double product_flops(const Node& node, const Types& operands, const TensorType& 
   return 2 * elements_of(result) * static_cast<double>(product(contracted));
 }
 
-GraphData decomposition_of(const Node& node, const Types& operands) {
-  Trace trace(Trace::Kind::root);
-  Tensors inputs;
-  for (const TensorType& type : operands) {
-    inputs.push_back(trace.add_input(absl::StrCat("operand", inputs.size()), type));
-  }
-  const Rewriting rewriting(node);
-  const Tensors results = decompose(node.op, inputs, node.attributes);
-  std::vector<std::string> names(results.size());
-  for (size_t i = 0; i < names.size(); ++i) names[i] = absl::StrCat("result", i);
-  return trace.finish(results, names);
-}
-
 Work arithmetic_of(const Node& node, const Types& operands, const TensorType& result) {
   switch (info(node.op).family) {
     case Family::contraction:
       return {.product_flops = product_flops(node, operands, result)};
     case Family::composite:
-      return total_of(count_costs(decomposition_of(node, operands)));
+      return total_of(count_costs(decomposition_graph(node, "decompose", operands)));
     case Family::reduction:
       return {.other_flops = elements_of(operands[0])};
     case Family::elementwise:
