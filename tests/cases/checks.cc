@@ -2,20 +2,15 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
 #include <filesystem>
-#include <fstream>
-#include <sstream>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 
 namespace plait::test {
 namespace {
 
 using ::testing::AssertionFailure;
 using ::testing::AssertionResult;
-using ::testing::AssertionSuccess;
 
 // Holds the files of this process until it ends, since a loaded graph reads its weights late.
 class ScratchFolder {
@@ -70,26 +65,6 @@ Graph saved_and_loaded(const Graph& graph, const std::string& suffix, const Save
   const std::string path = folder.new_file(suffix);
   require_ok(save(graph, path, options));
   return value_of(load(path));
-}
-
-AssertionResult matches_golden(const Graph& graph, const std::string& name, DType half) {
-  std::string path = "tests/golden/" + name + ".txt";
-  const std::string actual = to_text(graph, {.provenance = false});
-  if (half == f16 && std::getenv("PLAIT_UPDATE_GOLDEN") != nullptr) {
-    // `bazel run` starts a program among links to its data, away from the sources.
-    const char* root = std::getenv("BUILD_WORKSPACE_DIRECTORY");
-    if (root != nullptr) path = absl::StrCat(root, "/", path);
-    std::ofstream(path) << actual;
-  }
-  const std::ifstream file(path);
-  if (!file) return AssertionFailure() << "cannot read " << path << " from this directory";
-  std::ostringstream text;
-  text << file.rdbuf();
-  const std::string expected = absl::StrReplaceAll(text.str(), {{"f16", to_string(half)}});
-  if (expected == actual) return AssertionSuccess();
-  return AssertionFailure() << path << " holds\n"
-                            << expected << "but the graph is\n"
-                            << actual << "tests/golden/BUILD.bazel says how to update the file.";
 }
 
 std::string BackendAndNumericsTest::name_of(const ::testing::TestParamInfo<ParamType>& info) {

@@ -47,10 +47,6 @@ absl::Status status_of_tracing(const std::function<void()>& body);
 Graph saved_and_loaded(const Graph& graph, const std::string& suffix = ".pb",
                        const SaveOptions& options = {});
 
-// Compares the text of `graph` with tests/golden/<name>.txt, in which f16 stands for `half`. That
-// folder's BUILD.bazel says how to update the files.
-::testing::AssertionResult matches_golden(const Graph& graph, const std::string& name, DType half);
-
 // Runs each test on every back end under both numerics modes.
 class BackendAndNumericsTest : public ::testing::TestWithParam<std::tuple<Device, Numerics>> {
  public:

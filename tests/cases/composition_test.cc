@@ -1,6 +1,10 @@
 // What each order of autocast, grad and vmap means. The cases C1 to C12 come from issue 305 of
 // pytorch/functorch, where autocast was found not to compose with the other two. Each checks
-// types, values and a golden graph, on every back end and with both half types.
+// a golden graph, and then the types and values of the graph in that file, on every back end and
+// with both half types.
+#include <gmock/gmock.h>
+
+#include "plait/golden.h"
 #include "plait/tests/cases/checks.h"
 
 namespace plait::test {
@@ -27,6 +31,13 @@ class Composition : public ::testing::TestWithParam<Case> {
 
   static Arrays run(const Graph& graph, const Arrays& inputs) {
     return run_graph(graph, inputs, {.device = std::get<Device>(GetParam())});
+  }
+
+  // Expects `graph` to match its golden file, and returns the graph that is in the file.
+  static Graph golden(const std::string& name, const Graph& graph) {
+    const std::string path = "tests/golden/cases/" + name + "." + to_string(half()) + ".txt";
+    EXPECT_THAT(graph, matches_golden(path));
+    return value_of(load_golden(path));
   }
 
   // Whether `actual` is `wide`, but for the roundings of the half type.
@@ -68,9 +79,8 @@ TEST_P(Composition, C1_AScopeInsideVmapCoversOnlyItsBlock) {
     return matmul(in[3], cast(g, f32));
   };
   const Arrays inputs = product_inputs();
-  const Graph graph = graph_for(vmap(f), inputs);
+  const Graph graph = golden("c01_scope_inside_vmap", graph_for(vmap(f), inputs));
   EXPECT_EQ(inner, (DTypes{half(), half()}));
-  EXPECT_TRUE(matches_golden(graph, "c01_scope_inside_vmap", half()));
 
   const Arrays result = run(graph, inputs);
   EXPECT_EQ(result[0].type(), (TensorType{f32, {4, 3, 2}}));
@@ -82,9 +92,8 @@ TEST_P(Composition, C2_VmapOfAutocastAcceptsAMixedProduct) {
   DTypes inner;
   const Function f = autocast(products(inner), half());
   const Arrays inputs = product_inputs();
-  const Graph graph = graph_for(vmap(f), inputs);
+  const Graph graph = golden("c02_vmap_of_autocast", graph_for(vmap(f), inputs));
   EXPECT_EQ(inner, (DTypes{half(), half()}));
-  EXPECT_TRUE(matches_golden(graph, "c02_vmap_of_autocast", half()));
 
   const Arrays result = run(graph, inputs);
   EXPECT_EQ(result[0].type(), (TensorType{half(), {4, 3, 2}}));
@@ -99,9 +108,8 @@ TEST_P(Composition, C3_AScopeOutsideVmapReachesIntoIt) {
     return vmap(products(inner))(in);
   };
   const Arrays inputs = product_inputs();
-  const Graph graph = graph_for(scoped, inputs);
+  const Graph graph = golden("c03_scope_outside_vmap", graph_for(scoped, inputs));
   EXPECT_EQ(inner, (DTypes{half(), half()}));
-  EXPECT_TRUE(matches_golden(graph, "c03_scope_outside_vmap", half()));
 
   const Graph other_order = graph_for(vmap(autocast(products(inner), half())), inputs);
   EXPECT_TRUE(is_same_graph(graph, other_order));
@@ -128,9 +136,8 @@ TEST_P(Composition, C4_VmapOfGradGivesFloat32GradientsOfAHalfProduct) {
     return total;
   };
   const Arrays inputs = positive_inputs({{4, 2, 3}, {4, 3, 2}});
-  const Graph graph = per_example_gradients(f, inputs);
+  const Graph graph = golden("c04_vmap_of_grad_of_scope", per_example_gradients(f, inputs));
   EXPECT_EQ(seen, (DTypes{half(), f32}));
-  EXPECT_TRUE(matches_golden(graph, "c04_vmap_of_grad_of_scope", half()));
 
   const Arrays result = run(graph, inputs);
   EXPECT_EQ(result[0].type(), (TensorType{f32, {4, 2, 3}}));
@@ -149,8 +156,7 @@ TEST_P(Composition, C5_TheBackwardProductRoundsAsTheForwardOneDoes) {
   };
   const TensorType x_type = {f32, {4, 12, 5}};
   const Arrays inputs = {filled_array(x_type, 1), filled_array({f32, {4, 5, 12}}, 1.2)};
-  const Graph graph = per_example_gradients(f, inputs);
-  EXPECT_TRUE(matches_golden(graph, "c05_only_the_product_in_scope", half()));
+  const Graph graph = golden("c05_only_the_product_in_scope", per_example_gradients(f, inputs));
 
   // 1.2 is rounded, multiplied by 12 and rounded again.
   const double rounded = half() == f16 ? 14.40625 : 14.4375;
@@ -211,8 +217,8 @@ int casts_of_inputs(const Graph& graph) {
 
 TEST_P(Composition, C6_GradOfAutocastRunsTheBackwardPassOnTheForwardCasts) {
   const Arrays inputs = conv_inputs();
-  const Graph graph = gradients_of(autocast(conv_loss, half()), inputs);
-  EXPECT_TRUE(matches_golden(graph, "c06_grad_of_autocast", half()));
+  const Graph graph =
+      golden("c06_grad_of_autocast", gradients_of(autocast(conv_loss, half()), inputs));
   ASSERT_EQ(convolution_types(graph), (DTypes{half(), half(), half()}));
   EXPECT_EQ(casts_of_inputs(graph), 2);
   const internal::ValueIds casts = nodes_of(graph, Op::convolution)[0].operands;
@@ -226,8 +232,8 @@ TEST_P(Composition, C6_GradOfAutocastRunsTheBackwardPassOnTheForwardCasts) {
 
 TEST_P(Composition, C7_AutocastOfGradKeepsTheBackwardConvolutionsInFloat32) {
   const Arrays inputs = conv_inputs();
-  const Graph graph = autocast_of_gradients(conv_loss, {.dtype = half()}, inputs);
-  EXPECT_TRUE(matches_golden(graph, "c07_autocast_of_grad", half()));
+  const Graph graph =
+      golden("c07_autocast_of_grad", autocast_of_gradients(conv_loss, {.dtype = half()}, inputs));
   EXPECT_EQ(convolution_types(graph), (DTypes{half(), f32, f32}));
   EXPECT_TRUE(is_same_graph(graph, scope_around_gradients(conv_loss, {.dtype = half()}, inputs)));
 
@@ -240,8 +246,9 @@ TEST_P(Composition, C7_AutocastOfGradKeepsTheBackwardConvolutionsInFloat32) {
 
 TEST_P(Composition, C8_RewritingASavedGradientIsAutocastOfGrad) {
   const Arrays inputs = conv_inputs();
-  const Graph graph = value_of(autocast(saved_and_loaded(gradients_of(conv_loss, inputs)), half()));
-  EXPECT_TRUE(matches_golden(graph, "c07_autocast_of_grad", half()));
+  const Graph graph =
+      golden("c07_autocast_of_grad",
+             value_of(autocast(saved_and_loaded(gradients_of(conv_loss, inputs)), half())));
   const Graph from_function = autocast_of_gradients(conv_loss, {.dtype = half()}, inputs);
   EXPECT_TRUE(is_same_graph(graph, from_function));
   EXPECT_FALSE(is_same_graph(graph, gradients_of(autocast(conv_loss, half()), inputs)));
@@ -256,9 +263,9 @@ TEST_P(Composition, C9_TheSavedGraphAndTheFunctionAgreeOnTwoLayers) {
   const Arrays inputs = {converted(random_array({i32, {2, 3, 4, 4}}, 1, -2, 3), f32),
                          converted(random_array({i32, {3, 3, 2, 2}}, 2, -2, 3), f32),
                          random_array({f32, {3, 3, 2, 2}}, 3, 0.25, 1)};
-  const Graph graph = autocast_of_gradients(loss, {.dtype = half()}, inputs);
+  const Graph graph = golden("c09_autocast_of_grad_of_two_layers",
+                             autocast_of_gradients(loss, {.dtype = half()}, inputs));
   const Graph rewritten = value_of(autocast(saved_and_loaded(gradients_of(loss, inputs)), half()));
-  EXPECT_TRUE(matches_golden(graph, "c09_autocast_of_grad_of_two_layers", half()));
   EXPECT_TRUE(is_same_graph(graph, rewritten));
   EXPECT_EQ(convolution_types(graph), (DTypes{half(), half(), f32, f32, f32, f32}));
 
@@ -269,9 +276,10 @@ TEST_P(Composition, C9_TheSavedGraphAndTheFunctionAgreeOnTwoLayers) {
 
 TEST_P(Composition, C10_APolicyCanLowerTheBackwardConvolutionsToo) {
   const Arrays inputs = conv_inputs();
-  const Graph graph = autocast_of_gradients(
-      conv_loss, {.dtype = half(), .policy = AutocastPolicy::lower_backward()}, inputs);
-  EXPECT_TRUE(matches_golden(graph, "c10_lower_backward", half()));
+  const Graph graph =
+      golden("c10_lower_backward",
+             autocast_of_gradients(
+                 conv_loss, {.dtype = half(), .policy = AutocastPolicy::lower_backward()}, inputs));
   EXPECT_EQ(convolution_types(graph), (DTypes{half(), half(), half()}));
   EXPECT_TRUE(approximates(run(graph, inputs), gradients_in_float32(conv_loss, inputs)));
 }
@@ -280,10 +288,10 @@ TEST_P(Composition, C11_AlwaysFirstMeansGradOfAutocastWhereverTheScopeStands) {
   const Arrays inputs = conv_inputs();
   const AutocastOptions first = {.dtype = half(), .always_first = true};
   const Graph expected = gradients_of(autocast(conv_loss, half()), inputs);
-  for (const Graph& graph : {scope_around_gradients(conv_loss, first, inputs),
-                             autocast_of_gradients(conv_loss, first, inputs),
-                             gradients_of(autocast(conv_loss, first), inputs)}) {
-    EXPECT_TRUE(matches_golden(graph, "c06_grad_of_autocast", half()));
+  for (const Graph& traced : {scope_around_gradients(conv_loss, first, inputs),
+                              autocast_of_gradients(conv_loss, first, inputs),
+                              gradients_of(autocast(conv_loss, first), inputs)}) {
+    const Graph graph = golden("c06_grad_of_autocast", traced);
     EXPECT_TRUE(is_same_graph(graph, expected));
     EXPECT_TRUE(is_identical(run(graph, inputs), run(expected, inputs)));
   }
@@ -305,11 +313,11 @@ TEST_P(Composition, C12_TheForwardGraphHandsTheCastOperandsToTheBackwardGraph) {
     return conv2d(in[0], in[1], in[2], {.stride = 2});
   };
   const Arrays inputs = positive_inputs({{20, 16, 50, 100}, {33, 16, 3, 3}, {33}});
-  const VjpGraphs passes = value_of(vjp(graph_for(autocast(layer, half()), inputs)));
-  EXPECT_TRUE(matches_golden(passes.forward, "c12_forward", half()));
-  EXPECT_TRUE(matches_golden(passes.backward, "c12_backward", half()));
+  const VjpGraphs traced = value_of(vjp(graph_for(autocast(layer, half()), inputs)));
+  const VjpGraphs passes = {golden("c12_forward", traced.forward),
+                            golden("c12_backward", traced.backward)};
   const TensorType output = {half(), {20, 33, 24, 49}};
-  EXPECT_EQ(passes.forward.outputs(),
+  EXPECT_EQ(traced.forward.outputs(),
             (std::vector<NamedType>{{"out", output},
                                     {"residual.0", {half(), inputs[0].shape()}},
                                     {"residual.1", {half(), inputs[1].shape()}}}));

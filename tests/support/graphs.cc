@@ -4,8 +4,9 @@
 #include <unordered_map>
 #include <utility>
 
-#include "plait/graph/io/text.h"
+#include "plait/graph/diff/diff.h"
 #include "plait/tests/support/closeness.h"
+#include "plait/tests/support/status.h"
 
 namespace plait::test {
 namespace {
@@ -93,9 +94,7 @@ class Numbering {
       numbering.of_outputs(a.data()) == numbering.of_outputs(b.data())) {
     return ::testing::AssertionSuccess();
   }
-  return ::testing::AssertionFailure() << "these graphs differ:\n"
-                                       << to_text(a, {.provenance = false}) << "\n"
-                                       << to_text(b, {.provenance = false});
+  return ::testing::AssertionFailure() << "these graphs differ:\n" << value_of(diff(a, b));
 }
 
 std::vector<Node> nodes_of(const Graph& graph, Op op) {

@@ -1,0 +1,213 @@
+#include "plait/graph/diff/alignment.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "plait/graph/buffer.h"
+#include "plait/graph/element.h"
+
+namespace plait::internal {
+namespace {
+
+std::vector<ItemId> items_of_kind(const Outline& outline, ItemKind kind) {
+  std::vector<ItemId> items;
+  for (ItemId id = 0; id < outline.size(); ++id) {
+    if (outline[id].kind == kind) items.push_back(id);
+  }
+  return items;
+}
+
+// Pairs inputs with inputs and outputs with outputs: namesakes if `by_name`, and the rest in order.
+Matching match_signature(const Outline& before, const Outline& after, bool by_name) {
+  Matching matching = {std::vector(before.size(), kNoItem), std::vector(after.size(), kNoItem)};
+  for (const ItemKind kind : {ItemKind::input, ItemKind::output}) {
+    std::vector<ItemId> olds = items_of_kind(before, kind);
+    std::vector<ItemId> news = items_of_kind(after, kind);
+    if (by_name) {
+      absl::flat_hash_map<std::string, ItemId> named;
+      for (const ItemId a : olds) named[before.name(a)] = a;
+      for (const ItemId b : news) {
+        if (const auto a = named.find(after.name(b)); a != named.end()) matching.add(a->second, b);
+      }
+      std::erase_if(olds, [&](ItemId a) { return matching.in_after[a] != kNoItem; });
+      std::erase_if(news, [&](ItemId b) { return matching.in_before[b] != kNoItem; });
+    }
+    for (size_t i = 0; i < std::min(olds.size(), news.size()); ++i) matching.add(olds[i], news[i]);
+  }
+  return matching;
+}
+
+// The place of each input and output among those with a counterpart, which an added one leaves be.
+std::vector<int> relative_places(const Outline& outline, const std::vector<ItemId>& counterparts) {
+  std::vector<int> places(outline.size());
+  int next = 0;
+  for (ItemId id = 0; id < outline.size(); ++id) {
+    if (outline[id].node == nullptr && counterparts[id] != kNoItem) places[id] = next++;
+  }
+  return places;
+}
+
+// For arrays of one type that differ.
+std::string note_on_elements(const Array& before, const Array& after) {
+  const int64_t size = size_of(before.dtype());
+  const char* old_bytes = static_cast<const char*>(data_of(before));
+  const char* new_bytes = static_cast<const char*>(data_of(after));
+  int64_t differing = 0;
+  int64_t first = 0;
+  for (int64_t i = before.type().num_elements() - 1; i >= 0; --i) {
+    if (std::memcmp(old_bytes + i * size, new_bytes + i * size, size) == 0) continue;
+    ++differing;
+    first = i;
+  }
+  Ints index = row_major_strides(before.shape());
+  for (size_t axis = 0; axis < index.size(); ++axis) {
+    index[axis] = first / index[axis] % before.shape()[axis];
+  }
+  const std::string was = format_scalar(read_element(old_bytes, before.dtype(), first));
+  const std::string is = format_scalar(read_element(new_bytes, before.dtype(), first));
+  return absl::StrCat(differing, " of ", before.type().num_elements(), " elements ",
+                      differing == 1 ? "differs" : "differ", ", first at ", bracketed(index), ": ",
+                      was, " became ", is, was == is ? " with other bits" : "");
+}
+
+// Whether they are the same. If not, adds what the lines will not show to `change`.
+bool compare_attribute(const std::string& name, const Attribute& before, const Attribute& after,
+                       Change& change) {
+  if (std::holds_alternative<Graph>(before) && std::holds_alternative<Graph>(after)) {
+    Alignment inner = align(std::get<Graph>(before), std::get<Graph>(after));
+    if (inner.changes.empty()) return true;
+    change.subgraphs.push_back({name, std::move(inner)});
+    return false;
+  }
+  if (Attributes{{name, before}} == Attributes{{name, after}}) return true;
+  const Array* old_array = std::get_if<Array>(&before);
+  const Array* new_array = std::get_if<Array>(&after);
+  if (old_array != nullptr && new_array != nullptr && old_array->type() == new_array->type()) {
+    change.notes.push_back(note_on_elements(*old_array, *new_array));
+  }
+  return false;
+}
+
+void compare_attributes(const Node& before, const Node& after, Change& change) {
+  const bool retyped = std::ranges::count(change.aspects, "type") > 0;
+  for (const auto& [name, value] : after.attributes) {
+    const Attribute* old_value = before.attributes.find(name);
+    if (old_value != nullptr && compare_attribute(name, *old_value, value, change)) continue;
+    if (retyped && (name == "dtype" || name == "shape")) continue;  // the type says it already
+    change.aspects.push_back("attribute " + name);
+  }
+  for (const auto& [name, value] : before.attributes) {
+    if (after.attributes.find(name) == nullptr) change.aspects.push_back("attribute " + name);
+  }
+}
+
+Change compare_items(const Alignment& alignment, ItemId a, ItemId b) {
+  const Item& before = alignment.before[a];
+  const Item& after = alignment.after[b];
+  Change change = {a, b};
+  const bool same_op = before.node == nullptr || before.node->op == after.node->op;
+  if (!same_op) change.aspects.emplace_back("op");
+  if (alignment.before.types(a) != alignment.after.types(b)) change.aspects.emplace_back("type");
+  for (size_t i = 0; i < std::max(before.operands.size(), after.operands.size()); ++i) {
+    const bool same =
+        i < before.operands.size() && i < after.operands.size() &&
+        alignment.matching.in_after[before.operands[i].producer] == after.operands[i].producer &&
+        before.operands[i].result == after.operands[i].result;
+    if (!same) change.aspects.push_back(absl::StrCat("operand ", i));
+  }
+  if (before.node == nullptr) return change;
+  if (same_op) compare_attributes(*before.node, *after.node, change);
+  if (before.node->pinned != after.node->pinned) change.aspects.emplace_back("pin");
+  return change;
+}
+
+std::vector<Change> find_changes(const Alignment& alignment) {
+  const Matching& matching = alignment.matching;
+  const std::vector<int> old_places = relative_places(alignment.before, matching.in_after);
+  const std::vector<int> new_places = relative_places(alignment.after, matching.in_before);
+  std::vector<Change> changes;
+  ItemId passed = 0;
+  const auto list_removed_before = [&](ItemId end) {
+    for (; passed < end; ++passed) {
+      if (matching.in_after[passed] == kNoItem) changes.push_back({.before = passed});
+    }
+  };
+  for (ItemId b = 0; b < alignment.after.size(); ++b) {
+    const ItemId a = matching.in_before[b];
+    if (a == kNoItem) {
+      changes.push_back({.after = b});
+      continue;
+    }
+    list_removed_before(a);
+    Change change = compare_items(alignment, a, b);
+    if (old_places[a] != new_places[b]) {
+      change.aspects.emplace_back("position");
+      change.notes.push_back(absl::StrCat("position ", alignment.before[a].position, " became ",
+                                          alignment.after[b].position));
+    }
+    if (!change.aspects.empty()) changes.push_back(std::move(change));
+  }
+  list_removed_before(alignment.before.size());
+  return changes;
+}
+
+void complete(Alignment& alignment, const Matching& signature) {
+  alignment.matching = match_nodes(alignment.before, alignment.after, signature);
+  alignment.changes = find_changes(alignment);
+}
+
+}  // namespace
+
+const char* Change::verb() const {
+  if (before == kNoItem) return "added";
+  return after == kNoItem ? "removed" : "changed";
+}
+
+Alignment align(const Graph& before, const Graph& after) {
+  Alignment alignment = {Outline(before), Outline(after)};
+  complete(alignment, match_signature(alignment.before, alignment.after, false));
+  return alignment;
+}
+
+Alignment align_for_reading(const Graph& before, const Graph& after) {
+  Alignment alignment = align(before, after);
+  if (alignment.changes.empty()) return alignment;
+  const Matching by_name = match_signature(alignment.before, alignment.after, true);
+  if (by_name != match_signature(alignment.before, alignment.after, false)) {
+    complete(alignment, by_name);
+  }
+  return alignment;
+}
+
+ChangeCounts count_changes(const Alignment& alignment) {
+  ChangeCounts counts;
+  std::vector<const Alignment*> pending = {&alignment};
+  while (!pending.empty()) {
+    const Alignment* level = pending.back();
+    pending.pop_back();
+    for (const Change& change : level->changes) {
+      if (change.before == kNoItem) {
+        ++counts.added;
+      } else {
+        ++(change.after == kNoItem ? counts.removed : counts.changed);
+      }
+      for (const SubgraphChange& inner : change.subgraphs) pending.push_back(&inner.alignment);
+    }
+  }
+  return counts;
+}
+
+std::string summary(const Alignment& alignment) {
+  const ChangeCounts counts = count_changes(alignment);
+  std::vector<std::string> parts;
+  if (counts.added > 0) parts.push_back(absl::StrCat(counts.added, " added"));
+  if (counts.removed > 0) parts.push_back(absl::StrCat(counts.removed, " removed"));
+  if (counts.changed > 0) parts.push_back(absl::StrCat(counts.changed, " changed"));
+  return absl::StrJoin(parts, ", ");
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,115 @@
+#include "plait/graph/diff/diff.h"
+
+#include <algorithm>
+#include <ostream>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "plait/graph/diff/alignment.h"
+#include "plait/graph/fail.h"
+
+namespace plait {
+namespace internal {
+namespace {
+
+constexpr const char* kRed = "\x1b[31m";
+constexpr const char* kGreen = "\x1b[32m";
+constexpr const char* kCyan = "\x1b[36m";
+constexpr const char* kBold = "\x1b[1m";
+
+// "changed type, operand 0 at model.cc:42"
+std::string heading_of(const Alignment& alignment, const Change& change) {
+  std::string heading = change.verb();
+  if (!change.aspects.empty()) absl::StrAppend(&heading, " ", absl::StrJoin(change.aspects, ", "));
+  const Node* node = change.after != kNoItem ? alignment.after[change.after].node
+                                             : alignment.before[change.before].node;
+  const std::string place = node != nullptr ? source_line(node->provenance) : "";
+  return place.empty() ? heading : absl::StrCat(heading, " at ", place);
+}
+
+class DiffPrinter {
+ public:
+  explicit DiffPrinter(const DiffTextOptions& options) : color_(options.color) {}
+
+  std::string print(const Alignment& alignment) && {
+    print_changes(alignment, "");
+    line("", kBold, summary(alignment));
+    return std::move(out_);
+  }
+
+ private:
+  void line(const std::string& indent, const char* color, const std::string& text) {
+    absl::StrAppend(&out_, indent, color_ ? color : "", text, color_ ? "\x1b[0m" : "", "\n");
+  }
+
+  void print_changes(const Alignment& alignment, const std::string& indent) {
+    const std::vector<std::string> old_lines = alignment.before.lines();
+    const std::vector<std::string> new_lines = alignment.after.lines();
+    std::string last_heading;
+    for (const Change& change : alignment.changes) {
+      const std::string heading = heading_of(alignment, change);
+      if (heading != last_heading || !change.aspects.empty()) line(indent, kCyan, heading);
+      last_heading = heading;
+      if (change.before != kNoItem) line(indent, kRed, "- " + old_lines[change.before]);
+      if (change.after != kNoItem) line(indent, kGreen, "+ " + new_lines[change.after]);
+      for (const std::string& note : change.notes) line(indent + "  ", kCyan, note);
+      for (const auto& [attribute, inner] : change.subgraphs) {
+        line(indent + "  ", kCyan, absl::StrCat("in ", attribute, ":"));
+        print_changes(inner, indent + "    ");
+      }
+    }
+  }
+
+  bool color_;
+  std::string out_;
+};
+
+void check_side(const Graph& graph, const char* side) {
+  const absl::Status status = verify(graph);
+  if (!status.ok()) fail_with(status.code(), "diff: the ", side, " graph: ", status.message());
+}
+
+}  // namespace
+}  // namespace internal
+
+GraphDiff::GraphDiff() : GraphDiff(internal::Alignment{internal::Outline(), internal::Outline()}) {}
+
+GraphDiff::GraphDiff(internal::Alignment alignment)
+    : alignment_(std::make_shared<const internal::Alignment>(std::move(alignment))) {}
+
+bool GraphDiff::empty() const { return alignment_->changes.empty(); }
+
+absl::StatusOr<GraphDiff> diff(const Graph& before, const Graph& after) {
+  return internal::guarded([&] {
+    internal::check_side(before, "first");
+    internal::check_side(after, "second");
+    return GraphDiff(internal::align_for_reading(before, after));
+  });
+}
+
+std::string to_text(const GraphDiff& difference, const DiffTextOptions& options) {
+  if (difference.empty()) return "";
+  absl::StatusOr<std::string> text = internal::guarded(
+      [&] { return internal::DiffPrinter(options).print(difference.alignment()); });
+  if (text.ok()) return *std::move(text);
+  return absl::StrCat("cannot print the difference: ", text.status().message(), "\n");
+}
+
+std::ostream& operator<<(std::ostream& out, const GraphDiff& difference) {
+  return out << to_text(difference);
+}
+
+void PrintTo(const Graph& graph, std::ostream* out) {
+  constexpr size_t kMaxLines = 16;
+  const absl::Status status = internal::guarded([&] {
+    internal::check_graph(graph.data());
+    const std::vector<std::string> lines = internal::Outline(graph).lines();
+    *out << "graph {\n";
+    for (size_t i = 0; i < std::min(lines.size(), kMaxLines); ++i) *out << "  " << lines[i] << "\n";
+    if (lines.size() > kMaxLines) *out << "  # and " << lines.size() - kMaxLines << " more lines\n";
+    *out << "}";
+  });
+  if (!status.ok()) *out << "a malformed graph: " << status.message();
+}
+
+}  // namespace plait

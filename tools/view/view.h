@@ -1,0 +1,19 @@
+// Drawings of graphs. docs/diff.md describes them. These functions throw.
+#pragma once
+
+#include <string>
+
+#include "plait/graph/diff/diff.h"
+#include "plait/graph/graph.h"
+
+namespace plait::internal {
+
+// For Graphviz.
+std::string to_dot(const Graph& graph);
+
+// One page that needs no other file. `title` is any text, such as the graph's path.
+std::string to_html(const Graph& graph, const std::string& title = "graph");
+// Both graphs in one drawing, with a list of the changes.
+std::string to_html(const GraphDiff& difference, const std::string& title = "diff");
+
+}  // namespace plait::internal
