@@ -1,12 +1,17 @@
 // Norms, activations, statistics and losses: PyTorch's values, extreme inputs and bad arguments.
+#include <gmock/gmock.h>
+
 #include <cmath>
 #include <limits>
+#include <stdexcept>
 
 #include "plait/tests/cases/checks.h"
 
 namespace plait::test {
 namespace {
 
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
 using Unary = std::function<Tensor(const Tensor&)>;
 using Values = std::vector<double>;
 
@@ -191,7 +196,8 @@ TEST_P(Layers, WithEveryLabelIgnoredTheGradientIsZero) {
 
 TEST_P(Layers, OnlyTheIgnoredLabelMayBeOutOfRange) {
   const Unary loss = PLAIT_OF_X(nll_loss(x, labels(-1, 2), {.ignore_label = -1}));
-  EXPECT_THROW(result(loss, floats({2, 2}, {1, 2, 3, 4})), Error);
+  EXPECT_THAT([&] { result(loss, floats({2, 2}, {1, 2, 3, 4})); },
+              ThrowsMessage<std::runtime_error>(HasSubstr("must be in [0, 2), but is 2")));
 }
 
 // 1 + 2^-9 is 1 in bf16, and would make the result 0.

@@ -1,12 +1,17 @@
 // Products, running totals, sorting and overwriting: zeros, infinities, ties and long rows.
+#include <gmock/gmock.h>
+
 #include <cmath>
 #include <limits>
+#include <stdexcept>
 
 #include "plait/tests/cases/checks.h"
 
 namespace plait::test {
 namespace {
 
+using ::testing::HasSubstr;
+using ::testing::ThrowsMessage;
 using Unary = std::function<Tensor(const Tensor&)>;
 using Values = std::vector<double>;
 
@@ -115,8 +120,9 @@ TEST_P(Sequences, TheLastUpdateOfAPlaceWinsAndGetsTheGradient) {
   EXPECT_TRUE(gives(PLAIT_OF_X(scatter(x, 0, zeros({2}, i64), iota(2))), row({7, 8}), {1, 8}));
   EXPECT_TRUE(gives(PLAIT_OF_X(scatter(x, 0, iota(0), ones({}))), row({7, 8}), {7, 8}));
   for (const int index : {-1, 2}) {
-    EXPECT_THROW(run(PLAIT_OF_X(scatter(x, 0, full({1}, index, i32), ones({}))), row({7, 8})),
-                 Error);
+    const Unary outside = PLAIT_OF_X(scatter(x, 0, full({1}, index, i32), ones({})));
+    EXPECT_THAT([&] { run(outside, row({7, 8})); },
+                ThrowsMessage<std::runtime_error>(HasSubstr("must be in [0, 2)")));
   }
 }
 
