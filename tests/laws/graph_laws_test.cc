@@ -12,6 +12,8 @@
 #include "plait/tests/laws/reach.h"
 #include "plait/tests/laws/trial.h"
 #include "plait/tests/laws/variants.h"
+#include "plait/tests/support/backends.h"
+#include "plait/tests/support/closeness.h"
 #include "plait/tests/support/cuda_kernels.h"
 #include "plait/tests/support/graphs.h"
 #include "plait/tests/support/status.h"
@@ -39,14 +41,25 @@ bool is_contraction(Op op) {
 
 // The law is about one transform at a time. A later grad turns a broadcast into a sum, and a cast
 // on the other side of that is one more rounding.
+//
+// In a random program, the two forms may also order a body's captured tensors differently, put a
+// cast and a view within a body in either order, or give a default zero another type. Then their
+// results must have the same types and bits.
 TEST_P(Graphs, FunctionFormEqualsRewriteOfSavedGraph) {
   for (const Order& order : orders_for(GetParam())) {
     Sample before = GetParam();
     for (const Transform transform : order) {
       const Sample after = transformed(before, {transform});
-      ASSERT_TRUE(is_same_graph(graph_of(after), rewritten(before, {transform}),
-                                Sameness::up_to_casts_around_views))
-          << after.name;
+      const Graph function_form = graph_of(after);
+      const Graph graph_form = rewritten(before, {transform});
+      ::testing::AssertionResult same =
+          is_same_graph(function_form, graph_form, Sameness::up_to_casts_around_views);
+      if (!same && GetParam().name.starts_with("random_program")) {
+        const Arrays inputs = inputs_of(after);
+        same =
+            is_identical(run_reference(function_form, inputs), run_reference(graph_form, inputs));
+      }
+      ASSERT_TRUE(same) << after.name;
       before = after;
     }
   }

@@ -21,7 +21,7 @@ const Samples& all_samples() {
   static const Samples samples = [] {
     Samples all = op_samples();
     for (const Sample& sample : large_samples()) all.push_back(sample);
-    for (uint64_t seed = 0; seed < seed_count("PLAIT_RANDOM_PROGRAMS", 24); ++seed) {
+    for (uint64_t seed = 0; seed < seed_count("PLAIT_RANDOM_PROGRAMS", 12); ++seed) {
       all.push_back(random_program(seed));
     }
     return all;

@@ -73,6 +73,7 @@ class Law : public ::testing::TestWithParam<SampleOnDevice> {
 class Agreement : public Law {};
 class Orders : public Law {};
 class Composition : public Law {};
+class FarAxes : public Law {};
 class Derivatives : public Law {};
 
 Samples samples_with_exact_gradients() {
@@ -89,6 +90,8 @@ INSTANTIATE_TEST_SUITE_P(Laws, Orders, Combine(ValuesIn(small_samples()), Values
                          sample_on_device_name);
 INSTANTIATE_TEST_SUITE_P(Laws, Composition,
                          Combine(ValuesIn(small_samples()), ValuesIn(all_backends())),
+                         sample_on_device_name);
+INSTANTIATE_TEST_SUITE_P(Laws, FarAxes, Combine(ValuesIn(op_samples()), ValuesIn(all_backends())),
                          sample_on_device_name);
 INSTANTIATE_TEST_SUITE_P(Laws, Derivatives,
                          Combine(ValuesIn(samples_with_exact_gradients()),
@@ -162,7 +165,7 @@ TEST_P(Composition, VmapEqualsALoop) {
 }
 
 // Inner maps give even a scalar two axes, so that each op is mapped over its third or a later one.
-TEST_P(Composition, NestedVmapOnLastAxesEqualsLoops) {
+TEST_P(FarAxes, NestedVmapOnLastAxesEqualsLoops) {
   Sample batched = sample();
   Sample loops = sample();
   const auto is_flat = [](const Input& input) { return input.shape.size() < 2; };
