@@ -80,7 +80,7 @@ bool compare_attribute(const std::string& name, const Attribute& before, const A
   if (std::holds_alternative<Graph>(before) && std::holds_alternative<Graph>(after)) {
     Alignment inner = align(std::get<Graph>(before), std::get<Graph>(after));
     if (inner.changes.empty()) return true;
-    change.subgraphs.push_back({name, std::move(inner)});
+    change.subgraphs.push_back({name, std::make_shared<const Alignment>(std::move(inner))});
     return false;
   }
   if (Attributes{{name, before}} == Attributes{{name, after}}) return true;
@@ -195,7 +195,7 @@ ChangeCounts count_changes(const Alignment& alignment) {
       } else {
         ++(change.after == kNoItem ? counts.removed : counts.changed);
       }
-      for (const SubgraphChange& inner : change.subgraphs) pending.push_back(&inner.alignment);
+      for (const SubgraphChange& inner : change.subgraphs) pending.push_back(inner.alignment.get());
     }
   }
   return counts;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,12 @@
 
 namespace plait::internal {
 
-struct SubgraphChange;
+struct Alignment;
+
+struct SubgraphChange {
+  std::string attribute;
+  std::shared_ptr<const Alignment> alignment;
+};
 
 // An item that was added, removed or changed.
 struct Change {
@@ -31,11 +37,6 @@ struct Alignment {
   Outline after;
   Matching matching;
   std::vector<Change> changes;  // in the order of `after`
-};
-
-struct SubgraphChange {
-  std::string attribute;
-  Alignment alignment;
 };
 
 // Both graphs must be well formed. There are no changes only if the matching is one to one and

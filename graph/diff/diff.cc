@@ -55,7 +55,7 @@ class DiffPrinter {
       for (const std::string& note : change.notes) line(indent + "  ", kCyan, note);
       for (const auto& [attribute, inner] : change.subgraphs) {
         line(indent + "  ", kCyan, absl::StrCat("in ", attribute, ":"));
-        print_changes(inner, indent + "    ");
+        print_changes(*inner, indent + "    ");
       }
     }
   }

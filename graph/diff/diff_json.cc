@@ -34,7 +34,7 @@ Json json_of_changes(const Alignment& alignment) {
   const std::vector<std::string> new_lines = alignment.after.lines();
   for (const Change& change : alignment.changes) {
     Json subgraphs = Json::object();
-    for (const auto& [name, inner] : change.subgraphs) subgraphs[name] = json_of_changes(inner);
+    for (const auto& [name, inner] : change.subgraphs) subgraphs[name] = json_of_changes(*inner);
     changes.push_back({{"change", change.verb()},
                        {"before", json_of_item(alignment.before, old_lines, change.before)},
                        {"after", json_of_item(alignment.after, new_lines, change.after)},

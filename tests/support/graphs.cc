@@ -116,8 +116,14 @@ std::vector<DType> result_dtypes(const Graph& graph, Op op) {
 
 DType narrowest_float(const Graph& graph) {
   DType narrowest = f64;
-  for (const TensorType& type : graph.data().types) {
-    if (epsilon_of(type.dtype) > epsilon_of(narrowest)) narrowest = type.dtype;
+  const auto consider = [&](DType dtype) {
+    if (epsilon_of(dtype) > epsilon_of(narrowest)) narrowest = dtype;
+  };
+  for (const TensorType& type : graph.data().types) consider(type.dtype);
+  for (const Node& node : graph.data().nodes) {
+    for (const auto& [name, value] : node.attributes) {
+      if (const Graph* subgraph = std::get_if<Graph>(&value)) consider(narrowest_float(*subgraph));
+    }
   }
   return narrowest;
 }

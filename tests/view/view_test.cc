@@ -73,7 +73,7 @@ class ExternalProgram : public ::testing::Test {
   }
 
   static bool succeeds(const std::string& command) {
-    return std::system(command.c_str()) == 0;  // NOLINT(cert-env33-c)
+    return std::system(command.c_str()) == 0;  // NOLINT(bugprone-command-processor)
   }
   static bool is_installed(const std::string& program) {
     return succeeds("command -v " + program + " >/dev/null");

@@ -109,7 +109,7 @@ class GraphList {
         item["notes"] = change.notes;
       }
       item["change"] = change.verb();
-      for (const auto& [name, inner] : change.subgraphs) item["subgraphs"][name] = add(inner);
+      for (const auto& [name, inner] : change.subgraphs) item["subgraphs"][name] = add(*inner);
     }
     for (ItemId b = 0; b < alignment.after.size(); ++b) {
       add_subgraphs(alignment.after[b], items[new_places[b]]);
