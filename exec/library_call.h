@@ -29,6 +29,8 @@ struct Gemm {
   int64_t k = 1;
   MatrixStrides lhs;
   MatrixStrides rhs;
+  // Adds a dense vector of n elements of the result's type to each row, before the rounding.
+  bool adds_bias = false;
 
   auto operator<=>(const Gemm&) const = default;
 };

@@ -9,7 +9,6 @@
 #include "plait/exec/cpu/cpu_executable.h"
 #include "plait/exec/cuda/backend.h"
 #include "plait/exec/executable.h"
-#include "plait/exec/plan/donation.h"
 #include "plait/exec/plan/plan.h"
 #include "plait/exec/reference/reference.h"
 #include "plait/graph/buffer.h"
@@ -129,7 +128,7 @@ absl::StatusOr<Program> compile(const Graph& graph, const CompileOptions& option
     compiled->inputs = graph.inputs();
     compiled->outputs = graph.outputs();
     compiled->device = options.device;
-    compiled->donors = internal::find_donors(graph, options.donate);
+    compiled->donors = internal::plan_options_for(graph, options).donors;
     compiled->executable = internal::make_executable(graph, options);
     return Program(std::move(compiled));
   });

@@ -63,6 +63,7 @@ class LibraryPlanner {
     const PlanOptions before = options_;
     compiled_.code.clear();
     compiled_.workspace_bytes = 0;
+    start_attention_plans();
     for_each_step(compiled_.plan, [this](const Routine& routine, const Step& step) {
       compiled_.code.emplace_back(LoadedKernel());
       if (const auto* gemm = std::get_if<Gemm>(&step.work)) add(*gemm, routine, step.arguments);
@@ -82,6 +83,22 @@ class LibraryPlanner {
 
  private:
   Cudnn& cudnn() { return compiled_.cudnn ? *compiled_.cudnn : compiled_.cudnn.emplace(); }
+
+  // cuDNN compiles a kernel for each, which takes about a second.
+  void start_attention_plans() {
+    int device = 0;
+    check(cudaGetDevice(&device), "planning attention");
+    for_each_step(compiled_.plan, [&](const Routine&, const Step& step) {
+      const auto* call = std::get_if<Attention>(&step.work);
+      if (call == nullptr || attentions_.contains(*call)) return;
+      const bool has_room = attentions_.size() < std::thread::hardware_concurrency();
+      attentions_[*call] = std::async(has_room ? std::launch::async : std::launch::deferred,
+                                      [device, call, &library = cudnn()] {
+                                        const DeviceScope scope(device);
+                                        return AttentionPlan::make(library, *call);
+                                      });
+    });
+  }
 
   template <class Call>
   bool use(const std::optional<Call>& call) {
@@ -106,7 +123,7 @@ class LibraryPlanner {
   }
 
   void add(Attention call) {
-    if (use(AttentionPlan::make(cudnn(), call))) return;
+    if (use(attentions_.at(call).get())) return;
     for (HeadStrides* strides :
          {&call.query, &call.key, &call.value, &call.output, &call.query_gradient,
           &call.key_gradient, &call.value_gradient, &call.output_gradient}) {
@@ -120,6 +137,7 @@ class LibraryPlanner {
   bool allow_tf32_;
   bool is_complete_ = true;
   std::map<Convolution, std::optional<ConvolutionPlan>> convolutions_;
+  std::map<Attention, std::shared_future<std::optional<AttentionPlan>>> attentions_;
 };
 
 void load_kernels(CompiledPlan& compiled, const CudaSource& source,

@@ -23,6 +23,8 @@ struct LoadedKernel {
   uint32_t blocks = 1;
   uint32_t threads = 1;
   bool checks_indices = false;
+
+  static size_t workspace_bytes() { return 0; }
 };
 
 // A plan with code for each of its steps, but no memory yet.

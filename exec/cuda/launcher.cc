@@ -26,7 +26,8 @@ AttentionTensors attention_tensors(const Attention& call, std::span<void*> argum
 void Launcher::run(const Step& step, std::span<void*> arguments) {
   const CompiledPlan::Code& code = compiled_.code[step.id];
   if (const auto* gemm = std::get_if<GemmPlan>(&code)) {
-    gemm->run(arguments[0], arguments[1], arguments[2], workspace_, stream_);
+    gemm->run(arguments[0], arguments[1], arguments[2], workspace_, stream_,
+              arguments.size() > 3 ? arguments[3] : nullptr);
   } else if (const auto* convolution = std::get_if<ConvolutionPlan>(&code)) {
     convolution->run(compiled_.cudnn.value(), arguments[0], arguments[1], arguments[2], workspace_,
                      stream_);

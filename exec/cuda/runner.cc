@@ -39,8 +39,11 @@ Runner::Runner(Context& context, const Graph& graph, const CompileOptions& optio
       compiled_(compile_plan(context, graph, options)),
       uses_graphs_(options.use_cuda_graphs && suits_a_graph(compiled_.plan)),
       arena_(allocate(context, compiled_.plan.arena_bytes, "a program's intermediate values")),
-      workspace_(allocate(context, compiled_.workspace_bytes, "a library's workspace")),
       staging_(compiled_.plan.inputs.size()) {
+  if (uses_graphs_ && all_optimizations_but(options.disable).branches) branches_.emplace(compiled_);
+  workspace_ =
+      allocate(context, branches_ ? branches_->workspace_bytes() : compiled_.workspace_bytes,
+               "a library's workspace");
   for (const Array& constant : std::exchange(compiled_.plan.constants, {})) {
     const size_t size = constant.type().num_bytes();
     constants_.push_back(allocate(context, size, "a constant"));
@@ -65,17 +68,30 @@ std::vector<Array> Runner::run(const std::vector<Array>& inputs) {
   const absl::Cleanup note = [this] {
     if (checks_indices()) context_.note_index_checks_queued();
   };
-  const auto launch = [this](cudaStream_t stream) {
-    Launcher machine = launcher(stream);
-    run_steps(compiled_.plan, frame(), machine);
-  };
+  const auto launch = [this](cudaStream_t stream) { capture(stream); };
   cudaGraphExec_t graph = uses_graphs_ ? graphs_.find_or_capture(addresses_, launch) : nullptr;
   if (graph == nullptr) {
-    launch(context_.stream());
+    launch_in_order(context_.stream());
   } else {
     check(cudaGraphLaunch(graph, context_.stream()), "launching a CUDA graph");
   }
   return outputs;
+}
+
+void Runner::launch_in_order(cudaStream_t stream) {
+  Launcher machine = launcher(stream);
+  run_steps(compiled_.plan, frame(), machine);
+}
+
+void Runner::capture(cudaStream_t stream) {
+  if (!branches_) {
+    launch_in_order(stream);
+    return;
+  }
+  branches_->capture(stream, [&](size_t step, size_t workspace_offset) {
+    Launcher machine = launcher(stream, workspace_offset);
+    run_step(compiled_.plan, compiled_.plan.steps[step], frame(), machine);
+  });
 }
 
 std::vector<Array> Runner::bind(const std::vector<Array>& inputs) {

@@ -4,8 +4,10 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "plait/exec/cuda/branches.h"
 #include "plait/exec/cuda/compiled_plan.h"
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/graph_cache.h"
@@ -33,14 +35,18 @@ class Runner {
   std::vector<Array> bind(const std::vector<Array>& inputs);
   void* bind_input(size_t position, const Array& input);
   Frame frame() const { return {addresses_, constant_addresses_, arena_.get()}; }
-  Launcher launcher(cudaStream_t stream) {
-    return {context_, compiled_, workspace_.get(), first_site_, stream};
+  Launcher launcher(cudaStream_t stream, size_t workspace_offset = 0) {
+    return {context_, compiled_, static_cast<std::byte*>(workspace_.get()) + workspace_offset,
+            first_site_, stream};
   }
+  void launch_in_order(cudaStream_t stream);
+  void capture(cudaStream_t stream);
   bool checks_indices() const { return !compiled_.plan.index_errors.empty(); }
 
   Context& context_;
   CompiledPlan compiled_;
   bool uses_graphs_;
+  std::optional<Branches> branches_;
   int first_site_ = 0;
 
   DeviceMemory arena_;

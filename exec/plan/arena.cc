@@ -1,5 +1,6 @@
 #include "plait/exec/plan/arena.h"
 
+#include <deque>
 #include <iterator>
 #include <map>
 #include <set>
@@ -61,33 +62,58 @@ int64_t aligned_bytes(const PlannedBuffer& buffer) {
   return ceil_div(buffer.bytes(), kBufferAlignment) * kBufferAlignment;
 }
 
-}  // namespace
-
-void lay_out_arena(Routine& routine) {
-  std::vector<std::set<int>> used(routine.steps.size());
-  std::vector<size_t> last_use(routine.buffers.size());
-  for (size_t step = 0; step < routine.steps.size(); ++step) {
-    for (const Argument& argument : routine.steps[step].arguments) {
-      const PlannedBuffer& buffer = routine.buffers[argument.buffer];
-      if (buffer.kind != PlannedBuffer::Kind::arena || buffer.elements == 0) continue;
-      used[step].insert(argument.buffer);
-      last_use[argument.buffer] = step;
-    }
-  }
+// The most recently dead buffers stay unused while they fit into `spare_bytes`.
+void assign_offsets(Routine& routine, const Lifetimes& lifetimes, int64_t spare_bytes) {
   ArenaAllocator allocator;
-  std::vector<bool> placed(routine.buffers.size());
-  for (size_t step = 0; step < routine.steps.size(); ++step) {
-    for (const int id : used[step]) {
-      if (!placed[id])
-        routine.buffers[id].position = allocator.take(aligned_bytes(routine.buffers[id]));
-      placed[id] = true;
+  std::deque<const PlannedBuffer*> resting;
+  int64_t resting_bytes = 0;
+  for (int time = 0; time < std::ssize(routine.steps); ++time) {
+    std::set<int> used;
+    for (const Argument& argument : routine.steps[time].arguments) {
+      const PlannedBuffer& buffer = routine.buffers[argument.buffer];
+      if (buffer.kind == PlannedBuffer::Kind::arena && buffer.elements > 0) {
+        used.insert(argument.buffer);
+      }
     }
-    for (const int id : used[step]) {
+    for (const int id : used) {
+      PlannedBuffer& buffer = routine.buffers[id];
+      if (lifetimes.first_use[id] == time) buffer.position = allocator.take(aligned_bytes(buffer));
+    }
+    for (const int id : used) {
+      if (lifetimes.last_use[id] != time) continue;
       const PlannedBuffer& buffer = routine.buffers[id];
-      if (last_use[id] == step) allocator.release(buffer.position, aligned_bytes(buffer));
+      resting.insert(aligned_bytes(buffer) > spare_bytes ? resting.begin() : resting.end(),
+                     &buffer);
+      resting_bytes += aligned_bytes(buffer);
+      for (; resting_bytes > spare_bytes; resting.pop_front()) {
+        allocator.release(resting.front()->position, aligned_bytes(*resting.front()));
+        resting_bytes -= aligned_bytes(*resting.front());
+      }
     }
   }
   routine.arena_bytes = allocator.size();
+}
+
+}  // namespace
+
+Lifetimes find_lifetimes(const Routine& routine) {
+  const std::vector<int> never(routine.buffers.size(), kNeverUsed);
+  Lifetimes lifetimes = {never, never};
+  for (int time = 0; time < std::ssize(routine.steps); ++time) {
+    for (const Argument& argument : routine.steps[time].arguments) {
+      int& first = lifetimes.first_use[argument.buffer];
+      if (first == kNeverUsed) first = time;
+      lifetimes.last_use[argument.buffer] = time;
+    }
+  }
+  return lifetimes;
+}
+
+void lay_out_arena(Routine& routine, bool for_branches) {
+  constexpr int64_t kSpareShare = 16;
+  const Lifetimes lifetimes = find_lifetimes(routine);
+  assign_offsets(routine, lifetimes, 0);
+  if (for_branches) assign_offsets(routine, lifetimes, routine.arena_bytes / kSpareShare);
 }
 
 }  // namespace plait::internal

@@ -51,7 +51,7 @@ void add_control_step(const Node& node, const PlanOptions& options, Storage& sto
     step.arguments.push_back({storage.require(operand, layout(operand))});
   }
   for (const ValueId result : node.results) {
-    step.arguments.push_back({.buffer = storage.place(result, layout(result)), .is_written = true});
+    step.arguments.push_back(storage.written(result, layout(result)));
   }
   const ControlScratch scratch(std::get<Control>(step.work));
   step.arguments.push_back(

@@ -22,6 +22,7 @@ struct StoredValue {
 struct ValueTable {
   const GraphData& graph;
   std::vector<NodeId> producers;
+  std::vector<const Node*> sole_readers;
   std::vector<std::optional<StoredValue>> stored;
   std::map<NodeId, int> index_check_sites;
 

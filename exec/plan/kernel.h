@@ -49,8 +49,8 @@ struct Instruction {
   std::vector<int> dependencies() const;
 };
 
-// No two rows store to the same element. An argument is both loaded and stored only in a kernel of
-// one column, where a row loads just the element that it later stores.
+// No two rows store to the same element. If an argument is both loaded and stored, every load is of
+// the element that is stored, and the store comes after them in the last phase.
 struct Kernel {
   int64_t rows = 1;
   int64_t columns = 1;

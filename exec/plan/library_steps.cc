@@ -1,16 +1,11 @@
 #include "plait/exec/plan/library_steps.h"
 
-#include <algorithm>
-
+#include "plait/exec/plan/attention_step.h"
 #include "plait/exec/plan/layout.h"
 #include "plait/exec/plan/lower.h"
 
 namespace plait::internal {
 namespace {
-
-Argument result_in(ValueId result, const Index& layout, Storage& storage) {
-  return {.buffer = storage.place(result, layout), .is_written = true};
-}
 
 // `shape` is [batch, rows, columns].
 std::optional<MatrixStrides> matrix_strides(const Index& layout, const Shape& shape) {
@@ -29,10 +24,11 @@ std::optional<MatrixStrides> matrix_strides(const Index& layout, const Shape& sh
   return std::nullopt;
 }
 
-Step gemm_step(const Node& node, Storage& storage) {
+// `target` has the elements of the product, in the same order.
+Step gemm_step(const Node& node, ValueId target, Storage& storage) {
   const ValueTable& values = storage.values();
   const TensorType& result = values.type(node.results[0]);
-  Gemm gemm{.dtype = result.dtype,
+  Gemm gemm{.dtype = values.type(node.operands[0]).dtype,
             .result_dtype = result.dtype,
             .batch = result.shape[0],
             .m = result.shape[1],
@@ -47,7 +43,7 @@ Step gemm_step(const Node& node, Storage& storage) {
     (i == 0 ? gemm.lhs : gemm.rhs) = *matrix_strides(operand.layout, shape);
     step.arguments.push_back({operand.buffer, operand.layout.constant()});
   }
-  step.arguments.push_back(result_in(node.results[0], row_major_layout(result.shape), storage));
+  step.arguments.push_back(storage.written(target, row_major_layout(values.type(target).shape)));
   step.work = gemm;
   return step;
 }
@@ -63,99 +59,11 @@ Step convolution_step(const Node& node, Storage& storage) {
   for (const ValueId operand : node.operands) {
     step.arguments.push_back({storage.require(operand, channels_last(operand))});
   }
-  step.arguments.push_back(result_in(node.results[0], channels_last(node.results[0]), storage));
+  step.arguments.push_back(storage.written(node.results[0], channels_last(node.results[0])));
   // From (operand, operand, result) to (input, weight, output).
   if (node.op == Op::convolution_backward_input) std::swap(step.arguments[0], step.arguments[2]);
   if (node.op == Op::convolution_backward_weight) std::swap(step.arguments[1], step.arguments[2]);
   return step;
-}
-
-// `shape` is [batch, heads, tokens, width]. cuDNN reads 16 bytes at a time, and takes no broadcast.
-std::optional<HeadStrides> head_strides(const Index& layout, const Shape& shape) {
-  constexpr int64_t kAlignment = 8;
-  std::optional<Ints> steps = strides_of(layout, 4);
-  if (!steps || (*steps)[3] != 1 || layout.constant() % kAlignment != 0) return std::nullopt;
-  Ints order = {0, 1, 2};
-  std::ranges::stable_sort(order, {}, [&](int64_t axis) { return (*steps)[axis]; });
-  int64_t span = shape[3];
-  for (const int64_t axis : order) {
-    if (shape[axis] == 1) continue;
-    if ((*steps)[axis] < span || (*steps)[axis] % kAlignment != 0) return std::nullopt;
-    span = (*steps)[axis] * shape[axis];
-  }
-  // An axis of size 1 has no stride of its own, so it gets the one it would have in row-major
-  // order.
-  for (const int64_t axis : {2, 1, 0}) {
-    if (shape[axis] > 1) continue;
-    (*steps)[axis] = axis == 0 ? span : (*steps)[axis + 1] * shape[axis + 1];
-  }
-  return HeadStrides{(*steps)[0], (*steps)[1], (*steps)[2]};
-}
-
-// Collects the arguments of an attention step, and their strides.
-class AttentionArguments {
- public:
-  explicit AttentionArguments(Storage& storage) : storage_(storage) {}
-
-  HeadStrides read(ValueId value) {
-    const auto fits = [&](const StoredValue& at) {
-      return head_strides(at.layout, shape(value)).has_value();
-    };
-    const StoredValue at = storage_.require(value, row_major_layout(shape(value)), fits);
-    list.push_back({at.buffer, at.layout.constant()});
-    return head_strides(at.layout, shape(value)).value();
-  }
-
-  // These two use a dense layout with heads and tokens in the same order as `model`. Heads that
-  // came from splitting a token's features can then be joined again without a copy.
-  HeadStrides read_like(ValueId value, const HeadStrides& model) {
-    list.push_back({storage_.require(value, layout_like(value, model))});
-    return head_strides(layout_like(value, model), shape(value)).value();
-  }
-  HeadStrides write_like(ValueId value, const HeadStrides& model) {
-    list.push_back(result_in(value, layout_like(value, model), storage_));
-    return head_strides(layout_like(value, model), shape(value)).value();
-  }
-
-  void read_dense(ValueId value) {
-    list.push_back({storage_.require(value, row_major_layout(shape(value)))});
-  }
-  void write_dense(ValueId value) {
-    list.push_back(result_in(value, row_major_layout(shape(value)), storage_));
-  }
-
-  std::vector<Argument> list;
-
- private:
-  const Shape& shape(ValueId value) const { return storage_.values().type(value).shape; }
-  Index layout_like(ValueId value, const HeadStrides& model) const {
-    return dense_layout(shape(value), model.head < model.token ? Ints{0, 2, 1, 3} : range(4));
-  }
-
-  Storage& storage_;
-};
-
-Step attention_step(const Node& node, Storage& storage) {
-  Attention call =
-      describe_attention(node.op, node.attributes, storage.values().graph.types_of(node.operands));
-  AttentionArguments arguments(storage);
-  const size_t first = call.backward ? 1 : 0;
-  call.query = arguments.read(node.operands[first]);
-  call.key = arguments.read(node.operands[first + 1]);
-  call.value = arguments.read(node.operands[first + 2]);
-  if (call.backward) {
-    call.output = arguments.read_like(node.operands[4], call.query);
-    arguments.read_dense(node.operands[5]);
-    call.query_gradient = arguments.write_like(node.results[0], call.query);
-    call.key_gradient = arguments.write_like(node.results[1], call.key);
-    call.value_gradient = arguments.write_like(node.results[2], call.value);
-    call.output_gradient = arguments.read_like(node.operands[0], call.query);
-  } else {
-    call.output = arguments.write_like(node.results[0], call.query);
-    arguments.write_dense(node.results[1]);
-  }
-  if (!call.bias.empty()) arguments.read_dense(node.operands.back());
-  return {call, std::move(arguments.list)};
 }
 
 }  // namespace
@@ -163,10 +71,39 @@ Step attention_step(const Node& node, Storage& storage) {
 bool is_library_call(Op op) { return info(op).family == Family::contraction || is_attention(op); }
 
 void add_library_step(const Node& node, Storage& storage) {
-  storage.add_step(node.op == Op::dot_general ? gemm_step(node, storage)
+  storage.add_step(node.op == Op::dot_general ? gemm_step(node, node.results[0], storage)
                    : is_attention(node.op)    ? attention_step(node, storage)
                                               : convolution_step(node, storage),
                    node);
+}
+
+const Node* bias_addition_after(const Node& product, const ValueTable& values) {
+  const TensorType& type = values.type(product.results[0]);
+  if (product.op != Op::dot_general || !is_half(type.dtype) || type.shape[0] != 1 ||
+      type.shape[2] % 8 != 0 || values.type(product.operands[0]).shape[2] % 8 != 0) {
+    return nullptr;
+  }
+  ValueId value = product.results[0];
+  const Node* reader = values.sole_readers[value];
+  for (; reader != nullptr && reader->op == Op::reshape; reader = values.sole_readers[value]) {
+    value = reader->results[0];
+  }
+  if (reader == nullptr || reader->op != Op::add || reader->operands[0] != value) return nullptr;
+  const TensorType& sum = values.type(reader->results[0]);
+  const TensorType& bias = values.type(reader->operands[1]);
+  const int64_t width = type.shape[2];
+  const bool adds_a_row = sum == values.type(value) && bias.num_elements() == width &&
+                          sum.shape.back() == width && bias.shape.back() == width;
+  return adds_a_row ? reader : nullptr;
+}
+
+void add_product_with_bias(const Node& product, const Node& addition, Storage& storage) {
+  const ValueId bias = addition.operands[1];
+  const int buffer = storage.require(bias, row_major_layout(storage.values().type(bias).shape));
+  Step step = gemm_step(product, addition.results[0], storage);
+  std::get<Gemm>(step.work).adds_bias = true;
+  step.arguments.push_back({buffer});
+  storage.add_step(std::move(step), product);
 }
 
 }  // namespace plait::internal

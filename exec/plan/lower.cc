@@ -5,6 +5,9 @@
 #include <limits>
 #include <utility>
 
+#include "plait/exec/plan/direct_products.h"
+#include "plait/exec/plan/per_sample.h"
+#include "plait/exec/plan/sparse_sums.h"
 #include "plait/exec/reference/constant_folding.h"
 #include "plait/graph/element.h"
 #include "plait/rewrite/decompose.h"
@@ -22,21 +25,9 @@ constexpr size_t kMaxConcatParts = 8;
 using Rule = std::function<Tensors(const Node&, const Tensors& operands, const TensorType& result)>;
 
 GraphData apply_rule(const GraphData& graph, const Rule& rule) {
-  Trace trace(Trace::Kind::root);
-  Replayer replayer(graph, add_inputs_of(graph));
-  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    const Node& node = graph.nodes[id];
-    const Rewriting in_place_of = replayer.rewriting(id);
-    const Tensors operands = replayer.tensors_of(node.operands);
-    const Tensors results = rule(node, operands, graph.types[node.results[0]]);
-    replayer.bind(id, results.empty() ? trace.append(node.op, operands, node.attributes) : results);
-    for (const ValueId result : node.results) {
-      if (replayer[result].type() != graph.types[result]) {
-        fail_internal("lowering ", info(node.op).name, " changed its type.");
-      }
-    }
-  }
-  return trace.finish(replayer.outputs(), names_of(graph.outputs));
+  return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
+    return rule(node, values.tensors_of(node.operands), graph.types[node.results[0]]);
+  });
 }
 
 Tensors as_results(const std::optional<Tensor>& result) {
@@ -168,6 +159,25 @@ std::optional<Tensor> split_reduction(const Node& node, const Tensor& operand) {
 
 }  // namespace
 
+GraphData replace_nodes(const GraphData& graph, const Replacement& replacement) {
+  Trace trace(Trace::Kind::root);
+  Replayer values(graph, add_inputs_of(graph));
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    const Rewriting in_place_of = values.rewriting(id);
+    const Tensors results = replacement(node, values);
+    values.bind(id, results.empty()
+                        ? trace.append(node.op, values.tensors_of(node.operands), node.attributes)
+                        : results);
+    for (const ValueId result : node.results) {
+      if (values[result].type() != graph.types[result]) {
+        fail_internal("lowering ", info(node.op).name, " changed its type.");
+      }
+    }
+  }
+  return trace.finish(values.outputs(), names_of(graph.outputs));
+}
+
 GraphData lower(GraphData graph, const PlanOptions& options) {
   for (Node& node : graph.nodes) node.provenance.made_by = info(node.op).name;
   const auto simplify = [&] { graph = simplify_for_execution(std::move(graph), options.relaxed); };
@@ -184,6 +194,11 @@ GraphData lower(GraphData graph, const PlanOptions& options) {
     return is_convolution(node.op) ? as_results(lower_convolution(node, operands, type, options))
                                    : Tensors{};
   });
+  if (options.relaxed) graph = factor_per_sample_sums(std::move(graph), options);
+  if (options.relaxed && options.optimizations.sparse_sums) {
+    graph = without_added_zeros(std::move(graph));
+  }
+  if (options.optimizations.direct_products) graph = write_products_directly(graph, options);
   graph = apply_rule(graph, [&](const Node& node, const Tensors& operands, const TensorType& type) {
     switch (node.op) {
       case Op::dot_general:

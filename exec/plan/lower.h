@@ -7,15 +7,21 @@
 // - A node's `made_by` names the op of the original graph that it is a part of.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "plait/exec/plan/plan.h"
 #include "plait/graph/ir.h"
+#include "plait/trace/replayer.h"
 #include "plait/trace/trace.h"
 
 namespace plait::internal {
 
 GraphData lower(GraphData graph, const PlanOptions& options);
+
+// Records and returns a node's new results, of the same types, or returns none to keep it.
+using Replacement = std::function<Tensors(const Node& node, const Replayer& values)>;
+GraphData replace_nodes(const GraphData& graph, const Replacement& replacement);
 
 // The rules of `lower`. Each records a replacement for `node`, or returns nothing to keep it.
 std::optional<Tensor> lower_convolution(const Node& node, const Tensors& operands,

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "plait/exec/plan/lower.h"
+#include "plait/exec/plan/products.h"
 #include "plait/graph/element.h"
 #include "plait/trace/ops.h"
 
@@ -230,28 +231,12 @@ std::optional<Tensor> lower_convolution(const Node& node, const Tensors& operand
 
 std::optional<Tensor> lower_dot_general(const Node& node, const Tensors& operands,
                                         const TensorType& result, const PlanOptions& options) {
-  const Ints& lhs_batch = node.attributes.ints("lhs_batch");
-  const Ints& rhs_batch = node.attributes.ints("rhs_batch");
-  const Ints& lhs_contract = node.attributes.ints("lhs_contract");
-  const Ints& rhs_contract = node.attributes.ints("rhs_contract");
-  const Ints lhs_free = without(range(operands[0].rank()), joined(lhs_batch, lhs_contract));
-  const Ints rhs_free = without(range(operands[1].rank()), joined(rhs_batch, rhs_contract));
-  const int64_t batch = product(picked(operands[0].shape(), lhs_batch));
-  const int64_t m = product(picked(operands[0].shape(), lhs_free));
-  const int64_t k = product(picked(operands[0].shape(), lhs_contract));
-  const int64_t n = product(picked(operands[1].shape(), rhs_free));
-  const Tensor lhs =
-      reshape(transpose(operands[0], joined(lhs_batch, lhs_free, lhs_contract)), {batch, m, k});
-  const Tensor rhs =
-      reshape(transpose(operands[1], joined(rhs_batch, rhs_contract, rhs_free)), {batch, k, n});
-
-  if (!prefers_generated(result.dtype, batch, m, n, k, options.for_cuda)) {
-    return reshape(record(Op::dot_general, {lhs, rhs},
-                          {{"lhs_batch", Ints{0}},
-                           {"lhs_contract", Ints{2}},
-                           {"rhs_batch", Ints{0}},
-                           {"rhs_contract", Ints{1}}}),
-                   result.shape);
+  const ProductAxes axes(node.attributes, {operands[0].type(), operands[1].type()});
+  const Tensor lhs = as_stack(operands[0], axes.lhs.batch, axes.lhs.free, axes.lhs.contracted);
+  const Tensor rhs = as_stack(operands[1], axes.rhs.batch, axes.rhs.contracted, axes.rhs.free);
+  if (!prefers_generated(result.dtype, lhs.size(0), lhs.size(1), rhs.size(2), lhs.size(2),
+                         options.for_cuda)) {
+    return reshape(stacked_product(lhs, rhs, result.dtype), result.shape);
   }
   const DType wide = accumulator_type(result.dtype);
   const Tensor products = unsqueeze(converted(lhs, wide), 3) * unsqueeze(converted(rhs, wide), 1);

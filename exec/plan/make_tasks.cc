@@ -1,6 +1,7 @@
 // Decides for each value whether to store it or to let its readers compute it. These choices affect
 // speed only: a value has the same bits wherever it is computed.
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <set>
 
@@ -116,8 +117,11 @@ class TaskMaker {
       tables_.constants.push_back(node.attributes.array("value"));
     } else if (info(node.op).family == Family::control) {
       add_control_step(node, options_, storage_, tables_);
-    } else if (elements(result) == 0) {
+    } else if (elements(result) == 0 || storage_.values().stored[result] || is_put_off(node)) {
       return;
+    } else if (const auto product = products_before_.find(&node);
+               product != products_before_.end()) {
+      add_product_with_bias(*product->second, node, storage_);
     } else if (is_library_call(node.op)) {
       add_library_step(node, storage_);
     } else if (node.op == Op::scatter_add) {
@@ -125,6 +129,15 @@ class TaskMaker {
     } else {
       visit_fusible(node);
     }
+  }
+
+  // A product that adds its bias waits for that.
+  bool is_put_off(const Node& node) {
+    if (!options_.for_cuda || !options_.relaxed || !options_.optimizations.product_bias)
+      return false;
+    const Node* addition = bias_addition_after(node, storage_.values());
+    if (addition != nullptr) products_before_[addition] = &node;
+    return addition != nullptr;
   }
 
   void visit_fusible(const Node& node) {
@@ -207,6 +220,7 @@ class TaskMaker {
   Storage storage_;
   std::vector<Cost> costs_;
   std::vector<int> readers_;
+  std::map<const Node*, const Node*> products_before_;  // by the addition of their bias
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "plait/exec/plan/arena.h"
 #include "plait/exec/plan/donation.h"
+#include "plait/exec/plan/in_place.h"
 #include "plait/exec/plan/lower.h"
 #include "plait/exec/plan/statement.h"
 
@@ -23,6 +24,7 @@ PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options) 
   return {.for_cuda = options.device.kind == Device::Kind::cuda,
           .relaxed = options.numerics == Numerics::relaxed,
           .fuse = options.fuse,
+          .optimizations = all_optimizations_but(options.disable),
           .donors = find_donors(graph, options.donate)};
 }
 
@@ -32,7 +34,8 @@ Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables&
   const std::vector<Task> tasks = make_tasks(lowered, options, routine, tables);
   routine.steps = fuse_tasks(tasks, routine.buffers, options);
   write_into_donors(routine, options.donors);
-  lay_out_arena(routine);
+  if (options.optimizations.in_place) overwrite_dying_buffers(routine);
+  lay_out_arena(routine, options.for_cuda && options.optimizations.branches);
   return routine;
 }
 

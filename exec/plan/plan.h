@@ -12,6 +12,7 @@
 #include "plait/exec/library_call.h"
 #include "plait/exec/options.h"
 #include "plait/exec/plan/kernel.h"
+#include "plait/exec/plan/optimizations.h"
 #include "plait/graph/array.h"
 #include "plait/graph/graph.h"
 
@@ -22,6 +23,7 @@ struct PlanOptions {
   bool relaxed = false;
   // Without it every op that computes something gets a kernel of its own.
   bool fuse = true;
+  Optimizations optimizations = {};
   // For each output that takes an input's memory, that input.
   std::map<size_t, size_t> donors = {};
   // cuDNN has no engine for these, so they are decomposed. An Attention here has no strides.
@@ -68,9 +70,9 @@ struct Control {
 
 struct Step {
   std::variant<Kernel, Gemm, Convolution, Attention, Control> work;
-  // For a Gemm: lhs, rhs, result. For a Convolution: input, weight, output. For an Attention:
-  // query, key, value, output and log-sum-exp, then if it is backward the gradients of the first
-  // four, and last the bias if there is one.
+  // For a Gemm: lhs, rhs, result and any bias. For a Convolution: input, weight, output. For an
+  // Attention: query, key, value, output and log-sum-exp, then if it is backward the gradients of
+  // the first four, and last the bias if there is one.
   std::vector<Argument> arguments;
   std::string label;         // the ops that it stands for
   std::string location;      // "model.cc:42: ", of the first of them

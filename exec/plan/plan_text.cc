@@ -1,10 +1,10 @@
 // A plan as text.
 #include <array>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "plait/exec/plan/plan.h"
+#include "plait/graph/diff/outline.h"
 
 namespace plait::internal {
 namespace {
@@ -19,7 +19,8 @@ std::string describe(const Kernel& kernel) {
 std::string describe(const Gemm& gemm) {
   return StrCat("gemm ", to_string(gemm.dtype),
                 gemm.result_dtype == gemm.dtype ? "" : " to " + to_string(gemm.result_dtype), " ",
-                bracketed(Ints{gemm.batch, gemm.m, gemm.n, gemm.k}));
+                bracketed(Ints{gemm.batch, gemm.m, gemm.n, gemm.k}),
+                gemm.adds_bias ? " + bias" : "");
 }
 
 std::string describe(const Convolution& call) {
@@ -35,9 +36,6 @@ std::string describe(const Attention& call) {
 std::string describe(const Control& control) {
   return control.op == Op::scan ? StrCat("loop of ", control.length) : "control";
 }
-
-// Names and paths come from a graph's file, so they must not steer a terminal.
-std::string printable(const std::string& text) { return absl::Utf8SafeCEscape(text); }
 
 std::string describe(const Routine& routine, const PlannedBuffer& buffer) {
   const std::string type = to_string(TensorType{buffer.dtype, {buffer.elements}});

@@ -1,6 +1,7 @@
 #include "plait/exec/plan/storage.h"
 
 #include "plait/exec/plan/layout.h"
+#include "plait/exec/plan/sole_readers.h"
 #include "plait/graph/fail.h"
 
 namespace plait::internal {
@@ -22,7 +23,10 @@ Index natural_layout(const Statement& statement) {
 }  // namespace
 
 Storage::Storage(const GraphData& graph, std::vector<PlannedBuffer>& buffers, PlanTables& tables)
-    : values_{.graph = graph, .producers = find_producers(graph)}, buffers_(buffers) {
+    : values_{.graph = graph,
+              .producers = find_producers(graph),
+              .sole_readers = find_sole_readers(graph)},
+      buffers_(buffers) {
   values_.stored.resize(graph.types.size());
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
@@ -135,11 +139,31 @@ void Storage::store_reduction(const Node& node) {
   finish(std::move(statement), *values_.stored[node.results[0]]);
 }
 
+// The row-major result of a product or a scatter_add, which nothing but `value`'s one reader needs.
+std::optional<int> Storage::buffer_only_for(ValueId value) const {
+  while (values_.sole_readers[value] != nullptr && values_.producers[value] != kNoNode) {
+    const Node& node = values_.producer(value);
+    if (node.op == Op::dot_general || node.op == Op::scatter_add) {
+      const std::optional<StoredValue>& stored = values_.stored[value];
+      return stored ? std::optional(stored->buffer) : std::nullopt;
+    }
+    if (node.op != Op::reshape) break;
+    value = node.operands[0];
+  }
+  return std::nullopt;
+}
+
 void Storage::store_scatter_add(const Node& node) {
   const TensorType& type = values_.type(node.results[0]);
   const Index layout = row_major_layout(type.shape);
-  const int buffer = place(node.results[0], layout);
-  finish(statement_for(node.operands[0]), {buffer, layout});
+  int buffer = 0;
+  if (const std::optional<int> spare = buffer_only_for(node.operands[0])) {
+    buffer = *spare;
+    place_at(node.results[0], {buffer, layout});
+  } else {
+    buffer = place(node.results[0], layout);
+    finish(statement_for(node.operands[0]), {buffer, layout});
+  }
 
   const Shape& shape = values_.type(node.operands[2]).shape;
   const Indices variables = axis_variables(shape);
@@ -193,7 +217,7 @@ int Storage::require(ValueId value, const Index& layout) {
 int Storage::alias(ValueId result, ValueId value) {
   const auto anywhere = [](const StoredValue&) { return true; };
   const StoredValue at = require(value, row_major_layout(values_.type(value).shape), anywhere);
-  values_.stored[result] = at;
+  place_at(result, at);
   return at.buffer;
 }
 

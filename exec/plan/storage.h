@@ -29,6 +29,12 @@ class Storage {
   int place(ValueId value, const Index& layout,
             PlannedBuffer::Kind kind = PlannedBuffer::Kind::arena, int64_t position = 0);
 
+  // The same, as the argument of the step that fills it.
+  Argument written(ValueId value, const Index& layout) {
+    return {.buffer = place(value, layout), .is_written = true};
+  }
+  void place_at(ValueId value, const StoredValue& at) { values_.stored[value] = at; }
+
   // Computes `value` into a buffer, laid out as its largest input is.
   void store(ValueId value);
   // Computes it into a row-major buffer, if that input has no plain stride for each of its axes.
@@ -50,6 +56,7 @@ class Storage {
   Statement statement_for(ValueId value) const;
   void finish(Statement statement, const StoredValue& target);
   std::optional<StoredValue> as_view(const Statement& statement) const;
+  std::optional<int> buffer_only_for(ValueId value) const;
   Index root_layout(ValueId value, Index layout) const;
   Label label_of(const ElementEmitter& emitter) const;
 

@@ -142,24 +142,28 @@ std::shared_ptr<const AttentionGraph> build(Cudnn& cudnn, int device, const Atte
 }
 
 // cuDNN compiles these kernels as it builds a graph, so graphs are kept for the life of the
-// process. They outlive the caller's handle, and so are built with one that is kept with them.
+// process. Each has a handle of its own, since it outlives the caller's and may be built in
+// parallel.
 std::shared_ptr<const AttentionGraph> build_once(const Attention& call) {
-  struct DeviceGraphs {
-    Cudnn cudnn;
-    std::map<Attention, std::shared_ptr<const AttentionGraph>> graphs;
+  struct Entry {
+    std::mutex building;
+    std::optional<Cudnn> cudnn;
+    std::shared_ptr<const AttentionGraph> graph;
   };
   int device = 0;
   check(cudaGetDevice(&device), "finding the current device");
+  // NaN is unordered, so as a key it would match the call with any other scale.
+  Attention key = call;
+  if (std::isnan(key.scale)) key.scale = 0;
 
   static std::mutex mutex;
-  static auto* const devices = new std::map<int, DeviceGraphs>;
-  const std::lock_guard lock(mutex);
-  DeviceGraphs& known = (*devices)[device];
-  // NaN is unordered, so as a key it would match the call with any other scale.
-  if (std::isnan(call.scale)) return build(known.cudnn, device, call);
-  std::shared_ptr<const AttentionGraph>& graph = known.graphs[call];
-  if (graph == nullptr) graph = build(known.cudnn, device, call);
-  return graph;
+  static auto* const entries = new std::map<std::pair<int, Attention>, Entry>;
+  std::unique_lock lookup(mutex);
+  Entry& entry = (*entries)[{device, key}];
+  lookup.unlock();
+  const std::lock_guard lock(entry.building);
+  if (entry.graph == nullptr) entry.graph = build(entry.cudnn.emplace(), device, key);
+  return entry.graph;
 }
 
 }  // namespace

@@ -127,7 +127,7 @@ std::string fault_of(const Call& call) {
 
 BuiltAttentionGraph build_attention_graph(void* library, cudnnContext* handle,
                                           const AttentionGraphSpec& spec) {
-  if (frontend::cudnn_dlhandle == nullptr) frontend::cudnn_dlhandle = library;
+  [[maybe_unused]] static const void* const opened = frontend::cudnn_dlhandle = library;
   std::shared_ptr<Graph> graph;
   int64_t workspace_bytes = 0;
   const std::string refusal = fault_of([&] {

@@ -83,20 +83,24 @@ cublasComputeType_t compute_type(DType dtype, bool allow_tf32) {
   return dtype == f32 && allow_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
-Owned<cublasLtMatmulDesc_t> make_product(const Matrices& lhs, const Matrices& rhs,
-                                         bool allow_tf32) {
+Owned<cublasLtMatmulDesc_t> make_product(const Matrices& lhs, const Matrices& rhs, bool allow_tf32,
+                                         bool adds_bias, const void* bias) {
   cublasLtMatmulDesc_t product = nullptr;
   check(cublas_api().cublasLtMatmulDescCreate(&product, compute_type(lhs.dtype, allow_tf32),
                                               lhs.dtype == f64 ? CUDA_R_64F : CUDA_R_32F),
         "describing a matrix product");
   Owned<cublasLtMatmulDesc_t> owned(product);
-  const auto set_order = [&](cublasLtMatmulDescAttributes_t name, const Matrices& operand) {
-    const int32_t value = operand.row_major ? CUBLAS_OP_N : CUBLAS_OP_T;
-    check(cublas_api().cublasLtMatmulDescSetAttribute(product, name, &value, sizeof(value)),
+  const auto set = [&](cublasLtMatmulDescAttributes_t name, auto value) {
+    check(cublas_api().cublasLtMatmulDescSetAttribute(product, name, static_cast<void*>(&value),
+                                                      sizeof(value)),
           "describing a matrix product");
   };
-  set_order(CUBLASLT_MATMUL_DESC_TRANSA, rhs);
-  set_order(CUBLASLT_MATMUL_DESC_TRANSB, lhs);
+  set(CUBLASLT_MATMUL_DESC_TRANSA, int32_t{rhs.row_major ? CUBLAS_OP_N : CUBLAS_OP_T});
+  set(CUBLASLT_MATMUL_DESC_TRANSB, int32_t{lhs.row_major ? CUBLAS_OP_N : CUBLAS_OP_T});
+  if (adds_bias) {
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_BIAS});
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  }
   return owned;
 }
 
@@ -170,7 +174,8 @@ struct GemmPlan::State {
         rhs(describe(gemm.dtype, batch, gemm.k, gemm.n, gemm.rhs)),
         result{gemm.result_dtype, true, gemm.n, gemm.m, gemm.n, batch == 1 ? 0 : gemm.m * gemm.n},
         handle(cublas_handle()),
-        product(make_product(lhs, rhs, options.allow_tf32)) {
+        allow_tf32(options.allow_tf32),
+        product(make_product(lhs, rhs, allow_tf32, gemm.adds_bias, nullptr)) {
     const auto preference = make_preference(lhs, rhs, result, options);
     if (batch >= kMaxBatchPerLaunch) full = choose(gemm, kMaxBatchPerLaunch, preference.get());
     if (const int64_t rest = batch % kMaxBatchPerLaunch; rest > 0) {
@@ -198,6 +203,7 @@ struct GemmPlan::State {
   Matrices rhs;
   Matrices result;
   cublasLtHandle_t handle;
+  bool allow_tf32;
   Owned<cublasLtMatmulDesc_t> product;
   Launch full;
   Launch remainder;
@@ -213,15 +219,19 @@ size_t GemmPlan::workspace_bytes() const {
 }
 
 void GemmPlan::run(const void* lhs, const void* rhs, void* result, void* workspace,
-                   cudaStream_t stream) const {
+                   cudaStream_t stream, const void* bias) const {
   const State& state = *state_;
+  // The bias's address is part of the description, which threads would otherwise share.
+  const Owned<cublasLtMatmulDesc_t> with_bias =
+      bias == nullptr ? nullptr : make_product(state.lhs, state.rhs, state.allow_tf32, true, bias);
+  cublasLtMatmulDesc_t product = bias == nullptr ? state.product.get() : with_bias.get();
   for (int64_t first = 0; first < state.batch; first += kMaxBatchPerLaunch) {
     const Launch& launch = state.batch - first >= kMaxBatchPerLaunch ? state.full : state.remainder;
     const char* a = static_cast<const char*>(rhs) + state.rhs.byte_offset(first);
     const char* b = static_cast<const char*>(lhs) + state.lhs.byte_offset(first);
     char* c = static_cast<char*>(result) + state.result.byte_offset(first);
-    check(cublas_api().cublasLtMatmul(state.handle, state.product.get(), scalar(state.lhs.dtype, 1),
-                                      a, launch.rhs.get(), b, launch.lhs.get(),
+    check(cublas_api().cublasLtMatmul(state.handle, product, scalar(state.lhs.dtype, 1), a,
+                                      launch.rhs.get(), b, launch.lhs.get(),
                                       scalar(state.lhs.dtype, 0), c, launch.result.get(), c,
                                       launch.result.get(), &launch.kernel.algo, workspace,
                                       launch.kernel.workspaceSize, stream),

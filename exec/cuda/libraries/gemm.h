@@ -29,8 +29,8 @@ class GemmPlan {
 
   // `workspace` is 256-byte aligned, and may be null if none is needed. Thread-safe. Can be
   // captured in a CUDA graph after one ordinary run.
-  void run(const void* lhs, const void* rhs, void* result, void* workspace,
-           cudaStream_t stream) const;
+  void run(const void* lhs, const void* rhs, void* result, void* workspace, cudaStream_t stream,
+           const void* bias = nullptr) const;
 
  private:
   struct State;

@@ -1,0 +1,83 @@
+#include "plait/exec/cuda/branches.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "plait/exec/plan/dependencies.h"
+
+namespace plait::internal::cuda {
+namespace {
+
+// Calls with a small workspace rotate through these. Those with a large one all take the first.
+constexpr int kWorkspaces = 3;
+constexpr size_t kMaxSmallWorkspace = size_t{32} << 20;
+constexpr char kWhat[] = "capturing a branch of a CUDA graph";
+
+size_t workspace_of(const CompiledPlan& compiled, const Step& step) {
+  if (std::holds_alternative<Control>(step.work)) return compiled.workspace_bytes;
+  return std::visit([](const auto& code) { return code.workspace_bytes(); },
+                    compiled.code[step.id]);
+}
+
+void continue_after(cudaStream_t stream, const std::set<cudaGraphNode_t>& nodes) {
+  std::vector<cudaGraphNode_t> list(nodes.begin(), nodes.end());
+  check(cudaStreamUpdateCaptureDependencies(stream, list.data(), nullptr, list.size(),
+                                            cudaStreamSetCaptureDependencies),
+        kWhat);
+}
+
+std::vector<cudaGraphNode_t> last_captured(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  const cudaGraphNode_t* nodes = nullptr;
+  const cudaGraphEdgeData* edges = nullptr;
+  size_t count = 0;
+  check(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count), kWhat);
+  return {nodes, nodes + count};
+}
+
+}  // namespace
+
+Branches::Branches(const CompiledPlan& compiled) {
+  // The first also serves direct launches, which run one after another.
+  std::array<size_t, kWorkspaces> sizes = {compiled.workspace_bytes};
+  std::vector<int> workspaces;
+  int turn = 0;
+  for (const Step& step : compiled.plan.steps) {
+    const size_t bytes = workspace_of(compiled, step);
+    const int workspace = bytes == 0                   ? kNoWorkspace
+                          : bytes > kMaxSmallWorkspace ? 0
+                                                       : ++turn % kWorkspaces;
+    workspaces.push_back(workspace);
+    if (bytes > 0) sizes.at(workspace) = std::max(sizes.at(workspace), bytes);
+  }
+  dependencies_ = find_dependencies(compiled.plan, workspaces);
+
+  std::array<size_t, kWorkspaces> offsets = {};
+  for (int i = 0; i < kWorkspaces; ++i) {
+    offsets.at(i) = workspace_bytes_;
+    workspace_bytes_ += (sizes.at(i) + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+  }
+  for (const int workspace : workspaces) {
+    workspace_offsets_.push_back(offsets.at(std::max(workspace, 0)));
+  }
+}
+
+void Branches::capture(cudaStream_t stream, const LaunchStep& launch) const {
+  std::vector<std::vector<cudaGraphNode_t>> ends;
+  std::set<cudaGraphNode_t> loose_ends;
+  for (size_t step = 0; step < dependencies_.size(); ++step) {
+    std::set<cudaGraphNode_t> before;
+    for (const size_t earlier : dependencies_[step]) {
+      before.insert(ends[earlier].begin(), ends[earlier].end());
+    }
+    for (cudaGraphNode_t node : before) loose_ends.erase(node);
+    continue_after(stream, before);
+    launch(step, workspace_offsets_[step]);
+    ends.push_back(last_captured(stream));
+    loose_ends.insert(ends.back().begin(), ends.back().end());
+  }
+  continue_after(stream, loose_ends);
+}
+
+}  // namespace plait::internal::cuda

@@ -1,0 +1,30 @@
+#include "plait/exec/plan/optimizations.h"
+
+#include <map>
+
+#include "absl/strings/str_join.h"
+#include "plait/graph/fail.h"
+
+namespace plait::internal {
+
+Optimizations all_optimizations_but(const std::set<std::string>& disabled) {
+  Optimizations on;
+  const std::map<std::string, bool*> switches = {{"per_sample_norms", &on.per_sample_norms},
+                                                 {"per_sample_sums", &on.per_sample_sums},
+                                                 {"direct_products", &on.direct_products},
+                                                 {"product_bias", &on.product_bias},
+                                                 {"sparse_sums", &on.sparse_sums},
+                                                 {"in_place", &on.in_place},
+                                                 {"branches", &on.branches}};
+  for (const std::string& name : disabled) {
+    if (!switches.contains(name)) {
+      const auto key = [](std::string* out, const auto& entry) { *out += entry.first; };
+      fail("compile: disable: there is no optimisation '", name, "'. There are ",
+           absl::StrJoin(switches, ", ", key), ".");
+    }
+    *switches.at(name) = false;
+  }
+  return on;
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,227 @@
+// The norms and the clipped sum of per-sample gradients, computed from their factors.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <functional>
+#include <set>
+#include <string>
+
+#include "plait/exec/report.h"
+#include "plait/plait.h"
+#include "plait/tests/support/backends.h"
+#include "plait/tests/support/closeness.h"
+
+namespace plait::test {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+using Loss = std::function<Tensor(const Tensors& params, const Tensor& example)>;
+
+const std::set<std::string> kUnfactored = {"per_sample_norms", "per_sample_sums"};
+
+// The clipped sum of each parameter's gradients, and then each example's norm.
+Tensors clipped_sum(const Tensors& gradients) {
+  const int64_t batch = gradients[0].size(0);
+  Tensor squares = zeros({batch}, gradients[0].dtype());
+  for (const Tensor& g : gradients) squares += sum(reshape(g * g, {batch, -1}), 1);
+  const Tensor scale = minimum(1 / (sqrt(squares) + 1e-6), 1);
+  Tensors results;
+  for (const Tensor& g : gradients) {
+    Shape shape(g.rank(), 1);
+    shape[0] = batch;
+    results.push_back(sum(g * reshape(scale, shape), 0));
+  }
+  results.push_back(sqrt(squares));
+  return results;
+}
+
+struct Model {
+  std::string name;
+  std::vector<Shape> params;
+  TensorType examples;
+  Loss loss;
+};
+
+void PrintTo(const Model& model, std::ostream* out) { *out << model.name; }
+
+Tensor tied_loss(const Tensors& p, const Tensor& ids) {
+  const Tensor h = tanh(linear(embedding(p[0], ids), p[1]));
+  return cross_entropy(linear(h, p[0]), flip(ids, 0));
+}
+
+std::vector<Model> models() {
+  const TensorType tokens = {f32, {5, 6, 256}};
+  const TensorType ids = {i64, {5, 8}};
+  return {
+      {"one_token",
+       {{200, 256}, {200}},
+       {f32, {5, 256}},
+       [](const Tensors& p, const Tensor& x) { return sum(tanh(linear(x, p[0], p[1]))); }},
+      {"two_layers",
+       {{320, 256}, {320}, {320, 192}},
+       tokens,
+       [](const Tensors& p, const Tensor& x) {
+         return sum(sin(matmul(tanh(linear(x, p[0], p[1])), p[2])));
+       }},
+      {"shared_weight",
+       {{256, 256}},
+       tokens,
+       [](const Tensors& p, const Tensor& x) {
+         return sum(sin(linear(matmul(tanh(linear(x, p[0])), p[0]), p[0])));
+       }},
+      {"convolution",
+       {{256, 32, 3, 3}},
+       {f32, {5, 64, 4, 4}},
+       [](const Tensors& p, const Tensor& x) {
+         return sum(sin(conv2d(x, p[0], {.stride = 2, .padding = 1, .groups = 2})));
+       }},
+      {"embedding",
+       {{300, 256}},
+       ids,
+       [](const Tensors& p, const Tensor& x) {
+         return sum(sin(embedding(p[0], x) * embedding(p[0], flip(x, 0), {.padding_id = 1})));
+       }},
+      {"tied_embedding", {{300, 256}, {256, 256}}, ids, tied_loss},
+  };
+}
+
+Arrays inputs_of(const Model& model) {
+  Arrays inputs;
+  for (const Shape& shape : model.params) {
+    inputs.push_back(random_array({f32, shape}, inputs.size() + 1, -0.2, 0.2));
+  }
+  // So few ids that some repeat within an example.
+  const bool has_ids = model.examples.dtype == i64;
+  inputs.push_back(random_array(model.examples, 9, has_ids ? 0 : -1, has_ids ? 6 : 1));
+  return inputs;
+}
+
+Graph clipped_graph(const Model& model, const AutocastOptions& precision) {
+  const auto step = [&](Tensors inputs) {
+    const Tensor examples = inputs.back();
+    inputs.pop_back();
+    return clipped_sum(
+        vmap(grad(autocast(model.loss, precision)), {.in_axes = {none, 0}})(inputs, examples));
+  };
+  return value_of(capture(step, inputs_of(model)));
+}
+
+CompileOptions relaxed(Device device, const std::set<std::string>& disable = {}) {
+  return {.device = device, .numerics = Numerics::relaxed, .disable = disable};
+}
+
+bool is_factored(const Graph& graph, const CompileOptions& options) {
+  const std::string plan = internal::plan_report(graph, options);
+  return plan.find("per-sample norm") != std::string::npos &&
+         plan.find("per-sample sum") != std::string::npos;
+}
+
+class Factored : public ::testing::TestWithParam<std::tuple<Model, Device>> {
+ protected:
+  void SetUp() override { require_device(device()); }
+  static const Model& model() { return std::get<Model>(GetParam()); }
+  static Device device() { return std::get<Device>(GetParam()); }
+};
+INSTANTIATE_TEST_SUITE_P(On, Factored,
+                         ::testing::Combine(::testing::ValuesIn(models()),
+                                            ::testing::Values(cpu(), cuda(0))),
+                         [](const auto& test) {
+                           return std::get<Model>(test.param).name + "_" +
+                                  backend_name(std::get<Device>(test.param));
+                         });
+
+TEST_P(Factored, EqualsTheReferenceInFloat32) {
+  const Graph graph = clipped_graph(model(), {.enabled = false});
+  ASSERT_TRUE(is_factored(graph, relaxed(device())));
+  EXPECT_TRUE(is_close(run_graph(graph, inputs_of(model()), relaxed(device())),
+                       run_reference(graph, inputs_of(model()))));
+}
+
+TEST_P(Factored, EqualsTheUnfactoredSumUnderAutocast) {
+  const Graph graph = clipped_graph(model(), {.dtype = bf16});
+  ASSERT_TRUE(is_factored(graph, relaxed(device())));
+  ASSERT_FALSE(is_factored(graph, relaxed(device(), kUnfactored)));
+  ASSERT_FALSE(is_factored(graph, {.device = device()}));
+  EXPECT_TRUE(is_close(run_graph(graph, inputs_of(model()), relaxed(device())),
+                       run_graph(graph, inputs_of(model()), relaxed(device(), kUnfactored)),
+                       {.computed_in = bf16}));
+}
+
+class ClippingBound : public BackendTest {
+ protected:
+  // The norm of what the first of two examples adds to the sum. The second adds nothing. Its
+  // gradient is A'G for two tokens, in which every feature is the same, once for each use.
+  static double contribution(const std::vector<double>& a, const std::vector<double>& g, int uses) {
+    constexpr int64_t kWidth = 256;
+    const auto loss = [uses](const Tensors& p, const Tensor& pair) {
+      const Tensor x = broadcast_to(unsqueeze(select(pair, 0, 0), 1), {2, kWidth});
+      const Tensor weights = unsqueeze(select(pair, 0, 1), 1);
+      if (uses == 1) return sum(linear(x, p[0]) * weights);
+      const Tensor first = sum(linear(select(x, 0, 0), p[0]) * select(weights, 0, 0));
+      return first + sum(matmul(select(x, 0, 1), p[0]) * select(weights, 0, 1));
+    };
+    const Model model = {"", {{kWidth, kWidth}}, {f32, {2, 2, 2}}, loss};
+    const Graph graph = clipped_graph(model, {.dtype = bf16});
+    EXPECT_TRUE(is_factored(graph, relaxed(device())));
+    const Array examples = make_array(model.examples, {a[0], a[1], g[0], g[1], 0, 0, 0, 0});
+    const Arrays results =
+        test::run_graph(graph, {inputs_of(model)[0], examples}, relaxed(device()));
+    double squares = 0;
+    for (const double element : values_of(results[0])) squares += element * element;
+    return std::sqrt(squares);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(On, ClippingBound, ::testing::Values(cpu(), cuda(0)), backend_test_name);
+
+// The tolerance is the one in docs/per_sample.md, for tokens that cancel to 1 part in 256.
+TEST_P(ClippingBound, HoldsWhereTokensCancel) {
+  for (const int uses : {1, 2}) {
+    // Gram matrices in bf16 give this a norm of 0.
+    EXPECT_NEAR(contribution({1, 1.0078125}, {1, -1}, uses), 1, 0.01);
+    // A scaled factor that is rounded to bf16 gives these a norm of up to 1.25.
+    EXPECT_NEAR(contribution({1, 1}, {193, -190}, uses), 1, 0.01);
+    EXPECT_NEAR(contribution({193, -190}, {1, 1}, uses), 1, 0.01);
+  }
+}
+
+TEST(FactoredPlan, PerSampleGradientsAreNeverMade) {
+  const Model model = {"", {{4096, 512}, {512, 512}}, {i64, {32, 16}}, tied_loss};
+  const Graph graph = clipped_graph(model, {.dtype = bf16});
+  const int64_t one_gradient = TensorType{f32, {4096, 512}}.num_bytes();
+  EXPECT_LT(internal::planned_memory(graph, relaxed(cuda(0))).arena, 5 * one_gradient);
+  EXPECT_GT(internal::planned_memory(graph, relaxed(cuda(0), kUnfactored)).arena,
+            32 * one_gradient);
+}
+
+TEST(FactoredPlan, GradientsThatAreNeededAnywayServeTheirSums) {
+  const auto step = [](const Tensor& w, const Tensor& xs) {
+    const auto loss = [](const Tensor& v, const Tensor& x) { return sum(sin(linear(x, v))); };
+    const Tensor gradients = vmap(grad(loss), {.in_axes = {none, 0}})(w, xs);
+    return std::pair(clipped_sum({gradients}), amax(gradients));
+  };
+  const Graph graph =
+      value_of(capture(step, TensorType{f32, {256, 256}}, TensorType{f32, {4, 2, 256}}));
+  EXPECT_EQ(internal::plan_report(graph, relaxed(cuda(0))).find("per-sample"), std::string::npos);
+}
+
+class OtherSpellings : public BackendTest {};
+INSTANTIATE_TEST_SUITE_P(On, OtherSpellings, ::testing::Values(cpu(), cuda(0)), backend_test_name);
+
+TEST_P(OtherSpellings, AreFactoredToo) {
+  const auto step = [](const Tensor& w, const Tensor& xs) {
+    const auto loss = [](const Tensor& v, const Tensor& x) { return sum(sin(linear(x, v))); };
+    const Tensor g = vmap(grad(loss), {.in_axes = {none, 0}, .out_axes = {1}})(w, xs) / 8;
+    const Tensor norms = norm2(g, {0, 2});
+    return Tensors{einsum("b,ibj->ij", {1 / norms, g}), mean(g / unsqueeze(norms, 1), 1), sum(g, 1),
+                   sum(square(g), {0, 2})};
+  };
+  const Arrays inputs = {random_array({f32, {256, 192}}, 1, -0.2, 0.2),
+                         random_array({f32, {4, 3, 192}}, 2)};
+  const Graph graph = value_of(capture(step, inputs[0], inputs[1]));
+  ASSERT_TRUE(is_factored(graph, relaxed(device())));
+  EXPECT_TRUE(
+      is_close(test::run_graph(graph, inputs, relaxed(device())), run_reference(graph, inputs)));
+}
+
+}  // namespace
+}  // namespace plait::test
