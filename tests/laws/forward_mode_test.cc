@@ -24,7 +24,7 @@ Arrays on_reference(const Sample& sample) {
 
 // The terms of a small sample are near 1.
 Closeness closeness_for(const Graph& graph) {
-  return {.computed_in = narrowest_float_within(graph), .scale = 1};
+  return {.computed_in = narrowest_float(graph), .scale = 1};
 }
 
 class ForwardMode : public ::testing::TestWithParam<Sample> {
@@ -113,7 +113,7 @@ TEST_P(ForwardMode, IsTheTransposeOfReverseMode) {
         size += std::abs(gradient[k] * direction[k]);
       }
       EXPECT_NEAR(values_of(run_reference(trial.graph, trial.inputs).back())[0], product,
-                  size * tolerance_of(narrowest_float_within(trial.graph)))
+                  size * tolerance_of(narrowest_float(trial.graph)))
           << "by input " << floats[i] << " of " << subject.name;
     }
   }

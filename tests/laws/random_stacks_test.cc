@@ -124,7 +124,7 @@ AssertionResult results_agree(const Trial& trial, const Sample& meaning, Device 
   for (const Array& input : trial.inputs) wide_inputs.push_back(converted(input, f64));
   const Arrays ideal = run_reference(graph_of(meaning), wide_inputs);
   const Arrays expected = run_reference(trial.graph, trial.inputs);
-  const double tolerance = tolerance_of(narrowest_float_within(trial.graph));
+  const double tolerance = tolerance_of(narrowest_float(trial.graph));
   std::vector<double> allowed;
   for (size_t i = 0; i < expected.size(); ++i) {
     const double scale = std::max(1.0, largest_finite(ideal.at(i)));

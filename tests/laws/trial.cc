@@ -1,11 +1,6 @@
 #include "plait/tests/laws/trial.h"
 
-#include <algorithm>
-#include <variant>
-
 #include "plait/tests/support/backends.h"
-#include "plait/tests/support/closeness.h"
-#include "plait/tests/support/graphs.h"
 
 namespace plait::test {
 
@@ -14,22 +9,6 @@ std::string sample_on_device_name(const ::testing::TestParamInfo<SampleOnDevice>
 }
 
 Trial trial_of(const Sample& sample) { return {sample.name, graph_of(sample), inputs_of(sample)}; }
-
-DType narrowest_float_within(const Graph& graph) {
-  DType narrowest = f64;
-  std::vector<Graph> pending = {graph};
-  while (!pending.empty()) {
-    const Graph next = pending.back();
-    pending.pop_back();
-    narrowest = std::ranges::max(narrowest, narrowest_float(next), {}, epsilon_of);
-    for (const internal::Node& node : next.data().nodes) {
-      for (const auto& [name, attribute] : node.attributes) {
-        if (const auto* body = std::get_if<Graph>(&attribute)) pending.push_back(*body);
-      }
-    }
-  }
-  return narrowest;
-}
 
 Trial joined(const Trials& trials) {
   std::vector<Arrays> inputs;

@@ -26,9 +26,6 @@ using Trials = std::vector<Trial>;
 
 Trial trial_of(const Sample& sample);
 
-// As narrowest_float, but it also looks into branches, loops and calls.
-DType narrowest_float_within(const Graph& graph);
-
 // One graph that holds them all side by side. A compile for a GPU costs far more than a small run.
 Trial joined(const Trials& trials);
 

@@ -32,7 +32,7 @@ class Law : public ::testing::TestWithParam<SampleOnDevice> {
                                           const Arrays& expected) {
     // The terms of a small sample are near 1, and its few results may all happen to cancel. Among
     // the many results of a large one, the largest tells the size of the terms.
-    const Closeness closeness = {.computed_in = narrowest_float_within(trial.graph),
+    const Closeness closeness = {.computed_in = narrowest_float(trial.graph),
                                  .scale = sample().large ? 0.0 : 1.0};
     return is_close(actual, expected, closeness) << "\nin " << trial.name;
   }
