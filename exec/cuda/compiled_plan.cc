@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "plait/exec/codegen/cuda_source.h"
+#include "plait/exec/cuda/fallback_log.h"
 #include "plait/exec/cuda/libraries/nvrtc.h"
 #include "plait/graph/fail.h"
 
@@ -119,11 +120,15 @@ class LibraryPlanner {
   void add(const Convolution& call) {
     const auto [entry, is_new] = convolutions_.try_emplace(call);
     if (is_new) entry->second = ConvolutionPlan::make(cudnn(), call, {.allow_tf32 = allow_tf32_});
-    if (!use(entry->second)) options_.refused_convolutions.insert(call);
+    if (use(entry->second)) return;
+    log_fallback("a convolution is unfolded: cuDNN has no exact engine for " +
+                 bracketed(call.input) + " * " + bracketed(call.weight));
+    options_.refused_convolutions.insert(call);
   }
 
   void add(Attention call) {
     if (use(attentions_.at(call).get())) return;
+    log_fallback("attention is decomposed: " + AttentionPlan::refusal(cudnn(), call));
     for (HeadStrides* strides :
          {&call.query, &call.key, &call.value, &call.output, &call.query_gradient,
           &call.key_gradient, &call.value_gradient, &call.output_gradient}) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plait/exec/cuda/fallback_log.h"
 #include "plait/graph/error.h"
 
 namespace plait::internal::cuda {
@@ -45,10 +46,11 @@ cudaGraphExec_t GraphCache::find_or_capture(const std::vector<void*>& addresses,
     try {
       entry.graph = capture_graph(launch);
       failures_in_a_row_ = 0;
-    } catch (const Error&) {
+    } catch (const Error& error) {
       // Another thread can spoil a capture by synchronising the device. A direct launch gives the
       // same result, and fails again if the fault is in the work itself.
       ++failures_in_a_row_;
+      log_fallback(std::string("steps are launched one by one: ") + error.what());
     }
   }
   return entry.graph.get();

@@ -80,7 +80,7 @@ void add_library_step(const Node& node, Storage& storage) {
 const Node* bias_addition_after(const Node& product, const ValueTable& values) {
   const TensorType& type = values.type(product.results[0]);
   if (product.op != Op::dot_general || !is_half(type.dtype) || type.shape[0] != 1 ||
-      type.shape[2] % 8 != 0 || values.type(product.operands[0]).shape[2] % 8 != 0) {
+      type.shape[2] == 1) {
     return nullptr;
   }
   ValueId value = product.results[0];

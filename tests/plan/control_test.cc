@@ -36,7 +36,8 @@ TEST_P(PlannedControl, CarriesAlternateForAnyLengthAndElementSize) {
       };
       return scan(step, std::pair(a, -a), xs, {.reverse = backwards});
     };
-    expect_as_reference(fn, random_array({f32, {width}}, 1), random_array({f32, {length, width}}, 2),
+    expect_as_reference(fn, random_array({f32, {width}}, 1),
+                        random_array({f32, {length, width}}, 2),
                         random_array({f32, {width, width}}, 3, -0.2, 0.2));
   }
 }

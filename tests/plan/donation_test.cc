@@ -55,8 +55,8 @@ TEST_P(Donation, OldValuesLastUntilTheirLastReader) {
   const auto fn = [](const Tensor& a, const Tensor& b, const Tensor& c, const Tensor& d) {
     return std::tuple(b, a, flip(c, 0) + 1, d + 1, d, d - sum(d));
   };
-  const auto swap = donating(
-      fn, {{"arg0", "out.0"}, {"arg1", "out.1"}, {"arg2", "out.2"}, {"arg3", "out.3"}});
+  const auto swap =
+      donating(fn, {{"arg0", "out.0"}, {"arg1", "out.1"}, {"arg2", "out.2"}, {"arg3", "out.3"}});
   const TensorType type = {f32, {3000}};
   const auto run_with = [&](const auto& compiled) {
     return tree_leaves<Array>(value_of(compiled(random_array(type, 1), random_array(type, 2),
@@ -86,9 +86,10 @@ TEST_P(Donation, ASpentArrayIsAnErrorAndNotAWrongNumber) {
 
 TEST_P(Donation, ARefusedCallLeavesTheStateWhole) {
   const Array state = floats({1, 2});
-  const Graph graph = value_of(capture([](const Tensor& a, const Tensor& b) { return a + b; },
-                                       state, state));
-  const Program program = value_of(compile(graph, {.device = device(), .donate = {{"arg0", "out"}}}));
+  const Graph graph =
+      value_of(capture([](const Tensor& a, const Tensor& b) { return a + b; }, state, state));
+  const Program program =
+      value_of(compile(graph, {.device = device(), .donate = {{"arg0", "out"}}}));
   EXPECT_FALSE(program.run({state, floats({1})}).ok());
   EXPECT_TRUE(is_identical(state, floats({1, 2})));
 }
@@ -100,7 +101,8 @@ TEST(DonationOnTheCpu, ABadIndexLeavesTheStateWhole) {
   };
   const Array state = floats({1, 2});
   const auto step = jit(fn, {.device = cpu(), .donate = {{"arg0", "out.0"}}});
-  EXPECT_TRUE(fails_with(step(state, floats({7}), make_array({i64, {1}}, {3})).status(), {"index"}));
+  EXPECT_TRUE(
+      fails_with(step(state, floats({7}), make_array({i64, {1}}, {3})).status(), {"index"}));
   EXPECT_TRUE(is_identical(state, floats({1, 2})));
 }
 

@@ -8,6 +8,7 @@
 #include "plait/exec/cpu/cpu_executable.h"
 #include "plait/exec/plan/dependencies.h"
 #include "plait/exec/plan/plan.h"
+#include "plait/exec/report.h"
 #include "plait/plait.h"
 #include "plait/tests/support/backends.h"
 #include "plait/tests/support/closeness.h"
@@ -120,6 +121,19 @@ TEST_P(Switches, SparseSumsKeepEveryTerm) {
   EXPECT_TRUE(
       is_close(test::run_graph(graph, inputs, {.device = device(), .numerics = Numerics::relaxed}),
                run_reference(graph, inputs)));
+}
+
+// Results alone would not tell if cuDNN refused the calls.
+TEST(Optimizations, AttentionIsFusedOn_cuda) {
+  require_device(cuda(0));
+  if (IsSkipped() || HasFatalFailure()) return;
+  const Decoder model;
+  std::vector<std::string> labels;
+  for (const internal::StepTime& step :
+       internal::profile_steps(model.graph, {.device = cuda(0)}, model.inputs)) {
+    if (step.label.find("attention") != std::string::npos) labels.push_back(step.label);
+  }
+  EXPECT_EQ(labels.size(), 2) << ::testing::PrintToString(labels);
 }
 
 TEST(Optimizations, AttentionReadsAndWritesAPackedProjectionInPlace) {

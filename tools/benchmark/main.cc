@@ -16,6 +16,7 @@ ABSL_FLAG(std::string, device, "",
           "cpu or cuda; by default cuda where there is a GPU, and always with --plan");
 ABSL_FLAG(bool, small, false, "use batches of 2 and one block of GPT-2");
 ABSL_FLAG(bool, relaxed, false, "compile with Numerics::relaxed");
+ABSL_FLAG(std::vector<std::string>, disable, {}, "optimisations to turn off, such as branches");
 ABSL_FLAG(bool, autocast, true, "use the workload's half type; with --noautocast all is f32");
 ABSL_FLAG(double, batch_seconds, 0.15, "how long each of the seven timed batches should take");
 ABSL_FLAG(bool, profile, false, "also print the time of each step to stderr");
@@ -35,10 +36,12 @@ Device chosen_device() {
 }
 
 Trial settings_from_flags() {
+  const std::vector<std::string> disabled = absl::GetFlag(FLAGS_disable);
   return {
       .variant = {absl::GetFlag(FLAGS_small), absl::GetFlag(FLAGS_autocast)},
       .options = {.device = chosen_device(),
-                  .numerics = absl::GetFlag(FLAGS_relaxed) ? Numerics::relaxed : Numerics::exact},
+                  .numerics = absl::GetFlag(FLAGS_relaxed) ? Numerics::relaxed : Numerics::exact,
+                  .disable = {disabled.begin(), disabled.end()}},
       .batch_seconds = absl::GetFlag(FLAGS_batch_seconds)};
 }
 
