@@ -31,17 +31,23 @@ PlannedMemory memory_of(const Plan& plan) {
   return memory;
 }
 
-std::string totals_of(const Plan& plan) {
-  int64_t kernels = 0;
-  int64_t library_calls = 0;
-  for_each_step(plan, [&](const Routine&, const Step& step) {
+PlanTotals totals_of(const Plan& plan) {
+  PlanTotals totals;
+  for_each_step(plan, [&](const Routine& routine, const Step& step) {
     if (std::holds_alternative<Control>(step.work)) return;
-    ++(std::holds_alternative<Kernel>(step.work) ? kernels : library_calls);
+    ++(std::holds_alternative<Kernel>(step.work) ? totals.kernels : totals.library_calls);
+    totals.bytes_touched += bytes_touched(routine, step);
   });
+  return totals;
+}
+
+std::string summary_of(const Plan& plan) {
   const PlannedMemory memory = memory_of(plan);
+  const PlanTotals totals = totals_of(plan);
   return absl::StrCat("peak: ", memory.peak(), " bytes, with ", memory.inputs, " of inputs, ",
                       memory.outputs, " of outputs and ", memory.constants, " of constants\n",
-                      "steps: ", kernels, " generated, ", library_calls, " in libraries\n");
+                      "steps: ", totals.kernels, " generated, ", totals.library_calls,
+                      " in libraries, over ", totals.bytes_touched, " bytes\n");
 }
 
 std::string source_of(const Plan& plan) {
@@ -66,6 +72,10 @@ PlannedMemory planned_memory(const Graph& graph, const CompileOptions& options) 
   return memory_of(plan_for(graph, options));
 }
 
+PlanTotals plan_totals(const Graph& graph, const CompileOptions& options) {
+  return totals_of(plan_for(graph, options));
+}
+
 std::string plan_report(const Graph& graph, const CompileOptions& options,
                         const ReportOptions& report) {
   if (report.source && options.device.kind != Device::Kind::cuda) {
@@ -74,7 +84,7 @@ std::string plan_report(const Graph& graph, const CompileOptions& options,
   const Plan plan = plan_for(graph, options);
   return absl::StrCat(
       to_string(plan, {.locations = report.locations, .reasons = true, .buffers = report.buffers}),
-      totals_of(plan), report.source ? source_of(plan) : "");
+      summary_of(plan), report.source ? source_of(plan) : "");
 }
 
 std::vector<StepTime> profile_steps(const Graph& graph, const CompileOptions& options,

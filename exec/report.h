@@ -26,6 +26,15 @@ struct PlannedMemory {
 // Leaves out the workspaces of cuDNN and cuBLASLt, which only the device can tell.
 PlannedMemory planned_memory(const Graph& graph, const CompileOptions& options);
 
+// The body of a loop counts once.
+struct PlanTotals {
+  int64_t kernels = 0;
+  int64_t library_calls = 0;
+  int64_t bytes_touched = 0;  // each step's buffers, added up
+};
+
+PlanTotals plan_totals(const Graph& graph, const CompileOptions& options);
+
 struct ReportOptions {
   bool locations = true;  // the source line of each step
   bool buffers = true;    // the memory plan

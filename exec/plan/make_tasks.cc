@@ -1,9 +1,11 @@
 // Decides for each value whether to store it or to let its readers compute it. These choices affect
 // speed only: a value has the same bits wherever it is computed.
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <ranges>
 #include <set>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "plait/exec/plan/control_steps.h"
@@ -29,9 +31,22 @@ constexpr int64_t kTinyElements = 4096;
 
 // What it takes to compute one element of a value that is not stored.
 struct Cost {
-  int64_t nodes = 0;
-  int64_t work = 0;
+  int64_t nodes = 0;  // each as often as it is read
+  // The work of each value that is computed on the way, sorted. Elementwise readers share it.
+  std::vector<std::pair<ValueId, int64_t>> parts;
   std::set<int> buffers;
+
+  int64_t work() const {
+    int64_t total = 0;
+    for (const auto& [value, work] : parts) total += work;
+    return total;
+  }
+
+  void add(Cost other) {
+    nodes += other.nodes;
+    buffers.merge(other.buffers);
+    std::ranges::set_union(std::exchange(parts, {}), other.parts, std::back_inserter(parts));
+  }
 };
 
 int64_t work_of(const Node& node) {
@@ -142,14 +157,13 @@ class TaskMaker {
 
   void visit_fusible(const Node& node) {
     const ValueId result = node.results[0];
-    Cost cost{.nodes = 1, .work = work_of(node)};
+    Cost cost{.nodes = 1, .parts = {{result, work_of(node)}}};
     for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
       prepare_for_repeated_reads(node, operand);
-      Cost own = cost_of(operand);
-      cost.nodes += own.nodes;
-      cost.work += own.work;
-      cost.buffers.merge(own.buffers);
+      cost.add(cost_of(operand));
     }
+    // Other ops read their operands at other positions, where nothing is shared.
+    if (info(node.op).family != Family::elementwise) cost.parts = {{result, cost.work()}};
     if (is_reducing(node)) {
       const int64_t terms = product(reduced_extents(graph_, node));
       if (terms > 1 &&
@@ -158,7 +172,7 @@ class TaskMaker {
         return;
       }
       cost.nodes *= terms;
-      cost.work *= terms;
+      cost.parts[0].second *= terms;
     }
     costs_[result] = std::move(cost);
     if (should_store(node)) store(result);
@@ -171,7 +185,7 @@ class TaskMaker {
     const int64_t reads = elements(node.results[0]);
     if (node.op == Op::pad || node.op == Op::concat || node.op == Op::fold) return;
     if (reads <= kTinyElements || reads < 2 * elements(operand)) return;
-    if (cost_of(operand).work > kMaxBroadcastWork) store(operand);
+    if (cost_of(operand).work() > kMaxBroadcastWork) store(operand);
     if (elements(operand) > kTinyElements && reads > kMaxScatteredReads * elements(operand)) {
       storage_.store_if_scattered(operand);
     }
@@ -182,19 +196,25 @@ class TaskMaker {
     const Cost cost = cost_of(value);
     if (cost.nodes > kMaxExpressionNodes || cost.buffers.size() > kMaxExpressionBuffers)
       return true;
-    if (cost.work == 0) return false;
+    if (cost.work() == 0) return false;
     if (!options_.fuse) return true;
     if (readers_[value] < 2) return false;
-    if (cost.work > kMaxSharedWork) return true;
+    if (cost.work() > kMaxSharedWork) return true;
 
     // Computing it again is free if that reads no more than loading it would.
+    // A comparison counts as wide as what it compares, which its readers mostly load anyway.
+    const DType dtype = graph_.types[value].dtype;
+    int64_t width = size_of(dtype);
     int64_t bytes_read = 0;
     for (const int id : cost.buffers) {
       const PlannedBuffer& buffer = buffers_[id];
       bytes_read +=
           std::min(buffer.elements, elements(value) * kMaxUnrolledTerms) * size_of(buffer.dtype);
+      if (dtype == boolean && buffer.elements == elements(value)) {
+        width = std::max(width, size_of(buffer.dtype));
+      }
     }
-    return elements(value) > kTinyElements && 4 * bytes_read > 5 * graph_.types[value].num_bytes();
+    return elements(value) > kTinyElements && 4 * bytes_read > 5 * width * elements(value);
   }
 
   void write_output(ValueId value, int64_t position) {

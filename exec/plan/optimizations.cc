@@ -15,6 +15,8 @@ Optimizations all_optimizations_but(const std::set<std::string>& disabled) {
                                                  {"product_bias", &on.product_bias},
                                                  {"sparse_sums", &on.sparse_sums},
                                                  {"in_place", &on.in_place},
+                                                 {"outputs_as_scratch", &on.outputs_as_scratch},
+                                                 {"product_tuning", &on.product_tuning},
                                                  {"branches", &on.branches}};
   for (const std::string& name : disabled) {
     if (!switches.contains(name)) {

@@ -13,7 +13,9 @@ struct Optimizations {
   bool product_bias = true;
   bool sparse_sums = true;
   bool in_place = true;
+  bool outputs_as_scratch = true;
   bool branches = true;
+  bool product_tuning = true;
 };
 
 // Fails on a name that is none of the above.

@@ -3,6 +3,7 @@
 #include "plait/exec/plan/arena.h"
 #include "plait/exec/plan/donation.h"
 #include "plait/exec/plan/in_place.h"
+#include "plait/exec/plan/lodging.h"
 #include "plait/exec/plan/lower.h"
 #include "plait/exec/plan/statement.h"
 
@@ -28,6 +29,15 @@ PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options) 
           .donors = find_donors(graph, options.donate)};
 }
 
+int64_t bytes_touched(const Routine& routine, const Step& step) {
+  std::set<int> buffers;
+  int64_t bytes = 0;
+  for (const Argument& argument : step.arguments) {
+    if (buffers.insert(argument.buffer).second) bytes += routine.buffers[argument.buffer].bytes();
+  }
+  return bytes;
+}
+
 Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables& tables) {
   Routine routine{.inputs = graph.inputs(), .outputs = graph.outputs()};
   const GraphData lowered = lower(graph.data(), options);
@@ -35,6 +45,7 @@ Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables&
   routine.steps = fuse_tasks(tasks, routine.buffers, options);
   write_into_donors(routine, options.donors);
   if (options.optimizations.in_place) overwrite_dying_buffers(routine);
+  if (false && options.optimizations.outputs_as_scratch) lodge_in_outputs(routine);
   lay_out_arena(routine, options.for_cuda && options.optimizations.branches);
   return routine;
 }

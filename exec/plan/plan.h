@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <variant>
@@ -44,6 +45,8 @@ struct PlannedBuffer {
   int64_t position = 0;
   DType dtype = f32;
   int64_t elements = 0;
+  // For an intermediate value that lodges in an output before that is written: where, in bytes.
+  std::optional<int64_t> lodges_at = std::nullopt;
 
   int64_t bytes() const { return elements * size_of(dtype); }
 };
@@ -104,6 +107,9 @@ struct Plan : Routine, PlanTables {
   // As in PlanOptions. No buffer stands for these outputs: the steps write to the inputs.
   std::map<size_t, size_t> donors;
 };
+
+// The size of the buffers that a step reads or writes.
+int64_t bytes_touched(const Routine& routine, const Step& step);
 
 // Visits a step before those of its bodies.
 void for_each_step(const Routine& routine,

@@ -29,6 +29,9 @@ struct SoftmaxTerms {
   Tensor shifted;
   Tensor exponentials;
   Tensor total;
+
+  // One division for each row, since a division costs as much as the exponential.
+  Tensor probabilities() const { return exponentials * (1 / total); }
 };
 
 SoftmaxTerms softmax_terms(const Tensor& x, int64_t axis) {
@@ -130,7 +133,7 @@ Tensors softmax(const Tensors& operands, const Attributes& attributes) {
   const int64_t axis = attributes.integer("axis");
   if (operands[0].shape()[axis] == 0) return operands;
   const SoftmaxTerms terms = softmax_terms(operands[0], axis);
-  return {terms.exponentials / terms.total};
+  return {terms.probabilities()};
 }
 
 Tensors softmax_backward(const Tensors& operands, const Attributes& attributes) {
@@ -219,7 +222,7 @@ Tensors cross_entropy_backward(const Tensors& operands, const Attributes&) {
   const Tensor& logits = operands[1];
   const SoftmaxTerms terms = softmax_terms(logits, -1);
   const Tensor is_label = label_mask(operands[2], logits.shape().back());
-  const Tensor probabilities = terms.exponentials / terms.total;
+  const Tensor probabilities = terms.probabilities();
   return {where(is_label, probabilities - 1, probabilities) * cotangent};
 }
 

@@ -1,0 +1,49 @@
+// Holds the workloads' plans for an H100 to their size, since CI cannot time them. Lower a budget
+// when a plan shrinks. Raise one only with a measurement that shows that nothing got slower.
+#include <gtest/gtest.h>
+
+#include <map>
+#include <string>
+
+#include "plait/exec/report.h"
+#include "plait/tests/support/status.h"
+#include "plait/tools/benchmark/workloads.h"
+
+namespace plait::benchmark {
+namespace {
+
+struct Budget {
+  int64_t steps;
+  int64_t touched_mib;
+  int64_t peak_mib;
+};
+
+const std::map<std::string, Budget> kBudgets = {
+    {"tiny_matmul", {1, 1, 1}},
+    {"conv_grad", {9, 35, 22}},
+    {"cnn_per_sample", {30, 1653, 1341}},
+    {"resnet_per_sample", {168, 9101, 5910}},
+    {"resnet_clipped", {304, 8497, 1252}},
+    {"resnet_unclipped", {203, 5269, 835}},
+    {"gpt2_grad", {481, 22207, 4854}},
+    {"gpt2_clipped", {832, 17891, 3103}},
+    {"gpt2_unclipped", {482, 12089, 3026}},
+    {"ensemble", {18, 410, 198}},
+    {"pinn", {84, 1365, 250}},
+};
+
+TEST(Budgets, EveryPlanKeepsToItsStepsTrafficAndMemory) {
+  const CompileOptions options = {.device = cuda(0), .numerics = Numerics::relaxed};
+  for (const Workload& workload : workloads()) {
+    SCOPED_TRACE(workload.name);
+    const Graph graph = test::value_of(workload.capture({}));
+    const Budget& budget = kBudgets.at(workload.name);
+    const internal::PlanTotals totals = internal::plan_totals(graph, options);
+    EXPECT_LE(totals.kernels + totals.library_calls, budget.steps);
+    EXPECT_LE(totals.bytes_touched, budget.touched_mib << 20);
+    EXPECT_LE(internal::planned_memory(graph, options).peak(), budget.peak_mib << 20);
+  }
+}
+
+}  // namespace
+}  // namespace plait::benchmark
