@@ -45,7 +45,7 @@ Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables&
   routine.steps = fuse_tasks(tasks, routine.buffers, options);
   write_into_donors(routine, options.donors);
   if (options.optimizations.in_place) overwrite_dying_buffers(routine);
-  if (false && options.optimizations.outputs_as_scratch) lodge_in_outputs(routine);
+  if (options.optimizations.outputs_as_scratch) lodge_in_outputs(routine);
   lay_out_arena(routine, options.for_cuda && options.optimizations.branches);
   return routine;
 }

@@ -19,7 +19,8 @@ void* address_of(const Routine& routine, const PlannedBuffer& buffer, const Fram
     case PlannedBuffer::Kind::input:
       return frame.inputs_and_outputs[buffer.position];
     case PlannedBuffer::Kind::output:
-      return frame.inputs_and_outputs[routine.inputs.size() + buffer.position];
+      return past(frame.inputs_and_outputs[routine.inputs.size() + buffer.position],
+                  buffer.lodges_at.value_or(0));
     case PlannedBuffer::Kind::constant:
       return frame.constants[buffer.position];
     case PlannedBuffer::Kind::arena:
