@@ -8,6 +8,9 @@ namespace {
 
 // Enough for a weight that is shared by a thousand time steps.
 constexpr size_t kMaxVisits = 8192;
+// Each sum repeats the products of its terms, so a value that many sums share is better made. This
+// also keeps the search linear.
+constexpr int kMaxVisitsOfAValue = 16;
 
 // The axis of `to` that counts through the same elements as `axis` of `from` does, or -1.
 int64_t same_axis(const Shape& from, int64_t axis, const Shape& to) {
@@ -34,9 +37,10 @@ struct Visit {
 
 class SumFinder {
  public:
-  explicit SumFinder(const GraphData& graph) : graph_(graph), producers_(find_producers(graph)) {}
+  explicit SumFinder(const GraphData& graph)
+      : graph_(graph), producers_(find_producers(graph)), visits_of_(graph.types.size()) {}
 
-  std::optional<BatchSum> at(NodeId id) const {
+  std::optional<BatchSum> at(NodeId id) {
     const Node& node = graph_.nodes[id];
     if (node.op == Op::dot_general) return product_with_weights(id);
     if (node.op != Op::sum) return std::nullopt;
@@ -57,7 +61,7 @@ class SumFinder {
   }
 
   // As in einsum("b,b...->...").
-  std::optional<BatchSum> product_with_weights(NodeId id) const {
+  std::optional<BatchSum> product_with_weights(NodeId id) {
     const Node& node = graph_.nodes[id];
     const ProductAxes axes(node.attributes, graph_.types_of(node.operands));
     if (!axes.lhs.batch.empty() || axes.lhs.contracted.size() != 1) return std::nullopt;
@@ -71,7 +75,7 @@ class SumFinder {
     return std::nullopt;
   }
 
-  std::optional<BatchSum> sum_of_squares(NodeId id, Visit visit) const {
+  std::optional<BatchSum> sum_of_squares(NodeId id, Visit visit) {
     while (visit.axis >= 0 && step_through_view(visit)) {
     }
     const Node* node = producer(visit.value);
@@ -82,7 +86,7 @@ class SumFinder {
     return sum_of(BatchSum::Kind::squares, id, {node->operands[0], visit.axis});
   }
 
-  std::optional<BatchSum> sum_of(BatchSum::Kind kind, NodeId id, const Visit& start) const {
+  std::optional<BatchSum> sum_of(BatchSum::Kind kind, NodeId id, const Visit& start) {
     const TensorType& tensor = type(start.value);
     if (start.axis < 0 || !is_float(tensor.dtype) || tensor.num_elements() == 0 ||
         tensor.shape[start.axis] < 2) {
@@ -94,7 +98,10 @@ class SumFinder {
       Visit visit = std::move(pending.back());
       pending.pop_back();
       const Node* node = producer(visit.value);
-      if (node == nullptr || visit.axis < 0 || visits == kMaxVisits) return std::nullopt;
+      if (node == nullptr || visit.axis < 0 || visits == kMaxVisits ||
+          ++visits_of_[visit.value] > kMaxVisitsOfAValue) {
+        return std::nullopt;
+      }
       if (is_source(*node, visit.axis)) {
         sum.terms.push_back(
             {node, visit.axis, {visit.path.rbegin(), visit.path.rend()}, visit.weights});
@@ -175,12 +182,13 @@ class SumFinder {
 
   const GraphData& graph_;
   std::vector<NodeId> producers_;
+  std::vector<int> visits_of_;  // by value, for all sums together
 };
 
 }  // namespace
 
 std::vector<BatchSum> find_batch_sums(const GraphData& graph) {
-  const SumFinder finder(graph);
+  SumFinder finder(graph);
   std::vector<BatchSum> sums;
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     if (std::optional<BatchSum> sum = finder.at(id)) sums.push_back(*std::move(sum));

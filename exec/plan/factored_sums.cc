@@ -50,11 +50,19 @@ struct Factors {
   Tensor right;
 };
 
+// Norms only compare the rows, so nothing else may be left to report a bad one.
+Tensor checked_rows(const Node& scatter, const Tensors& operands) {
+  const Rewriting in_place_of(scatter);
+  const int64_t size = operands[0].size(scatter.attributes.integer("axis"));
+  return record(Op::check_index, {operands[1]}, {{"size", size}});
+}
+
 Factors factors_of(const GraphData& graph, const BatchTerm& term, const Replayer& values) {
   const Tensors operands = values.tensors_of(term.source->operands);
   if (is_scatter(term)) {
     const TermAxes axes = axes_of(graph, term);
-    const Tensor ids = broadcast_to(operands[1], with_ones_at(operands[2].shape(), axes.columns));
+    const Tensor ids = broadcast_to(checked_rows(*term.source, operands),
+                                    with_ones_at(operands[2].shape(), axes.columns));
     return {converted(as_stack(ids, {term.axis}, axes.rows, axes.columns), i64),
             as_stack(operands[2], {term.axis}, axes.rows, axes.columns)};
   }
@@ -67,6 +75,10 @@ Factors factors_of(const GraphData& graph, const BatchTerm& term, const Replayer
 }
 
 Tensor wide(const Tensor& x) { return converted(x, accumulator_type(x.dtype())); }
+
+void add_to(std::optional<Tensor>& total, const Tensor& part) {
+  total = total ? *total + part : part;
+}
 
 // The product of the weights as [batch, 1, 1], if there are any.
 std::optional<Tensor> weight_of(const BatchTerm& term, int64_t size, const Replayer& values) {
@@ -206,9 +218,11 @@ Tensor factored_squares(const GraphData& graph, const BatchSum& sum, const Repla
   const std::optional<Factors> sparse = with_all_tokens(scatters);
 
   std::optional<Tensor> squares;
+  std::optional<Tensor> magnitude;
   const auto add = [&](const Tensor& left, const Tensor& a, const Tensor& b) {
-    const Tensor part = plait::sum(reshape(left * inner_products(a, b), {sum.size, -1}), 1);
-    squares = squares ? *squares + part : part;
+    const Tensor pairs = reshape(left * inner_products(a, b), {sum.size, -1});
+    add_to(squares, plait::sum(pairs, 1));
+    add_to(magnitude, plait::sum(abs(pairs), 1));
   };
   if (dense) add(inner_products(dense->left, dense->left), dense->right, dense->right);
   if (sparse) {
@@ -219,8 +233,11 @@ Tensor factored_squares(const GraphData& graph, const BatchSum& sum, const Repla
     const Tensor at_rows = gather(dense->left, 2, swap_axes(sparse->left, 1, 2));
     add(2 * wide(at_rows), dense->right, sparse->right);
   }
-  // Rounding can make the sum negative where tokens cancel.
-  const Tensor clamped = reshape(maximum(squares.value(), 0), {sum.size, 1, 1});
+  // Where tokens cancel, rounding errors are all that is left, and may add up to 0 or less. Too
+  // small a norm would let an example through unclipped, so it is raised to well above them.
+  const double noise = magnitude.value().dtype() == f64 ? 0x1p-47 : 0x1p-18;
+  const Tensor clamped =
+      reshape(maximum(squares.value(), noise * magnitude.value()), {sum.size, 1, 1});
   const std::optional<Tensor> weight = weight_of(leader, sum.size, values);
   return weight ? clamped * *weight * *weight : clamped;
 }
@@ -235,7 +252,7 @@ Tensor factored_total(const GraphData& graph, const BatchSum& sum, const Replaye
         graph, term,
         is_scatter(term) ? total_of_rows(factors, weight, shape[axes_of(graph, term).rows[0]])
                          : total_of_products(factors, weight, sum.size));
-    total = total ? *total + part : part;
+    add_to(total, part);
   }
   return total.value();
 }

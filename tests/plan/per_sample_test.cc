@@ -147,6 +147,12 @@ TEST_P(Factored, EqualsTheUnfactoredSumUnderAutocast) {
                        {.computed_in = bf16}));
 }
 
+double norm_of(const Array& array) {
+  double squares = 0;
+  for (const double element : values_of(array)) squares += element * element;
+  return std::sqrt(squares);
+}
+
 class ClippingBound : public BackendTest {
  protected:
   // The norm of what the first of two examples adds to the sum. The second adds nothing. Its
@@ -166,9 +172,7 @@ class ClippingBound : public BackendTest {
     const Array examples = make_array(model.examples, {a[0], a[1], g[0], g[1], 0, 0, 0, 0});
     const Arrays results =
         test::run_graph(graph, {inputs_of(model)[0], examples}, relaxed(device()));
-    double squares = 0;
-    for (const double element : values_of(results[0])) squares += element * element;
-    return std::sqrt(squares);
+    return norm_of(results[0]);
   }
 };
 INSTANTIATE_TEST_SUITE_P(On, ClippingBound, ::testing::Values(cpu(), cuda(0)), backend_test_name);
@@ -182,6 +186,50 @@ TEST_P(ClippingBound, HoldsWhereTokensCancel) {
     EXPECT_NEAR(contribution({1, 1}, {193, -190}, uses), 1, 0.01);
     EXPECT_NEAR(contribution({193, -190}, {1, 1}, uses), 1, 0.01);
   }
+}
+
+// Here the terms of the Gram matrices cancel to less than their rounding errors.
+TEST_P(ClippingBound, HoldsWhereTheNormIsLostInRounding) {
+  constexpr int64_t kWidth = 256;
+  const auto step = [](const Tensor& a, const Tensor& g) {
+    return clipped_sum({einsum("btr,btc->brc", {a, g})});
+  };
+  const TensorType type = {f32, {2, 2, kWidth}};
+  const Graph graph = value_of(capture(step, type, type));
+  ASSERT_TRUE(is_factored(graph, relaxed(device())));
+  const Program program = value_of(compile(graph, relaxed(device())));
+  for (uint64_t seed = 0; seed < 40; ++seed) {
+    // Two nearly equal tokens with opposite gradients. The second example is zero.
+    Random random(seed);
+    std::vector<double> a(type.num_elements());
+    std::vector<double> g(type.num_elements());
+    for (int64_t i = 0; i < kWidth; ++i) {
+      a[i] = random.uniform(-100, 100);
+      a[kWidth + i] =
+          a[i] + std::ldexp(random.uniform(-100, 100), -6 - static_cast<int>(seed % 10));
+      g[i] = random.uniform(-100, 100);
+      g[kWidth + i] = -g[i];
+    }
+    const Arrays results = value_of(program.run({make_array(type, a), make_array(type, g)}));
+    EXPECT_LT(norm_of(results[0]), 1.1) << "seed " << seed;
+  }
+}
+
+TEST(FactoredPlan, RunningTotalsAreNotFactoredOnceForEachStep) {
+  constexpr int64_t kSteps = 100;
+  const auto fn = [](const Tensor& a, const Tensor& g) {
+    Tensor running = zeros({2, 32, 32});
+    Tensors totals;
+    for (int64_t step = 0; step < kSteps; ++step) {
+      const Tensor next = matmul(select(a, 0, step), g);
+      running = step == 0 ? next : running + next;
+      totals.push_back(sum(running, 0));
+    }
+    return totals;
+  };
+  const Graph graph =
+      value_of(capture(fn, TensorType{f32, {kSteps, 2, 32, 4}}, TensorType{f32, {2, 4, 32}}));
+  EXPECT_EQ(internal::plan_report(graph, relaxed(cpu())).find("per-sample"), std::string::npos);
 }
 
 TEST(FactoredPlan, PerSampleGradientsAreNeverMade) {
@@ -221,6 +269,20 @@ TEST_P(OtherSpellings, AreFactoredToo) {
   ASSERT_TRUE(is_factored(graph, relaxed(device())));
   EXPECT_TRUE(
       is_close(test::run_graph(graph, inputs, relaxed(device())), run_reference(graph, inputs)));
+}
+
+TEST_P(OtherSpellings, NormsAloneStillReportABadIndex) {
+  const auto fn = [](const Tensor& ids, const Tensor& updates) {
+    return sum(square(scatter_add(zeros({2, 50, 64}), 1, ids, updates)), {1, 2});
+  };
+  const Arrays inputs = {make_array({i32, {2, 2, 1}}, {0, 1, 50, 3}),
+                         random_array({f32, {2, 2, 64}}, 1)};
+  const Graph graph = value_of(capture(fn, inputs[0], inputs[1]));
+  ASSERT_NE(internal::plan_report(graph, relaxed(device())).find("per-sample norm"),
+            std::string::npos);
+  const absl::StatusOr<Arrays> norms = value_of(compile(graph, relaxed(device()))).run(inputs);
+  EXPECT_TRUE(fails_with(norms.ok() ? norms->front().to_vector<float>().status() : norms.status(),
+                         {"per_sample_test.cc", "scatter_add: ", "[0, 50), but is 50"}));
 }
 
 }  // namespace
