@@ -112,7 +112,6 @@ class LibraryPlanner {
 
   void add(const Gemm& gemm, const Routine& routine, const std::vector<Argument>& arguments) {
     use<GemmPlan>(GemmPlan(gemm, {.allow_tf32 = allow_tf32_,
-                                  .tune = options_.optimizations.product_tuning,
                                   .lhs_alignment = alignment_of(routine, arguments[0]),
                                   .rhs_alignment = alignment_of(routine, arguments[1]),
                                   .result_alignment = alignment_of(routine, arguments[2])}));

@@ -16,7 +16,7 @@ Optimizations all_optimizations_but(const std::set<std::string>& disabled) {
                                                  {"sparse_sums", &on.sparse_sums},
                                                  {"in_place", &on.in_place},
                                                  {"outputs_as_scratch", &on.outputs_as_scratch},
-                                                 {"product_tuning", &on.product_tuning},
+                                                 {"recompute", &on.recompute},
                                                  {"branches", &on.branches}};
   for (const std::string& name : disabled) {
     if (!switches.contains(name)) {

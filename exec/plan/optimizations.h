@@ -12,10 +12,10 @@ struct Optimizations {
   bool direct_products = true;
   bool product_bias = true;
   bool sparse_sums = true;
+  bool recompute = true;
   bool in_place = true;
   bool outputs_as_scratch = true;
   bool branches = true;
-  bool product_tuning = true;
 };
 
 // Fails on a name that is none of the above.

@@ -5,6 +5,7 @@
 #include "plait/exec/plan/in_place.h"
 #include "plait/exec/plan/lodging.h"
 #include "plait/exec/plan/lower.h"
+#include "plait/exec/plan/recompute.h"
 #include "plait/exec/plan/statement.h"
 
 namespace plait::internal {
@@ -17,6 +18,18 @@ void number_steps(Routine& routine, size_t& next) {
       for (Routine& body : control->bodies) number_steps(body, next);
     }
   }
+}
+
+Routine routine_for(const Graph& graph, const GraphData& lowered, const PlanOptions& options,
+                    PlanTables& tables) {
+  Routine routine{.inputs = graph.inputs(), .outputs = graph.outputs()};
+  const std::vector<Task> tasks = make_tasks(lowered, options, routine, tables);
+  routine.steps = fuse_tasks(tasks, routine.buffers, options);
+  write_into_donors(routine, options.donors);
+  if (options.optimizations.in_place) overwrite_dying_buffers(routine);
+  if (options.optimizations.outputs_as_scratch) lodge_in_outputs(routine);
+  lay_out_arena(routine, options.for_cuda && options.optimizations.branches);
+  return routine;
 }
 
 }  // namespace
@@ -39,15 +52,16 @@ int64_t bytes_touched(const Routine& routine, const Step& step) {
 }
 
 Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables& tables) {
-  Routine routine{.inputs = graph.inputs(), .outputs = graph.outputs()};
   const GraphData lowered = lower(graph.data(), options);
-  const std::vector<Task> tasks = make_tasks(lowered, options, routine, tables);
-  routine.steps = fuse_tasks(tasks, routine.buffers, options);
-  write_into_donors(routine, options.donors);
-  if (options.optimizations.in_place) overwrite_dying_buffers(routine);
-  if (options.optimizations.outputs_as_scratch) lodge_in_outputs(routine);
-  lay_out_arena(routine, options.for_cuda && options.optimizations.branches);
-  return routine;
+  const size_t constants = tables.constants.size();
+  const size_t index_errors = tables.index_errors.size();
+  Routine routine = routine_for(graph, lowered, options, tables);
+  if (!options.optimizations.recompute || routine.arena_bytes <= options.recompute_above_bytes) {
+    return routine;
+  }
+  tables.constants.resize(constants);
+  tables.index_errors.resize(index_errors);
+  return routine_for(graph, with_activations_recomputed(lowered), options, tables);
 }
 
 Plan make_plan(const Graph& graph, const PlanOptions& options) {

@@ -25,6 +25,8 @@ struct PlanOptions {
   // Without it every op that computes something gets a kernel of its own.
   bool fuse = true;
   Optimizations optimizations = {};
+  // Recomputing takes time, so smaller arenas do without.
+  int64_t recompute_above_bytes = int64_t{1} << 30;
   // For each output that takes an input's memory, that input.
   std::map<size_t, size_t> donors = {};
   // cuDNN has no engine for these, so they are decomposed. An Attention here has no strides.

@@ -20,15 +20,15 @@ struct Budget {
 
 const std::map<std::string, Budget> kBudgets = {
     {"tiny_matmul", {1, 1, 1}},
-    {"conv_grad", {9, 35, 22}},
-    {"cnn_per_sample", {30, 1653, 1341}},
-    {"resnet_per_sample", {168, 9101, 5910}},
-    {"resnet_clipped", {304, 8497, 1252}},
-    {"resnet_unclipped", {203, 5269, 835}},
-    {"gpt2_grad", {481, 22207, 4854}},
-    {"gpt2_clipped", {832, 17891, 3103}},
-    {"gpt2_unclipped", {482, 12089, 3026}},
-    {"ensemble", {18, 410, 198}},
+    {"conv_grad", {9, 35, 17}},
+    {"cnn_per_sample", {30, 1653, 1314}},
+    {"resnet_per_sample", {168, 9101, 5741}},
+    {"resnet_clipped", {304, 8497, 1196}},
+    {"resnet_unclipped", {203, 5269, 823}},
+    {"gpt2_grad", {481, 23071, 3993}},
+    {"gpt2_clipped", {832, 17891, 2706}},
+    {"gpt2_unclipped", {482, 12521, 2369}},
+    {"ensemble", {18, 410, 158}},
     {"pinn", {84, 1365, 250}},
 };
 

@@ -156,6 +156,47 @@ TEST(Optimizations, AttentionReadsAndWritesAPackedProjectionInPlace) {
   }
 }
 
+// Six layers, whose activations are all alive when the backward pass starts.
+struct DeepNetwork {
+  explicit DeepNetwork(int64_t rows) {
+    const auto loss = [](const Tensors& weights, Tensor x) {
+      for (const Tensor& w : weights) x = gelu_tanh(matmul(x, w));
+      return sum(x);
+    };
+    for (int layer = 0; layer < 6; ++layer) {
+      inputs.push_back(random_array({f32, {256, 256}}, layer + 1, -0.1, 0.1));
+    }
+    const Array x = random_array({f32, {rows, 256}}, 9);
+    graph = value_of(capture(grad(loss), inputs, x));
+    inputs.push_back(x);
+  }
+
+  Arrays inputs;
+  Graph graph;
+};
+
+TEST(Optimizations, RecomputingSavesMemoryAndChangesNoBit) {
+  const DeepNetwork model(512);
+  const Plan kept = internal::make_plan(model.graph, {});
+  const Plan recomputed = internal::make_plan(model.graph, {.recompute_above_bytes = 0});
+  EXPECT_LT(recomputed.arena_bytes, 4 * kept.arena_bytes / 5);
+  EXPECT_EQ(recomputed.steps.size(), kept.steps.size());
+  EXPECT_TRUE(is_identical(internal::make_cpu_executable(recomputed, 0)->run(model.inputs),
+                           internal::make_cpu_executable(kept, 0)->run(model.inputs)));
+}
+
+TEST_P(Switches, OutputsAsScratchSaveMemoryAndChangeNoBit) {
+  const DeepNetwork model(128);
+  const CompileOptions off = {.device = device(), .disable = {"outputs_as_scratch"}};
+  EXPECT_LT(plan_of(model.graph, {.device = device()}).arena_bytes,
+            4 * plan_of(model.graph, off).arena_bytes / 5);
+  const Arrays expected = test::run_graph(model.graph, model.inputs, off);
+  const Program program = value_of(compile(model.graph, {.device = device()}));
+  for (int run = 0; run < 3; ++run) {
+    EXPECT_TRUE(is_identical(value_of(program.run(model.inputs)), expected));
+  }
+}
+
 TEST(Optimizations, TheGradientOfTheLogitsTakesTheirPlace) {
   const Classifier model(false);
   const int64_t logits = TensorType{f32, {96, 20000}}.num_bytes();

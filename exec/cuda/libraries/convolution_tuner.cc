@@ -13,7 +13,6 @@
 #include "absl/cleanup/cleanup.h"
 #include "plait/exec/cuda/libraries/check.h"
 #include "plait/exec/cuda/libraries/convolution_quiz.h"
-#include "plait/exec/cuda/libraries/scratch_memory.h"
 #include "plait/exec/cuda/libraries/stopwatch.h"
 #include "plait/graph/error.h"
 
@@ -22,7 +21,16 @@ namespace {
 
 constexpr char kWhat[] = "trying a convolution";
 
+// A later plan must win by this much, so that noise seldom changes the choice between processes.
+constexpr float kWinningRatio = 0.97f;
+
 using Memory = std::shared_ptr<void>;
+
+Memory allocate(size_t bytes) {
+  void* memory = nullptr;
+  if (bytes > 0) check(cudaMalloc(&memory, bytes), kWhat);
+  return Memory(memory, cudaFree);
+}
 
 // Not on the legacy stream, which would disturb a capture in another thread.
 template <class Element>
@@ -43,7 +51,7 @@ class Scratch {
                 : c.computes == ConvolutionResult::weight ? 1
                                                           : 2) {
     for (size_t i = 0; i < memory_.size(); ++i) {
-      memory_[i] = allocate_scratch(counts_[i] * sizeof(Element));
+      memory_[i] = allocate(counts_[i] * sizeof(Element));
       if (i != result_) fill(i);
     }
   }
@@ -92,7 +100,7 @@ std::optional<float> time_plan(cudnnHandle_t handle, const CudnnPlan& plan,
   // The stopwatch's stream does not outlive it.
   const absl::Cleanup forget_stream = [&] { cudnn_api().cudnnSetStream(handle, nullptr); };
   try {
-    const Memory workspace = allocate_scratch(plan.workspace_bytes);
+    const Memory workspace = allocate(plan.workspace_bytes);
     return time_on_device(
         [&](cudaStream_t stream) { execute(handle, plan, tensors, workspace.get(), stream); });
   } catch (const Error&) {

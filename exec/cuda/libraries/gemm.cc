@@ -3,16 +3,10 @@
 #include "plait/exec/cuda/libraries/gemm.h"
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 #include <type_traits>
-#include <vector>
 
-#include "plait/exec/cuda/libraries/check.h"
 #include "plait/exec/cuda/libraries/cublas_api.h"
-#include "plait/exec/cuda/libraries/scratch_memory.h"
-#include "plait/exec/cuda/libraries/stopwatch.h"
-#include "plait/exec/cuda/libraries/tuning_cache.h"
 #include "plait/graph/fail.h"
 
 namespace plait::internal::cuda {
@@ -24,11 +18,6 @@ constexpr uint64_t kMaxWorkspaceBytes = uint64_t{32} << 20;
 // Some kernels put the batch on a grid axis, which ends at 65535. A multiple of 256 keeps every
 // launch as aligned as the first.
 constexpr int64_t kMaxBatchPerLaunch = 255 * 256;
-
-// Below these, a launch takes longer than the product. Above them, the heuristic is good.
-constexpr int64_t kMinTunedMultiplications = int64_t{1} << 21;
-constexpr int64_t kMaxTunedBytes = int64_t{256} << 20;
-constexpr int kTunedKernels = 8;
 
 struct Destroy {
   void operator()(cublasLtMatmulDesc_t owned) const {
@@ -55,13 +44,6 @@ struct Matrices {
   int64_t batch_stride;
 
   int64_t byte_offset(int64_t index) const { return index * batch_stride * size_of(dtype); }
-  int64_t bytes(int64_t batch) const {
-    return byte_offset(batch - 1) + lines * line_stride * size_of(dtype);
-  }
-  std::string key() const {
-    return absl::StrCat(to_string(dtype), row_major ? " rows " : " columns ", lines, "x",
-                        line_length, " ", line_stride, " ", batch_stride, "; ");
-  }
 };
 
 // The stride of a size-1 axis means nothing, but cuBLASLt checks it, so it is replaced.
@@ -186,8 +168,6 @@ const void* scalar(DType dtype, int zero_or_one) {
 }  // namespace
 
 struct GemmPlan::State {
-  using Kernels = std::vector<cublasLtMatmulHeuristicResult_t>;
-
   State(const Gemm& gemm, const GemmOptions& options)
       : batch(gemm.batch),
         lhs(describe(gemm.dtype, batch, gemm.m, gemm.k, gemm.lhs)),
@@ -196,83 +176,26 @@ struct GemmPlan::State {
         handle(cublas_handle()),
         allow_tf32(options.allow_tf32),
         product(make_product(lhs, rhs, allow_tf32, gemm.adds_bias, nullptr)) {
-    if (batch >= kMaxBatchPerLaunch) full = choose(gemm, kMaxBatchPerLaunch, options);
+    const auto preference = make_preference(lhs, rhs, result, options);
+    if (batch >= kMaxBatchPerLaunch) full = choose(gemm, kMaxBatchPerLaunch, preference.get());
     if (const int64_t rest = batch % kMaxBatchPerLaunch; rest > 0) {
-      remainder = choose(gemm, rest, options);
+      remainder = choose(gemm, rest, preference.get());
     }
   }
 
-  Launch choose(const Gemm& gemm, int64_t count, const GemmOptions& options) const {
-    const bool tunes =
-        options.tune &&
-        lhs.bytes(count) + rhs.bytes(count) + result.bytes(count) <= kMaxTunedBytes &&
-        count * gemm.m * gemm.n * gemm.k >= kMinTunedMultiplications;
+  Launch choose(const Gemm& gemm, int64_t count, cublasLtMatmulPreference_t preference) const {
     Launch launch{make_layout(lhs, count), make_layout(rhs, count), make_layout(result, count)};
-    const auto preference = make_preference(lhs, rhs, result, options);
-    Kernels kernels(tunes ? kTunedKernels : 1);
     int found = 0;
     const cublasStatus_t status = cublas_api().cublasLtMatmulAlgoGetHeuristic(
         handle, product.get(), launch.rhs.get(), launch.lhs.get(), launch.result.get(),
-        launch.result.get(), preference.get(), static_cast<int>(kernels.size()), kernels.data(),
-        &found);
+        launch.result.get(), preference, 1, &launch.kernel, &found);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "choosing a cuBLASLt kernel");
     if (status == CUBLAS_STATUS_NOT_SUPPORTED || found == 0) {
       fail_with(absl::StatusCode::kUnimplemented, "cuBLASLt has no kernel for ",
                 to_string(TensorType{gemm.dtype, {batch, gemm.m, gemm.k}}), " times ",
                 to_string(TensorType{gemm.dtype, {batch, gemm.k, gemm.n}}), " on this device.");
     }
-    kernels.resize(found);
-    size_t chosen = 0;
-    if (found > 1) {
-      const std::string problem = absl::StrCat(
-          "cuBLASLt ", cublas_api().cublasLtGetVersion(), ": ", count, " of ", lhs.key(), rhs.key(),
-          result.key(), options.lhs_alignment, " ", options.rhs_alignment, " ",
-          options.result_alignment, allow_tf32 ? " tf32" : "", gemm.adds_bias ? " bias" : "");
-      chosen = fastest_candidate(problem, kernels.size(),
-                                 [&] { return time_kernels(gemm, count, kernels, launch); });
-    }
-    launch.kernel = kernels[chosen];
     return launch;
-  }
-
-  // The fastest, or the first if there is no memory to try them in.
-  size_t time_kernels(const Gemm& gemm, int64_t count, const Kernels& kernels,
-                      Launch& launch) const {
-    size_t fastest = 0;
-    guarded([&] {
-      const int64_t operand_bytes = std::max(lhs.bytes(count), rhs.bytes(count));
-      const auto a = allocate_scratch(operand_bytes);
-      const auto b = allocate_scratch(operand_bytes);
-      const auto c = allocate_scratch(result.bytes(count));
-      const auto workspace = allocate_scratch(kMaxWorkspaceBytes);
-      for (void* operand : {a.get(), b.get()}) {
-        // A small normal number in every type. Zeros would run faster than real data.
-        check(cudaMemsetAsync(operand, 0x3c, operand_bytes, cudaStreamPerThread),
-              "trying a product");
-      }
-      check(cudaStreamSynchronize(cudaStreamPerThread), "trying a product");
-      const auto trial = make_product(lhs, rhs, allow_tf32, gemm.adds_bias, a.get());
-      float best_time = std::numeric_limits<float>::infinity();
-      for (size_t i = 0; i < kernels.size(); ++i) {
-        launch.kernel = kernels[i];
-        const float time = time_on_device([&](cudaStream_t stream) {
-          run(launch, trial.get(), a.get(), b.get(), c.get(), workspace.get(), stream);
-        });
-        if (time >= best_time * kWinningRatio) continue;
-        fastest = i;
-        best_time = time;
-      }
-    }).IgnoreError();
-    return fastest;
-  }
-
-  void run(const Launch& launch, cublasLtMatmulDesc_t description, const void* a, const void* b,
-           void* c, void* workspace, cudaStream_t stream) const {
-    check(cublas_api().cublasLtMatmul(
-              handle, description, scalar(lhs.dtype, 1), a, launch.rhs.get(), b, launch.lhs.get(),
-              scalar(lhs.dtype, 0), c, launch.result.get(), c, launch.result.get(),
-              &launch.kernel.algo, workspace, launch.kernel.workspaceSize, stream),
-          "running a matrix product");
   }
 
   int64_t batch;
@@ -307,7 +230,12 @@ void GemmPlan::run(const void* lhs, const void* rhs, void* result, void* workspa
     const char* a = static_cast<const char*>(rhs) + state.rhs.byte_offset(first);
     const char* b = static_cast<const char*>(lhs) + state.lhs.byte_offset(first);
     char* c = static_cast<char*>(result) + state.result.byte_offset(first);
-    state.run(launch, product, a, b, c, workspace, stream);
+    check(cublas_api().cublasLtMatmul(state.handle, product, scalar(state.lhs.dtype, 1), a,
+                                      launch.rhs.get(), b, launch.lhs.get(),
+                                      scalar(state.lhs.dtype, 0), c, launch.result.get(), c,
+                                      launch.result.get(), &launch.kernel.algo, workspace,
+                                      launch.kernel.workspaceSize, stream),
+          "running a matrix product");
   }
 }
 

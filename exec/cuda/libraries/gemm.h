@@ -13,8 +13,6 @@ namespace plait::internal::cuda {
 
 struct GemmOptions {
   bool allow_tf32 = false;
-  // Times a few kernels on scratch memory, so do not use it while this thread captures a stream.
-  bool tune = false;
 
   // A number of bytes that divides each pointer later given to `run`. Fast kernels need 16.
   int64_t lhs_alignment = 256;

@@ -6,9 +6,6 @@
 
 namespace plait::internal::cuda {
 
-// A later candidate must win by this much, so that noise seldom changes a choice between processes.
-inline constexpr float kWinningRatio = 0.97f;
-
 // The milliseconds that the device takes for what `launch` puts on the stream it is given. Times
 // replays of a CUDA graph, because a library's host-side work can outlast a small kernel.
 float time_on_device(const std::function<void(cudaStream_t)>& launch);
