@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "plait/exec/cpu/gemm.h"
+#include "plait/exec/cpu/memory.h"
 #include "plait/exec/cpu/thread_pool.h"
 #include "plait/exec/cpu/tiled_kernel.h"
 #include "plait/exec/plan/walk.h"
@@ -22,15 +23,20 @@ constexpr int kProfiledRuns = 3;
 
 class CpuExecutable final : public Executable, private Machine {
  public:
-  CpuExecutable(Plan plan, int threads)
+  CpuExecutable(Plan plan, int threads, InstructionSet instructions)
       : plan_(std::move(plan)),
         threads_(threads > 0 ? threads : count_cores()),
-        arena_(allocate_host_buffer(plan_.arena_bytes)) {
+        instructions_(instructions),
+        arena_(allocate_working_buffer(plan_.arena_bytes)) {
     for_each_step(plan_, [this](const Routine&, const Step& step) {
       std::optional<TiledKernel>& code = kernels_.emplace_back();
-      if (const auto* kernel = std::get_if<Kernel>(&step.work)) code.emplace(*kernel);
+      if (const auto* kernel = std::get_if<Kernel>(&step.work))
+        code.emplace(*kernel, instructions_);
     });
     for (const Array& constant : plan_.constants) constants_.push_back(data_of(constant));
+    for (const NamedType& output : plan_.outputs) {
+      pools_.push_back(std::make_shared<HostOutputPool>(output.type));
+    }
   }
 
   std::vector<Array> run(const std::vector<Array>& inputs) override {
@@ -67,10 +73,9 @@ class CpuExecutable final : public Executable, private Machine {
     }
     std::vector<Array> outputs;
     outputs.reserve(plan_.outputs.size());
-    for (const NamedType& output : plan_.outputs) {
+    for (const std::shared_ptr<HostOutputPool>& pool : pools_) {
       const auto donor = plan_.donors.find(outputs.size());
-      outputs.push_back(donor == plan_.donors.end() ? allocate_host_array(output.type)
-                                                    : inputs[donor->second]);
+      outputs.push_back(donor == plan_.donors.end() ? pool->make_array() : inputs[donor->second]);
       addresses.push_back(data_of(outputs.back()));
     }
     body(Frame{addresses, constants_, arena_->data()});
@@ -79,7 +84,7 @@ class CpuExecutable final : public Executable, private Machine {
 
   void run(const Step& step, std::span<void*> arguments) override {
     if (const auto* gemm = std::get_if<Gemm>(&step.work)) {
-      run_gemm(*gemm, arguments[0], arguments[1], arguments[2], threads_);
+      run_gemm(*gemm, arguments[0], arguments[1], arguments[2], threads_, instructions_);
       return;
     }
     const std::optional<TiledKernel>& kernel = kernels_[step.id];
@@ -97,15 +102,18 @@ class CpuExecutable final : public Executable, private Machine {
 
   Plan plan_;
   int threads_;
+  InstructionSet instructions_;
   std::shared_ptr<Buffer> arena_;
   std::vector<std::optional<TiledKernel>> kernels_;  // by a step's id
   std::vector<void*> constants_;
+  std::vector<std::shared_ptr<HostOutputPool>> pools_;  // by output
 };
 
 }  // namespace
 
-std::unique_ptr<Executable> make_cpu_executable(Plan plan, int threads) {
-  return std::make_unique<CpuExecutable>(std::move(plan), threads);
+std::unique_ptr<Executable> make_cpu_executable(Plan plan, int threads,
+                                                InstructionSet instructions) {
+  return std::make_unique<CpuExecutable>(std::move(plan), threads, instructions);
 }
 
 }  // namespace plait::internal

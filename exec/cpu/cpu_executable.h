@@ -3,12 +3,14 @@
 
 #include <memory>
 
+#include "plait/exec/cpu/instruction_set.h"
 #include "plait/exec/executable.h"
 #include "plait/exec/plan/plan.h"
 
 namespace plait::internal {
 
 // `threads` is 0 for one for each core. No result depends on it.
-std::unique_ptr<Executable> make_cpu_executable(Plan plan, int threads);
+std::unique_ptr<Executable> make_cpu_executable(
+    Plan plan, int threads, InstructionSet instructions = best_instruction_set());
 
 }  // namespace plait::internal

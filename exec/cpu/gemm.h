@@ -1,9 +1,12 @@
+// A plan's matrix products, spread over threads.
 #pragma once
 
+#include "plait/exec/cpu/instruction_set.h"
 #include "plait/exec/library_call.h"
 
 namespace plait::internal {
 
-void run_gemm(const Gemm& gemm, const void* lhs, const void* rhs, void* result, int threads);
+void run_gemm(const Gemm& gemm, const void* lhs, const void* rhs, void* result, int threads,
+              InstructionSet instructions);
 
 }  // namespace plait::internal

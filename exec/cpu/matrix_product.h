@@ -1,26 +1,34 @@
-// One product of matrices on one thread. This is all that Plait uses of Eigen.
+// One product of matrices on one thread.
 #pragma once
 
 #include <cstdint>
 
+#include "plait/exec/cpu/instruction_set.h"
+
 namespace plait::internal {
 
-// `lines` runs of `length` adjacent elements, `stride` apart: the rows, or else the columns.
+// One of the strides is 1.
 template <class T>
 struct MatrixView {
-  const T* data;
-  int64_t lines;
-  int64_t length;
-  int64_t stride;
-  bool row_major;
+  T* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_stride;
+  int64_t column_stride;
 
-  int64_t rows() const { return row_major ? lines : length; }
-  int64_t columns() const { return row_major ? length : lines; }
+  T& operator()(int64_t row, int64_t column) const {
+    return data[row * row_stride + column * column_stride];
+  }
+  MatrixView transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+  MatrixView block(int64_t row, int64_t column, int64_t height, int64_t width) const {
+    return {&(*this)(row, column), height, width, row_stride, column_stride};
+  }
 };
 
-// Writes lhs times rhs to a row-major matrix whose rows are `stride` apart. For float and double.
+// For float and double. `result` is row-major, and no size is 0. It is fastest for results of up to
+// a few hundred columns.
 template <class T>
-void multiply_matrices(const MatrixView<T>& lhs, const MatrixView<T>& rhs, T* result,
-                       int64_t stride);
+void multiply_matrices(const MatrixView<const T>& lhs, const MatrixView<const T>& rhs,
+                       const MatrixView<T>& result, InstructionSet instructions);
 
 }  // namespace plait::internal

@@ -1,5 +1,7 @@
 // The tile ops that compute indices and touch the kernel's arguments.
 #include <algorithm>
+#include <bit>
+#include <limits>
 #include <type_traits>
 
 #include "plait/exec/cpu/lane_types.h"
@@ -45,29 +47,49 @@ void load_runs(const Stored<kType>* data, Offsets offsets, int64_t lanes,
   }
 }
 
+int32_t count_true(const Truth* flags, int64_t size) {
+  int32_t count = 0;
+  for (int64_t i = 0; i < size; ++i) count += flags[i];
+  return count;
+}
+
+// In padding, most runs lie wholly inside or wholly outside.
+template <DType kType>
+void load_guarded(const Stored<kType>* data, Offsets offsets, const Truth* guard, int64_t lanes,
+                  Lane<kType>* __restrict result) {
+  const bool has_runs = offsets.run >= kLeastRun;
+  const int64_t run = has_runs ? offsets.run : lanes;
+  for (int64_t first = 0; first < lanes; first += run) {
+    const int64_t count = count_true(guard + first, run);
+    if (count == 0) {
+      std::fill_n(result + first, run, 0);
+    } else if (has_runs && count == run) {
+      load_runs<kType>(data, {offsets.base, offsets.table + first, run, offsets.step}, run,
+                       result + first);
+    } else {
+      for (int64_t i = first; i < first + run; ++i) {
+        result[i] = guard[i] != 0 ? to_lane<kType>(data[offsets.base + offsets.table[i]]) : 0;
+      }
+    }
+  }
+}
+
 template <DType kType>
 void load(const TileOp& op, TileState& state) {
   auto* data = static_cast<Stored<kType>*>(state.arguments[op.argument]);
   const Offsets offsets = offsets_of(op, state);
   const int64_t lanes = op.shape.lanes();
   auto* result = state.define<Lane<kType>>(op);
-  const auto element = [&](int64_t i) {
-    return to_lane<kType>(data[offsets.base + offsets.table[i]]);
-  };
-  if (const Truth* guard = state.operand<Truth>(op, 1)) {
-    Truth all = 1;
-    for (int64_t i = 0; i < lanes; ++i) all &= guard[i];
-    if (all == 0) {
-      for (int64_t i = 0; i < lanes; ++i) result[i] = guard[i] != 0 ? element(i) : 0;
-      return;
-    }
-  }
-  if (kType == lane_dtype(kType) && offsets.run == lanes && offsets.step == 1) {
+  const Truth* guard = state.operand<Truth>(op, 1);
+  if (guard != nullptr && count_true(guard, lanes) < lanes) {
+    load_guarded<kType>(data, offsets, guard, lanes, result);
+  } else if (kType == lane_dtype(kType) && offsets.run == lanes && offsets.step == 1) {
     state.registers[op.result] = data + (offsets.base + offsets.table[0]);
   } else if (offsets.run >= kLeastRun) {
     load_runs<kType>(data, offsets, lanes, result);
   } else {
-    for (int64_t i = 0; i < lanes; ++i) result[i] = element(i);
+    for (int64_t i = 0; i < lanes; ++i)
+      result[i] = to_lane<kType>(data[offsets.base + offsets.table[i]]);
   }
 }
 
@@ -123,13 +145,77 @@ class DigitCounter {
   int64_t value_;
 };
 
-}  // namespace
+// Divides numbers below 2^31 by a multiplication, which vectorises (Granlund and Montgomery).
+class SmallDivisor {
+ public:
+  static constexpr uint32_t kMax = std::numeric_limits<int32_t>::max();
 
-void compute_index(const TileOp& op, TileState& state) {
+  explicit SmallDivisor(uint64_t divisor)
+      : shift_(31 + std::bit_width(divisor - 1)),
+        factor_(static_cast<uint32_t>((uint64_t{1} << shift_) / divisor + 1)) {}
+
+  uint32_t divide(uint32_t x) const {
+    return static_cast<uint32_t>(uint64_t{x} * factor_ >> shift_);
+  }
+
+ private:
+  uint64_t shift_;
+  uint32_t factor_;
+};
+
+void add_base(const TileOp& op, TileState& state) {
   const int64_t base = op.index.base(state.start);
   std::ranges::transform(op.index.offsets, state.define<int64_t>(op),
                          [base](int64_t offset) { return base + offset; });
 }
+
+void add_digit_of_register(const TileOp& op, TileState& state) {
+  const int64_t divisor = op.term.digit.divisor;
+  const int64_t extent = op.term.digit.extent;
+  const int64_t coefficient = op.term.coefficient;
+  const int64_t* partial = state.operand<int64_t>(op, 0);
+  const int64_t* bases = state.operand<int64_t>(op, 1);
+  auto* result = state.define<int64_t>(op);
+  const int64_t lanes = op.shape.lanes();
+  if (std::max({op.term.digit.base_max, divisor, extent}) <= SmallDivisor::kMax) {
+    const SmallDivisor by_divisor(divisor);
+    const SmallDivisor by_extent(extent);
+    for (int64_t i = 0; i < lanes; ++i) {
+      const uint32_t quotient =
+          by_divisor.divide(static_cast<uint32_t>(bases[i]) & SmallDivisor::kMax);
+      const uint32_t value = quotient - by_extent.divide(quotient) * static_cast<uint32_t>(extent);
+      result[i] = partial[i] + coefficient * value;
+    }
+    return;
+  }
+  for (int64_t i = 0; i < lanes; ++i) {
+    // Division is slow, and most digits need at most one of the two.
+    int64_t value = divisor > 1 ? bases[i] / divisor : bases[i];
+    if (value >= extent) value %= extent;
+    result[i] = partial[i] + coefficient * value;
+  }
+}
+
+void compare_with_limit(const TileOp& op, TileState& state) {
+  const Offsets offsets = offsets_of(op, state);
+  const int64_t limit = op.limit;
+  const int64_t lanes = op.shape.lanes();
+  auto* result = state.define<Truth>(op);
+  if (op.operands[0] == kNoRegister && offsets.base + op.index.least_offset >= 0 &&
+      offsets.base + op.index.greatest_offset < limit) {
+    std::fill_n(result, lanes, 1);
+    return;
+  }
+  for (int64_t i = 0; i < lanes; ++i) {
+    // Sign bits, because baseline x86-64 has no vector comparison of 64-bit integers.
+    const auto index = static_cast<uint64_t>(offsets.base + offsets.table[i]);
+    result[i] = static_cast<Truth>((~index & (index - limit)) >> 63);
+  }
+}
+
+}  // namespace
+
+void compute_index(const TileOp& op, TileState& state) { run_wide<add_base>(op, state); }
 
 void add_variable_digit(const TileOp& op, TileState& state) {
   const int variable = op.term.digit.id;
@@ -152,19 +238,7 @@ void add_variable_digit(const TileOp& op, TileState& state) {
 }
 
 void add_register_digit(const TileOp& op, TileState& state) {
-  const int64_t divisor = op.term.digit.divisor;
-  const int64_t extent = op.term.digit.extent;
-  const int64_t coefficient = op.term.coefficient;
-  const int64_t* partial = state.operand<int64_t>(op, 0);
-  const int64_t* bases = state.operand<int64_t>(op, 1);
-  auto* result = state.define<int64_t>(op);
-  const int64_t lanes = op.shape.lanes();
-  for (int64_t i = 0; i < lanes; ++i) {
-    // Division is slow, and most digits need at most one of the two.
-    int64_t value = divisor > 1 ? bases[i] / divisor : bases[i];
-    if (value >= extent) value %= extent;
-    result[i] = partial[i] + coefficient * value;
-  }
+  run_wide<add_digit_of_register>(op, state);
 }
 
 void check_index_lanes(const TileOp& op, TileState& state) {
@@ -181,29 +255,18 @@ void check_index_lanes(const TileOp& op, TileState& state) {
   }
 }
 
-void test_range(const TileOp& op, TileState& state) {
-  const Offsets offsets = offsets_of(op, state);
-  const int64_t limit = op.limit;
-  const int64_t lanes = op.shape.lanes();
-  auto* result = state.define<Truth>(op);
-  if (op.operands[0] == kNoRegister && offsets.base + op.index.least_offset >= 0 &&
-      offsets.base + op.index.greatest_offset < limit) {
-    std::fill_n(result, lanes, 1);
-    return;
-  }
-  for (int64_t i = 0; i < lanes; ++i) {
-    // Sign bits, because baseline x86-64 has no vector comparison of 64-bit integers.
-    const auto index = static_cast<uint64_t>(offsets.base + offsets.table[i]);
-    result[i] = static_cast<Truth>((~index & (index - limit)) >> 63);
-  }
-}
+void test_range(const TileOp& op, TileState& state) { run_wide<compare_with_limit>(op, state); }
 
 TileFunction load_function(DType dtype) {
-  return with_dtype(dtype, []<DType kType>() -> TileFunction { return load<kType>; });
+  return with_dtype(dtype, []<DType kType>() -> TileFunction {
+    return wide_if_common<load<kType>, Lane<kType>>();
+  });
 }
 
 TileFunction store_function(DType dtype) {
-  return with_dtype(dtype, []<DType kType>() -> TileFunction { return store<kType>; });
+  return with_dtype(dtype, []<DType kType>() -> TileFunction {
+    return wide_if_common<store<kType>, Lane<kType>>();
+  });
 }
 
 TileFunction accumulate_function(DType dtype) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <type_traits>
 
+#include "plait/exec/cpu/float_math.h"
 #include "plait/exec/cpu/lane_types.h"
 #include "plait/exec/cpu/tile_op.h"
 #include "plait/exec/formula.h"
@@ -73,12 +74,24 @@ void select_lanes(const TileOp& op, TileState& state) {
   });
 }
 
+// The C library's versions of these take one number at a time.
+template <Op kOp, class T>
+auto evaluate(formula::Formula<kOp, T> plain, T a, T b) {
+  constexpr bool kIsFloat = std::is_same_v<T, float>;
+  if constexpr (kIsFloat && kOp == Op::exp) return float_math::exp(a);
+  if constexpr (kIsFloat && kOp == Op::log) return float_math::log(a);
+  if constexpr (kIsFloat && kOp == Op::tanh) return float_math::tanh(a);
+  if constexpr (kIsFloat && kOp == Op::erf) return float_math::erf(a);
+  if constexpr (kIsFloat && kOp == Op::sigmoid) return 1 / (1 + float_math::exp(-a));
+  return plain.apply(a, b);
+}
+
 template <class T, class Formula>
 void apply_formula(const TileOp& op, TileState& state) {
   using Result = std::conditional_t<std::is_same_v<typename Formula::Result, bool>, Truth, T>;
   const T* a = state.operand<T>(op, 0);
   const T* b = state.operand<T>(op, 1);
-  generate<Result>(op, state, [=](int64_t i) { return Formula::apply(a[i], b[i]); });
+  generate<Result>(op, state, [=](int64_t i) { return evaluate(Formula(), a[i], b[i]); });
 }
 
 template <class T, Op kCombine>
@@ -114,35 +127,41 @@ void reduce_lanes(const TileOp& op, TileState& state) {
 }  // namespace
 
 TileFunction fill_function(DType dtype) {
-  return with_lane_type(dtype, []<class T>() -> TileFunction { return fill<T>; });
+  return with_lane_type(dtype,
+                        []<class T>() -> TileFunction { return wide_if_common<fill<T>, T>(); });
 }
 
 TileFunction spread_function(DType dtype) {
-  return with_lane_type(dtype, []<class T>() -> TileFunction { return spread<T>; });
+  return with_lane_type(dtype,
+                        []<class T>() -> TileFunction { return wide_if_common<spread<T>, T>(); });
 }
 
 TileFunction cast_function(DType from, DType to) {
   return with_lane_type(from, [to]<class From>() {
-    return with_dtype(to, []<DType kTo>() -> TileFunction { return cast_lanes<From, kTo>; });
+    return with_dtype(to, []<DType kTo>() -> TileFunction {
+      return wide_if_common<cast_lanes<From, kTo>, From, Lane<kTo>>();
+    });
   });
 }
 
 TileFunction where_function(DType dtype) {
-  return with_lane_type(dtype, []<class T>() -> TileFunction { return select_lanes<T>; });
+  return with_lane_type(
+      dtype, []<class T>() -> TileFunction { return wide_if_common<select_lanes<T>, T>(); });
 }
 
 TileFunction formula_function(Op op, DType operands) {
   return with_lane_type(operands, [op]<class T>() {
-    return formula::with_formula<T>(
-        op, []<class Formula>(Formula) -> TileFunction { return apply_formula<T, Formula>; });
+    return formula::with_formula<T>(op, []<class Formula>(Formula) -> TileFunction {
+      return wide_if_common<apply_formula<T, Formula>, T>();
+    });
   });
 }
 
 TileFunction reduce_function(Op op, DType dtype) {
   return with_lane_type(dtype, [op]<class T>() -> TileFunction {
-    if (op == Op::amax) return reduce_lanes<T, Op::maximum>;
-    if (op == Op::amin) return reduce_lanes<T, Op::minimum>;
-    return reduce_lanes<T, Op::add>;
+    if (op == Op::amax) return wide_if_common<reduce_lanes<T, Op::maximum>, T>();
+    if (op == Op::amin) return wide_if_common<reduce_lanes<T, Op::minimum>, T>();
+    return wide_if_common<reduce_lanes<T, Op::add>, T>();
   });
 }
 

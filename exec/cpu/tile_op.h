@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "plait/exec/cpu/instruction_set.h"
 #include "plait/exec/cpu/tile_index.h"
 #include "plait/graph/op.h"
 #include "plait/graph/scalar.h"
@@ -44,6 +45,7 @@ struct TileState {
   void* const* arguments;
   void** registers;  // each points into the scratch memory, or straight at an argument
   std::byte* scratch;
+  InstructionSet instructions;
   RowAndColumn start = {0, 0};
   std::optional<BadIndex> bad_index = std::nullopt;  // the first
 
@@ -59,6 +61,29 @@ struct TileState {
     return id == kNoRegister ? nullptr : static_cast<T*>(registers[id]);
   }
 };
+
+template <TileFunction kLoop>
+PLAIT_COMPILE_FOR("avx2")
+void run_with_avx2(const TileOp& op, TileState& state) {
+  kLoop(op, state);
+}
+
+// `kLoop` with wide vectors where the processor has them. The bits are the same either way.
+template <TileFunction kLoop>
+void run_wide(const TileOp& op, TileState& state) {
+  if (state.instructions >= InstructionSet::avx2) {
+    run_with_avx2<kLoop>(op, state);
+  } else {
+    kLoop(op, state);
+  }
+}
+
+// A second build takes time to compile, so loops on rare types go without.
+template <TileFunction kLoop, class... Lanes>
+TileFunction wide_if_common() {
+  if constexpr (((sizeof(Lanes) == sizeof(float)) && ...)) return run_wide<kLoop>;
+  return kLoop;
+}
 
 // Arithmetic, in tile_arithmetic.cc.
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "plait/exec/cpu/lane_types.h"
+#include "plait/exec/cpu/scratch.h"
 #include "plait/graph/fail.h"
 
 namespace plait::internal {
@@ -222,7 +223,6 @@ std::vector<std::vector<int>> find_deaths(const TileProgram& program) {
 
 // Reuses the memory of dead registers, which keeps a long kernel in the cache.
 void assign_scratch(TileProgram& program, int64_t lanes) {
-  constexpr int64_t kCacheLine = 64;
   const int64_t register_bytes = ceil_div(lanes * size_of(i64), kCacheLine) * kCacheLine;
   const std::vector<std::vector<int>> deaths = find_deaths(program);
   std::vector<int64_t> offsets(program.registers);

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <mutex>
 
+#include "plait/exec/cpu/scratch.h"
 #include "plait/exec/cpu/thread_pool.h"
 
 namespace plait::internal {
 
-TiledKernel::TiledKernel(const Kernel& kernel)
-    : tiling_(choose_tiling(kernel)),
+TiledKernel::TiledKernel(const Kernel& kernel, InstructionSet instructions)
+    : instructions_(instructions),
+      tiling_(choose_tiling(kernel)),
       rows_collide_(std::ranges::count(kernel.instructions, Instruction::Kind::accumulate,
                                        &Instruction::kind) > 0),
       band_cost_(static_cast<double>(tiling_.pitch[kRowVariable] * kernel.columns) *
@@ -39,11 +41,11 @@ std::optional<BadIndex> TiledKernel::run(const std::vector<void*>& arguments, in
 
 std::optional<BadIndex> TiledKernel::run_bands(const std::vector<void*>& arguments, int64_t begin,
                                                int64_t end) const {
-  thread_local std::vector<std::byte> scratch;
+  thread_local Scratch scratch;
   const size_t bytes = std::max(full_band_.scratch_bytes, last_band_.scratch_bytes);
-  if (scratch.size() < bytes) scratch.resize(bytes);
   std::vector<void*> registers(std::max(full_band_.registers, last_band_.registers));
-  TileState state = {arguments.data(), registers.data(), scratch.data()};
+  TileState state = {arguments.data(), registers.data(), scratch.reserve<std::byte>(bytes),
+                     instructions_};
 
   auto& [row, column] = state.start;
   const auto [row_pitch, column_pitch] = tiling_.pitch;

@@ -11,7 +11,7 @@ namespace plait::internal {
 
 class TiledKernel {
  public:
-  explicit TiledKernel(const Kernel& kernel);
+  explicit TiledKernel(const Kernel& kernel, InstructionSet instructions = best_instruction_set());
 
   // Returns a bad index if there is one, and the same one with any number of threads.
   std::optional<BadIndex> run(const std::vector<void*>& arguments, int threads) const;
@@ -20,6 +20,7 @@ class TiledKernel {
   std::optional<BadIndex> run_bands(const std::vector<void*>& arguments, int64_t begin,
                                     int64_t end) const;
 
+  InstructionSet instructions_;
   Tiling tiling_;
   TileProgram full_band_;
   TileProgram last_band_;  // for the rows that the pitch leaves over

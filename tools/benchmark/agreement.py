@@ -65,7 +65,8 @@ def make_reference(name: str, launcher: Launcher) -> Reference:
     args = inputs.load(launcher.data / name, plain.put)
     with pytorch_turn:
         float32 = run_pytorch(workload, plain, args)
-        half = run_pytorch(workload, Torch(launcher.device), args) if workload.uses_half else {}
+        uses_half = workload.uses_half and launcher.autocast
+        half = run_pytorch(workload, Torch(launcher.device), args) if uses_half else {}
         errors = {key: norm(half.pop(key) - float32[key]) for key in list(half)}
         plain.free_memory()
     return Reference(float32, errors)
@@ -121,7 +122,7 @@ def judge(name: str, numerics: str, plait: Plait, reference: Reference, small: b
         if value > workload.float32_bound
     ]
     result: Reply = {"float32": worst(differences), "float32_bound": workload.float32_bound}
-    if workload.uses_half:
+    if reference.half_errors:
         ours, theirs = plait.distances(f"half {name} {numerics}", truth), reference.half_errors
         ratios = {key: ratio(ours[key], theirs[key]) for key in truth}
         overall = ratio(math.hypot(*ours.values()), math.hypot(*theirs.values()))

@@ -46,9 +46,16 @@ class Benchmark:
         self.cli, self.started = cli, time.monotonic()
         batch_seconds = 0.05 if cli.quick else 0.15
         self.launcher = Launcher(
-            cli.binary.resolve(), cli.device, cli.small, data, batch_seconds, cli.timeout
+            cli.binary.resolve(),
+            cli.device,
+            cli.small,
+            not cli.float32,
+            data,
+            batch_seconds,
+            cli.timeout,
         )
-        hardware = torch.cuda.get_device_name() if cli.device == "cuda" else "CPU"
+        cpu = f"CPU, cores used: {len(os.sched_getaffinity(0))}"
+        hardware = torch.cuda.get_device_name() if cli.device == "cuda" else cpu
         command = shlex.join(["tools/benchmark/compare.py", *sys.argv[1:]])
         self.results = Results(hardware, command, {name: Row() for name in cli.workloads})
         # These serve every row whose first call is not timed.
@@ -173,6 +180,8 @@ def parse_arguments() -> argparse.Namespace:
     add_switch("--skip-check", "do not compare gradients")
     add_switch("--skip-timing", "only compare gradients")
     add_switch("--small", "use batches of 2 and one block of GPT-2")
+    add_switch("--float32", "time and check the workloads without autocast")
+    parser.add_argument("--threads", type=int, metavar="N", help="run everything on N cores")
     parser.add_argument("--json", type=Path, metavar="FILE", help="rewritten after each result")
     parser.add_argument("--markdown", type=Path, metavar="FILE", help="likewise")
     parser.add_argument(
@@ -197,6 +206,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--skip-check and --skip-timing leave nothing to do")
     if cli.device == "cuda" and device != "cuda":
         parser.error("PyTorch sees no GPU")
+    cores = len(os.sched_getaffinity(0))
+    if cli.threads is not None and not 1 <= cli.threads <= cores:
+        parser.error(f"--threads is {cli.threads}, but must be from 1 to {cores} here")
     if not cli.binary.is_file():
         parser.error(f"{cli.binary} is missing; run tools/bazel build //tools/benchmark")
     for path in filter(None, (cli.json, cli.markdown, cli.profile)):
@@ -205,8 +217,17 @@ def parse_arguments() -> argparse.Namespace:
     return cli
 
 
+def use_cores(count: int) -> None:
+    """The workers inherit this. Plait starts a thread for each core that it may use."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(count)
+    torch.set_num_threads(count)
+
+
 def main() -> int:
     cli = parse_arguments()
+    if cli.threads:
+        use_cores(cli.threads)
     with tempfile.TemporaryDirectory() as data:
         benchmark = Benchmark(cli, Path(data))
         benchmark.run()

@@ -91,11 +91,12 @@ class Torch:
 class Jax:
     """JAX has no autocast, so this makes the casts of PyTorch's policy by hand."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, autocast: bool = True) -> None:
         import jax
 
         jax.config.update("jax_platforms", device)
         self.jax, self.np, self.device = jax, jax.numpy, device
+        self.lowers = autocast
         self.dtype = "float32"  # of products
         self.version = f"JAX {jax.__version__}"
         self.grad, self.vmap, self.jvp = jax.grad, jax.vmap, jax.jvp
@@ -110,7 +111,7 @@ class Jax:
                 self.dtype = dtype
                 return fn(*args)
 
-        return lowered
+        return lowered if self.lowers else fn
 
     def matmul(self, x: Tensor, y: Tensor) -> Tensor:
         no_tf32 = "highest" if self.dtype == "float32" else None

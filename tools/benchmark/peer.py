@@ -1,4 +1,6 @@
-"""Times workloads in one peer for compare.py. Usage: peer.py PEER DEVICE DATA BATCH_SECONDS
+"""Times workloads in one peer for compare.py.
+
+Usage: peer.py PEER DEVICE DATA BATCH_SECONDS AUTOCAST, where AUTOCAST is True or False.
 
 A request is a line on stdin, `ready` or `time WORKLOAD`, and a reply is a line of JSON.
 """
@@ -44,12 +46,12 @@ def measure(ops: Torch | Jax, peer: str, folder: Path, batch_seconds: float) -> 
 
 
 def main() -> None:
-    peer, device, data, batch_seconds = sys.argv[1:]
+    peer, device, data, batch_seconds, autocast = sys.argv[1:]
     # Whatever the frameworks print must stay out of the replies.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     warnings.filterwarnings("ignore", "There is a performance drop")
-    ops = Jax(device) if peer == "jax" else Torch(device)
+    ops = (Jax if peer == "jax" else Torch)(device, autocast == "True")
     ops.wait(ops.put(inputs.Source(small=True).normal(1)))  # opens the device
     for request in sys.stdin:
         reply: dict[str, Any] = {}

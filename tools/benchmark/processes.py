@@ -95,6 +95,7 @@ class Launcher:
     binary: Path
     device: str
     small: bool
+    autocast: bool
     data: Path  # a folder for each workload
     batch_seconds: float
     timeout: float
@@ -103,6 +104,7 @@ class Launcher:
         """Without `caches`, the process uses the user's."""
         command = [str(self.binary), "--serve", f"--device={self.device}", f"--data={self.data}"]
         command += [f"--small={self.small}", f"--batch_seconds={self.batch_seconds}"]
+        command.append(f"--autocast={self.autocast}")
         if shared_file is None:
             return Worker(command, self.timeout, caches)
         command.append(f"--shared_file={shared_file}")
@@ -110,4 +112,5 @@ class Launcher:
 
     def peer(self, name: str, caches: Path | None = None) -> Worker:
         command = [sys.executable, str(Path(__file__).with_name("peer.py")), name, self.device]
-        return Worker([*command, str(self.data), str(self.batch_seconds)], self.timeout, caches)
+        command += [str(self.data), str(self.batch_seconds), str(self.autocast)]
+        return Worker(command, self.timeout, caches)
