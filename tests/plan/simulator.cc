@@ -143,10 +143,25 @@ void run_call(const internal::Attention& call, std::span<void*> at) {
                    {{"causal", call.causal}, {"scale", call.scale}}));
 }
 
+// A small kernel on the CPU loads everything before it stores, which would hide a race.
+void check_loads_of_stored_arguments(const internal::Kernel& kernel) {
+  using Kind = internal::Instruction::Kind;
+  for (const internal::Instruction& store : kernel.instructions) {
+    const auto races = [&](const internal::Instruction& load) {
+      return load.kind == Kind::load && load.argument == store.argument &&
+             load.index != store.index;
+    };
+    if (store.kind == Kind::store && std::ranges::any_of(kernel.instructions, races)) {
+      internal::fail("a kernel loads an element that another thread stores.");
+    }
+  }
+}
+
 class Simulator final : public internal::Machine {
  public:
   void run(const internal::Step& step, std::span<void*> at) override {
     if (const auto* kernel = std::get_if<internal::Kernel>(&step.work)) {
+      check_loads_of_stored_arguments(*kernel);
       if (internal::TiledKernel(*kernel).run({at.begin(), at.end()}, 1)) {
         internal::fail("an index is out of range in ", step.description());
       }
