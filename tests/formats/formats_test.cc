@@ -1,5 +1,5 @@
-// Files that earlier releases wrote still open, and still compute what they did. If this fails, mend
-// the reader or add a migration. Never write the files again.
+// Files that earlier releases wrote still open, and still compute what they did. If this fails,
+// mend the reader or add a migration. Never write the files again.
 #include <gtest/gtest.h>
 
 #include <map>
