@@ -1,9 +1,8 @@
 // A custom rule is applied as it is in its own mode, and transposed in the other.
-#include <algorithm>
-
 #include "plait/rewrite/derived_graph.h"
 #include "plait/rewrite/subgraphs/dependence.h"
 #include "plait/rewrite/subgraphs/derivatives.h"
+#include "plait/rewrite/subgraphs/linearity.h"
 #include "plait/rewrite/subgraphs/unused_work.h"
 #include "plait/trace/ops/elementwise.h"
 
@@ -35,16 +34,13 @@ SparseTensors apply_directly(const CustomRule& rule, const SparseTensors& seeds,
   return SparseGraph{with_only_outputs(rule.graph(), wanted), wanted}.replay(rule.inputs(seeds));
 }
 
-// Whether the rule has a step, such as rounding, that its derivative would not show.
-bool has_flat_step(const CustomRule& rule, const Flags& outputs) {
-  const GraphData graph = with_only_outputs(rule.graph(), outputs);
-  const Flags linear = rule.by_input(floats_among(rule.primals));
-  const Flags reached = reached_values(graph, linear, Flow::values);
-  const Flags active = reached_values(graph, linear, Flow::derivatives);
-  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    const auto is_lost = [&](ValueId value) { return reached[value] && !active[value]; };
-    return std::ranges::all_of(node.results, is_lost);
-  });
+[[noreturn]] void fail_as_not_linear(const Node& node) {
+  const bool is_vjp = node.op == Op::custom_vjp;
+  fail(location_prefix(node.provenance), info(node.op).name, ": ", is_vjp ? "forward" : "reverse",
+       " mode has to transpose the rule, which is not linear in ",
+       is_vjp ? "the cotangent.\nIs a term not multiplied by it? Otherwise use grad, vjp or jacrev."
+              : "the tangents.\nIs a term not multiplied by one? Otherwise use jvp or jacfwd, or "
+                "give a rule with custom_vjp.");
 }
 
 // The pullback of a linear function is its transpose, and is the same at every point. Any other
@@ -53,15 +49,12 @@ SparseTensors apply_transposed(const CustomRule& rule, const SparseTensors& seed
                                const Flags& wanted) {
   const Flags seeded = presence_of(seeds);
   if (!any_set(seeded) || !any_set(wanted)) return SparseTensors(wanted.size());
-  const SparseGraph transposed = pullback_of(rule.graph(), rule.by_input(wanted), seeded);
   const Flags linear = rule.by_input(floats_among(rule.primals));
-  if (any_set(reached_outputs(transposed.graph, linear, Flow::values)) ||
-      has_flat_step(rule, seeded)) {
-    const bool is_vjp = rule.node.op == Op::custom_vjp;
-    fail(location_prefix(rule.node.provenance), info(rule.node.op).name, ": ",
-         is_vjp ? "forward" : "reverse", " mode has to transpose the rule, which is not linear in ",
-         is_vjp ? "the cotangent.\nUse grad, vjp or jacrev."
-                : "the tangents.\nUse jvp or jacfwd, or give a rule with custom_vjp.");
+  if (!is_linear_in(with_only_outputs(rule.graph(), seeded), linear)) fail_as_not_linear(rule.node);
+  const SparseGraph transposed = pullback_of(rule.graph(), rule.by_input(wanted), seeded);
+  // A custom rule within the rule may read the point although its function is linear.
+  if (any_set(reached_outputs(transposed.graph, linear, Flow::values))) {
+    fail_as_not_linear(rule.node);
   }
   Cursor<std::optional<Tensor>> by_input(
       transposed.replay(chained(rule.inputs(SparseTensors(wanted.size())), without_gaps(seeds))));

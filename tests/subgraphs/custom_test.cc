@@ -106,16 +106,84 @@ TEST_P(Custom, IntegersPassThrough) {
                            floats({2}, {0, 14})));
 }
 
+// Twice `rule` of the carry.
+Tensor in_scan(const Unary& rule, const Tensor& t) {
+  return scan([&](const Tensor& c) { return std::pair(rule(c), std::tuple()); }, t, {.length = 2})
+      .first;
+}
+
+// Each takes the argument and the tangent or cotangent.
+std::vector<Binary> rules_that_are_not_linear() {
+  const std::vector<Unary> steps = {
+      [](const Tensor& t) { return t * t; },
+      [](const Tensor& t) { return t + 1; },
+      [](const Tensor& t) { return t + round(t); },
+      [](const Tensor& t) { return t + stop_gradient(t); },
+      [](const Tensor& t) { return where(t > 0, t, 0); },
+      [](const Tensor& t) { return cast(cast(t, i32), t.dtype()); },
+      [](const Tensor& t) { return layer_norm(ones_like(t), t, ones_like(t)); }};
+  std::vector<Binary> rules = {
+      [](const Tensor& x, const Tensor&) { return cos(x); },
+      [](const Tensor& x, const Tensor& t) { return where(x > 0, t, 1); },
+      [](const Tensor& x, const Tensor& t) { return concat({slice(t, 0, 1), slice(x, 0, 1)}, 0); },
+      [](const Tensor&, const Tensor& t) {
+        return cond(sum(t) > 0, [&] { return t; }, [&] { return -t; });
+      }};
+  for (const Unary& step : steps) {
+    rules.emplace_back([=](const Tensor&, const Tensor& t) { return step(t); });
+    rules.emplace_back([=](const Tensor&, const Tensor& t) { return checkpoint(step)(t); });
+    rules.emplace_back([=](const Tensor&, const Tensor& t) { return in_scan(step, t); });
+    rules.emplace_back(
+        [=](const Tensor&, const Tensor& t) { return custom_jvp(step, times_seven)(t); });
+    rules.emplace_back([=](const Tensor& x, const Tensor& t) {
+      return cond(sum(x) > 0, [&] { return t; }, [&] { return step(t); });
+    });
+  }
+  return rules;
+}
+
+auto as_rule(const Binary& rule) {
+  return [rule](const Tensor& x, const Tensor&, const Tensor& d) { return rule(x, d); };
+}
+
 TEST(CustomRule, OneThatIsNotLinearIsNotTransposed) {
-  const TensorType scalar = {f32, {}};
-  EXPECT_TRUE(fails_with(capture(slope_of(clip_gradient), scalar).status(),
-                         {"custom_test.cc:", "custom_vjp", "not linear", "Use grad"}));
-  const std::vector<Unary> rules = {[](const Tensor& t) { return t * t; },
-                                    [](const Tensor& t) { return round(t); }};
-  for (const Unary& rule : rules) {
-    const Unary f = custom_jvp(
-        times_five, [&](const Tensor&, const Tensor&, const Tensor& t) { return rule(t); });
-    EXPECT_TRUE(fails_with(capture(grad(f), scalar).status(), {"custom_jvp", "not linear"}));
+  EXPECT_TRUE(fails_with(capture(slope_of(clip_gradient), TensorType{f32, {}}).status(),
+                         {"custom_test.cc:", "custom_vjp", "not linear", "use grad"}));
+  const TensorType batch = {f32, {3, 2}};
+  for (const Binary& rule : rules_that_are_not_linear()) {
+    const Unary forward = vmap(Unary(custom_jvp(times_five, as_rule(rule))));
+    const Unary backward = vmap(Unary(custom_vjp(times_five, as_rule(rule))));
+    EXPECT_TRUE(fails_with(capture(grad(total_of(forward)), batch).status(), {"not linear"}));
+    EXPECT_TRUE(fails_with(capture(slope_of(backward), batch).status(), {"not linear"}));
+  }
+}
+
+// The rule is the true one, so the function itself gives the right derivatives.
+TEST_P(Custom, ALinearRuleIsTransposedWhateverItHolds) {
+  const std::vector<Unary> functions = {
+      [](const Tensor& x) { return layer_norm(softmax(x) * cumsum(x, 0)); },
+      [](const Tensor& x) { return attention(x, sin(x), x, {.causal = true}); },
+      [](const Tensor& x) { return max_pool1d(pad(sort(x).values, {{0, 0}, {1, 1}}), 2); },
+      [](const Tensor& x) { return in_scan([&](const Tensor& c) { return sin(c) * x; }, x); },
+      [](const Tensor& x) {
+        return cond(sum(x) > 0, [&] { return sqrt(sum(x)) * x; }, [&] { return ones_like(x); });
+      }};
+  const Array batch = random_array({f64, {2, 3, 2, 3}}, 1);
+  for (const Unary& f : functions) {
+    const Binary push = [&](const Tensor& x, const Tensor& t) {
+      return jvp(f, std::tuple(x), std::tuple(t)).second;
+    };
+    const Binary pull = [&](const Tensor& x, const Tensor& g) {
+      return std::get<0>(vjp(f, x).second(g));
+    };
+    const auto mapped = [](const Unary& g) -> Unary {
+      return [g](const Tensor& x) { return sin(vmap(Unary(vmap(g)))(x)); };
+    };
+    const Closeness closeness = {.scale = 100};
+    EXPECT_TRUE(is_close(run(grad(total_of(mapped(custom_jvp(f, as_rule(push))))), batch),
+                         run(grad(total_of(mapped(f))), batch), closeness));
+    EXPECT_TRUE(is_close(run(slope_of(mapped(custom_vjp(f, as_rule(pull)))), batch),
+                         run(slope_of(mapped(f)), batch), closeness));
   }
 }
 
