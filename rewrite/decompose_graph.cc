@@ -6,6 +6,7 @@
 #include "plait/graph/op_names.h"
 #include "plait/rewrite/decompose.h"
 #include "plait/rewrite/node_replacement.h"
+#include "plait/rewrite/rules/decompose_rules.h"
 
 namespace plait {
 namespace internal {
@@ -30,6 +31,9 @@ std::set<Op> chosen_ops(const DecomposeOptions& options) {
 
 Tensors decomposition_of(const Node& node, const Tensors& operands) {
   const Rewriting without_provenance(Node{.op = node.op});  // replace_nodes adds that
+  // The result may still be differentiated.
+  if (node.op == Op::max_pool)
+    return decompositions::max_pool_by_selection(operands, node.attributes);
   return node.op == Op::composite ? replay_graph(node.attributes.graph("body").data(), operands)
                                   : decompose(node.op, operands, node.attributes);
 }

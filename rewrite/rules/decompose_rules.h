@@ -73,4 +73,7 @@ Tensors max_pool(const Tensors& operands, const Attributes& attributes);
 Tensors max_pool_backward(const Tensors& operands, const Attributes& attributes);
 Tensors avg_pool(const Tensors& operands, const Attributes& attributes);
 
+// Slower than max_pool's decomposition, but with the op's derivative at ties.
+Tensors max_pool_by_selection(const Tensors& operands, const Attributes& attributes);
+
 }  // namespace plait::internal::decompositions

@@ -58,6 +58,22 @@ Tensor fold_pool_windows(const Tensor& windows, const Tensor& x, const Attribute
   return is_padded(pool) ? box(folded, widths, stop) : folded;
 }
 
+// True for one element of each of the `windows` of `x`: the first that is largest, or NaN.
+Tensor first_maxima(const Tensor& x, const Tensor& windows, const Attributes& pool) {
+  const Ints axes = window_axes(windows, pool);
+  const Tensor equals_largest = windows == amax(windows, axes, /*keep_axes=*/true);
+  Tensor is_largest = logical_or(equals_largest, is_nan(windows));
+  if (is_padded(pool)) {
+    // Padding ties with an input of -inf, but must not take its cotangent.
+    const Tensor inside = full(tail(x.shape(), spatial_rank(pool)), true, boolean);
+    is_largest = logical_and(is_largest, pool_windows(inside, pool, false));
+  }
+  const Shape& window = pool.ints("window");
+  const int64_t count = product(window);
+  const Tensor offsets = reshape(iota(count, i32), window);
+  return offsets == amin(where(is_largest, offsets, count), axes, /*keep_axes=*/true);
+}
+
 }  // namespace
 
 // Along each spatial axis, window offset w gets a row with its values `stride` apart. The rows are
@@ -107,24 +123,18 @@ Tensors max_pool(const Tensors& operands, const Attributes& attributes) {
   return {amax(windows, window_axes(windows, attributes))};
 }
 
+Tensors max_pool_by_selection(const Tensors& operands, const Attributes& attributes) {
+  const Tensor windows = pool_windows(operands[0], attributes, kBelowAll);
+  const Tensor chosen = where(first_maxima(operands[0], windows, attributes), windows, 0);
+  return {sum(chosen, window_axes(windows, attributes))};
+}
+
 Tensors max_pool_backward(const Tensors& operands, const Attributes& attributes) {
   const Tensor& x = operands[1];
-  const Shape& window = attributes.ints("window");
-  const Tensor windows = pool_windows(x, attributes, kBelowAll);
-  const Ints axes = window_axes(windows, attributes);
-
-  const Tensor equals_largest = windows == amax(windows, axes, /*keep_axes=*/true);
-  Tensor is_largest = logical_or(equals_largest, is_nan(windows));
-  if (is_padded(attributes)) {
-    // Padding ties with an input of -inf, but must not take its cotangent.
-    const Tensor inside = full(tail(x.shape(), spatial_rank(attributes)), true, boolean);
-    is_largest = logical_and(is_largest, pool_windows(inside, attributes, false));
-  }
-  const int64_t count = product(window);
-  const Tensor offsets = reshape(iota(count, i32), window);
-  const Tensor first = amin(where(is_largest, offsets, count), axes, /*keep_axes=*/true);
-  const Tensor cotangent = reshape(operands[0], first.shape());
-  return {fold_pool_windows(where(offsets == first, cotangent, 0), x, attributes)};
+  const Tensor is_first = first_maxima(x, pool_windows(x, attributes, kBelowAll), attributes);
+  const Tensor cotangent =
+      reshape(operands[0], joined(operands[0].shape(), Ints(spatial_rank(attributes), 1)));
+  return {fold_pool_windows(where(is_first, cotangent, 0), x, attributes)};
 }
 
 Tensors avg_pool(const Tensors& operands, const Attributes& attributes) {

@@ -250,6 +250,15 @@ TEST_P(PipelineValues, DecomposingKeepsValuesAndGradients) {
   EXPECT_TRUE(is_close(actual[1], expected[1], {.scale = 1}));
 }
 
+TEST_P(PipelineValues, DecomposingAPoolKeepsItsChoiceAmongTies) {
+  const TensorType row = {f32, {1, 6}};
+  const Graph graph = traced([](const Tensors& x) { return sum(max_pool1d(x[0], 2)); }, {row});
+  const Arrays actual = run_graph(value_of(rewrite(graph, "decompose | value_and_grad")),
+                                  {make_array(row, {3, 3, -2, -1, 0, 0})});
+  EXPECT_TRUE(
+      is_identical(actual, {make_array({f32, {}}, {2}), make_array(row, {1, 0, 0, 1, 1, 0})}));
+}
+
 PLAIT_INSTANTIATE_ON_BACKENDS(PipelineValues);
 
 }  // namespace
