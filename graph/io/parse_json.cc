@@ -9,6 +9,7 @@
 #include "nlohmann/json.hpp"
 #include "plait/graph/element.h"
 #include "plait/graph/io/forms.h"
+#include "plait/graph/io/repeated_key.h"
 #include "plait/graph/io/scanner.h"
 #include "plait/graph/nearest_name.h"
 
@@ -248,6 +249,10 @@ Json parse(std::string_view text) {
 
 Graph read_json_form(std::string_view text, WeightsReader& weights) {
   const Json json = parse(text);
+  if (const auto repeated = find_repeated_key(text)) {
+    Scanner(text).fail_at(repeated->position, "the field ", quote(repeated->key),
+                          " is given twice.");
+  }
   const Field file(json, "");
   if (!file.has("plait")) fail("this JSON is not a Plait graph: it has no field \"plait\".");
   check_format_version(file["plait"].integer());

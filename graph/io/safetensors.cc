@@ -14,6 +14,7 @@
 #include "plait/graph/element.h"
 #include "plait/graph/fail.h"
 #include "plait/graph/io/file.h"
+#include "plait/graph/io/repeated_key.h"
 #include "plait/graph/io/scanner.h"
 #include "plait/graph/shape.h"
 
@@ -116,6 +117,9 @@ std::vector<StoredTensor> read_header(std::string_view bytes) {
   const char* header = bytes.data() + kLengthBytes;
   const Json entries = Json::parse(header, header + length, nullptr, /*allow_exceptions=*/false);
   if (!entries.is_object()) fail("it is not a safetensors file: it has no JSON header.");
+  if (const auto repeated = find_repeated_key(bytes.substr(kLengthBytes, length))) {
+    fail("its header has ", quote(repeated->key), " twice.");
+  }
 
   std::vector<StoredTensor> tensors;
   for (auto entry = entries.begin(); entry != entries.end(); ++entry) {

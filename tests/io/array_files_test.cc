@@ -143,7 +143,7 @@ TEST(Safetensors, EveryByteBelongsToOneTensor) {
   };
   EXPECT_TRUE(status(entry("a", 4) + "," + entry("b", 0) + R"(,"__metadata__":{})", 8).ok());
   expect_error(status(entry("a", 0) + "," + entry("b", 0), 4), "does not start where");
-  expect_error(status(entry("a", 0) + "," + entry("a", 4), 8), "does not start where");
+  expect_error(status(entry("a", 0) + "," + entry("a", 4), 8), "has \"a\" twice");
   expect_error(status(entry("a", 0), 5), "1 bytes after its last tensor");
   expect_error(status(absl::StrReplaceAll(entry("a", 0), {{"U8", "I8"}}), 4),
                "I8, which Plait lacks");

@@ -71,6 +71,9 @@ TEST(Json, SurvivesToolsThatHoldAllNumbersAsDoubles) {
 
 TEST(Json, ErrorsSayWhere) {
   expect_error(read("{\n  \"plait\": 1,,").status(), "g:2:14: this is not valid JSON");
+  expect_error(
+      read("{\"plait\": 1, // a\n\"graph\": {\"a\": {\"b\": 1}, \"b\": 2, \"a\": 3}}").status(),
+      "g:2:36: the field \"a\" is given twice");
   expect_error(read("{}").status(), "not a Plait graph");
   expect_error(read(R"({"plait": 2, "new": 1})").status(), "format version 2");
   expect_error(read_changed(Form::json, "\"pinned\"", "\"pined\"").status(),
