@@ -1,7 +1,6 @@
 #include "plait/graph/type_rules_subgraph.h"
 
 #include <algorithm>
-#include <array>
 #include <string>
 
 #include "absl/strings/str_join.h"
@@ -9,10 +8,6 @@
 
 namespace plait::internal {
 namespace {
-
-// In the order of CastClass.
-constexpr std::array kCastClassNames = {"lower", "float32", "promote", "follow_first",
-                                        "keep_traced"};
 
 std::string listed(const Types& types) {
   const auto format = [](std::string* out, const TensorType& type) { *out += to_string(type); };

@@ -4,15 +4,17 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <stdexcept>
+#include <exception>
 #include <string>
 #include <vector>
 
+#include "plait/examples/support.h"
 #include "plait/plait.h"
 
 namespace {
 
 using namespace plait;
+using examples::check;
 using Tensors = std::vector<Tensor>;
 
 // Rounding has no gradient, and exp overflows at 89.
@@ -37,12 +39,6 @@ void print_ops(const std::string& title, const Graph& graph) {
   std::printf("%s:", title.c_str());
   for (const NodeView& node : GraphView(graph).nodes()) std::printf(" %s", node.op().c_str());
   std::printf("\n");
-}
-
-template <class T>
-T check(absl::StatusOr<T> result) {
-  if (!result.ok()) throw std::runtime_error(std::string(result.status().message()));
-  return *std::move(result);
 }
 
 bool is_near(const Array& actual, const std::vector<double>& expected) {

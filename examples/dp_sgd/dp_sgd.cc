@@ -16,11 +16,13 @@
 #include <tuple>
 #include <vector>
 
+#include "plait/examples/support.h"
 #include "plait/plait.h"
 
 namespace {
 
 using namespace plait;
+using examples::check;
 using Tensors = std::map<std::string, Tensor>;
 using Arrays = std::map<std::string, Array>;
 using Rows = std::vector<int64_t>;
@@ -90,12 +92,6 @@ State<Tensors> train_step(const State<Tensors>& state, const Tensors& data, cons
     return where(batch.at("last"), a, b);
   };
   return tree_map(choose, finished, State<Tensors>{params, momentum, total});
-}
-
-template <class T>
-T check(absl::StatusOr<T> result) {
-  if (!result.ok()) throw std::runtime_error(std::string(result.status().message()));
-  return *std::move(result);
 }
 
 double number(absl::StatusOr<Array> scalar) {

@@ -2,18 +2,20 @@
 // over stacked parameters. Checks that each ends up as if it had been trained alone.
 #include <cmath>
 #include <cstdio>
+#include <exception>
 #include <map>
 #include <random>
-#include <stdexcept>
 #include <string>
 #include <tuple>
 #include <vector>
 
+#include "plait/examples/support.h"
 #include "plait/plait.h"
 
 namespace {
 
 using namespace plait;
+using examples::check;
 using Params = std::map<std::string, Tensor>;
 using Arrays = std::map<std::string, Array>;
 
@@ -38,12 +40,6 @@ TrainingState initial_state(const Params& params) { return kOptimizer.initial_st
 std::pair<Params, TrainingState> train_step(const Params& params, const TrainingState& state,
                                             const Tensor& rate) {
   return kOptimizer.update(params, grad(loss)(params), state, rate);
-}
-
-template <class T>
-T check(absl::StatusOr<T> result) {
-  if (!result.ok()) throw std::runtime_error(std::string(result.status().message()));
-  return *std::move(result);
 }
 
 Arrays stacked_params() {

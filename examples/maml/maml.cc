@@ -2,19 +2,21 @@
 // points fits a new sine wave. Checks that this step helps on waves that training never saw.
 #include <cmath>
 #include <cstdio>
+#include <exception>
 #include <map>
 #include <numbers>
 #include <random>
-#include <stdexcept>
 #include <string>
 #include <tuple>
 #include <vector>
 
+#include "plait/examples/support.h"
 #include "plait/plait.h"
 
 namespace {
 
 using namespace plait;
+using examples::check;
 using Params = std::map<std::string, Tensor>;
 using Arrays = std::map<std::string, Array>;
 
@@ -59,12 +61,6 @@ std::pair<Params, TrainingState> train_step(const Params& params, const Training
                                             const Task& tasks, const Tensor& rate) {
   const Params grads = grad(mean_over_tasks(adapted_error))(params, tasks);
   return kOptimizer.update(params, grads, state, rate);
-}
-
-template <class T>
-T check(absl::StatusOr<T> result) {
-  if (!result.ok()) throw std::runtime_error(std::string(result.status().message()));
-  return *std::move(result);
 }
 
 Array draw(std::mt19937& random, const Shape& shape, double low, double high) {

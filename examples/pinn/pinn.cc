@@ -10,17 +10,18 @@
 #include <exception>
 #include <numbers>
 #include <random>
-#include <stdexcept>
 #include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include "plait/examples/support.h"
 #include "plait/plait.h"
 
 namespace {
 
 using namespace plait;
+using examples::check;
 using Tensors = std::vector<Tensor>;
 using Arrays = std::vector<Array>;
 
@@ -78,12 +79,6 @@ Tensor largest_error(const Tensors& params) {
     return solution(params, point) - exact_solution(point);
   };
   return amax(abs(vmap(error)(grid(50))));
-}
-
-template <class T>
-T check(absl::StatusOr<T> result) {
-  if (!result.ok()) throw std::runtime_error(std::string(result.status().message()));
-  return *std::move(result);
 }
 
 Arrays initial_params() {

@@ -1,9 +1,9 @@
 #include "plait/exec/pipeline/builtin_passes.h"
 
-#include <array>
 #include <utility>
 
 #include "plait/exec/reference/fold_constants.h"
+#include "plait/graph/type_rules_subgraph.h"
 #include "plait/rewrite/autocast.h"
 #include "plait/rewrite/decompose_graph.h"
 #include "plait/rewrite/grad.h"
@@ -81,10 +81,8 @@ Pass::Function configure_vmap(const PassOptions& given) {
 }
 
 CastClass cast_class_named(const PassOptions& given, const Word& name) {
-  constexpr std::array kClasses = {CastClass::lower, CastClass::float32, CastClass::promote,
-                                   CastClass::follow_first, CastClass::keep_traced};
-  return kClasses.at(
-      given.choice(name, {"lower", "float32", "promote", "follow_first", "keep_traced"}));
+  return static_cast<CastClass>(
+      given.choice(name, {kCastClassNames.begin(), kCastClassNames.end()}));
 }
 
 Pass::Function configure_autocast(const PassOptions& given) {

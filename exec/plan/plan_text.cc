@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "plait/exec/plan/plan.h"
-#include "plait/graph/diff/outline.h"
+#include "plait/graph/io/scanner.h"
 
 namespace plait::internal {
 namespace {
@@ -43,7 +43,8 @@ std::string describe(const Routine& routine, const PlannedBuffer& buffer) {
     case PlannedBuffer::Kind::input:
       return StrCat(printable(routine.inputs[buffer.position].name), " ", type);
     case PlannedBuffer::Kind::output:
-      return StrCat(printable(routine.outputs[buffer.position].name), " ", type);
+      return StrCat(printable(routine.outputs[buffer.position].name),
+                    buffer.lodges_at ? StrCat("@", *buffer.lodges_at) : "", " ", type);
     case PlannedBuffer::Kind::constant:
       return StrCat("constant ", type);
     case PlannedBuffer::Kind::arena:
@@ -58,10 +59,7 @@ class PlanPrinter {
 
   void print(const Routine& routine, const std::string& indent) {
     for (const Step& step : routine.steps) {
-      int64_t bytes = 0;
-      for (const Argument& argument : step.arguments) {
-        bytes += routine.buffers[argument.buffer].bytes();
-      }
+      const int64_t bytes = bytes_touched(routine, step);
       absl::StrAppend(
           &text_, indent, std::visit([](const auto& work) { return describe(work); }, step.work),
           ", ", bytes, " bytes: ", printable(options_.locations ? step.description() : step.label),

@@ -3,6 +3,7 @@
 #include "plait/graph/diff/alignment.h"
 #include "plait/graph/diff/diff.h"
 #include "plait/graph/fail.h"
+#include "plait/graph/io/scanner.h"
 
 namespace plait {
 namespace internal {

@@ -103,11 +103,6 @@ std::string describe(const Attribute& value) {
   return std::visit([](const auto& held) { return describe_value(held); }, value);
 }
 
-std::string printable(std::string_view text) {
-  const std::string quoted = quote(text);
-  return quoted.substr(1, quoted.size() - 2);
-}
-
 std::string source_line(const Provenance& provenance) {
   if (provenance.file.empty()) return "";
   return absl::StrCat(printable(provenance.file), ":", provenance.line);

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "plait/graph/ir.h"
@@ -60,9 +59,6 @@ class Outline {
 
 // On one short line: an array gives its first elements, and a subgraph its size.
 std::string describe(const Attribute& value);
-
-// `text` as valid UTF-8 without control characters, escaped as in the text form but not quoted.
-std::string printable(std::string_view text);
 
 // "model.cc:42", made printable, or "" if the line is unknown.
 std::string source_line(const Provenance& provenance);

@@ -67,8 +67,8 @@ std::optional<Number> parse_whole(std::string_view word, Base... base) {
 
 }  // namespace
 
-std::string quote(std::string_view text) {
-  std::string out = "\"";
+std::string printable(std::string_view text) {
+  std::string out;
   while (!text.empty()) {
     const size_t length = printable_length(text);
     if (const size_t escape = kEscapedBytes.find(text[0]); escape != std::string_view::npos) {
@@ -80,8 +80,10 @@ std::string quote(std::string_view text) {
     }
     text.remove_prefix(std::max<size_t>(length, 1));
   }
-  return out + '"';
+  return out;
 }
+
+std::string quote(std::string_view text) { return '"' + printable(text) + '"'; }
 
 std::string quote_if_needed(std::string_view name) {
   const bool is_plain =

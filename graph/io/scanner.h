@@ -16,6 +16,8 @@ inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 // Any bytes as a string token, which is printable UTF-8 on one line.
 std::string quote(std::string_view text);
+// The same without the quotes, to show a name from a graph.
+std::string printable(std::string_view text);
 // The name itself if it is an ASCII word and not all digits, or else the name quoted.
 std::string quote_if_needed(std::string_view name);
 

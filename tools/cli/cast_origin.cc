@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "plait/graph/io/scanner.h"
 #include "plait/graph/type_rules_subgraph.h"
 
 namespace plait::internal::cli {

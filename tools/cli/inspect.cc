@@ -3,7 +3,6 @@
 
 #include "absl/strings/str_join.h"
 #include "plait/exec/report.h"
-#include "plait/graph/diff/outline.h"
 #include "plait/graph/fail.h"
 #include "plait/graph/io/json.h"
 #include "plait/graph/io/scanner.h"

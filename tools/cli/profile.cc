@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "plait/graph/diff/outline.h"
 #include "plait/graph/io/json.h"
+#include "plait/graph/io/scanner.h"
 #include "plait/tools/cli/table.h"
 
 namespace plait::internal::cli {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "plait/graph/diff/outline.h"
+#include "plait/graph/io/scanner.h"
 #include "plait/tools/view/colors.h"
 #include "plait/tools/view/view.h"
 
