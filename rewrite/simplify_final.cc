@@ -65,7 +65,13 @@ Replacement simplify_cast(Simplifier& graph, const Candidate& node) {
   if (node.op != Op::cast) return std::nullopt;
   const ValueId x = node.operands[0];
   const DType dtype = graph.type(x).dtype;
-  if (dtype == node.type.dtype) return x;
+  if (dtype == node.type.dtype) {
+    // It costs nothing, and keeps relaxed numerics from skipping a rounding that comes before it.
+    const bool holds_rounding = is_half(dtype) && node.attributes.text("reason") == kUserCast &&
+                                graph.producer(x) != nullptr &&
+                                graph.producer(x, Op::cast) == nullptr;
+    return holds_rounding ? Replacement() : x;
+  }
   if (const std::optional<Scalar> number = graph.uniform_value(x)) {
     return graph.replace_with_full(node, convert(*number, node.type.dtype));
   }

@@ -67,6 +67,20 @@ TEST_P(Switches, DirectProductsOnlySkipARounding) {
       is_close(direct, test::run_graph(model.graph, model.inputs, options), {.computed_in = bf16}));
 }
 
+// Under autocast the user's cast changes no type, since the product is in bf16 already.
+TEST_P(Switches, NoneSkipsARoundingThatTheUserWrote) {
+  const auto fn = [](const Tensor& a, const Tensor& b) {
+    const auto rounded = [](const Tensor& x) { return cast(cast(x, bf16), f32); };
+    return std::pair(rounded(matmul(a, b)), rounded(swap_axes(gelu(matmul(b, a)), 0, 1)));
+  };
+  const Arrays inputs = {random_array({f32, {64, 300}}, 1), random_array({f32, {300, 64}}, 2)};
+  const Graph graph = value_of(capture(autocast(fn, bf16), inputs[0], inputs[1]));
+  for (const Array& result :
+       test::run_graph(graph, inputs, {.device = device(), .numerics = Numerics::relaxed})) {
+    EXPECT_TRUE(is_identical(result, converted(converted(result, bf16), f32)));
+  }
+}
+
 TEST_P(Switches, ATransposedProductIsWrittenDirectly) {
   const auto fn = [](const Tensor& a, const Tensor& b) { return swap_axes(matmul(a, b), 1, 2); };
   const Arrays inputs = {random_array({f32, {3, 40, 300}}, 1),
