@@ -14,7 +14,7 @@
 #include "plait/plait.h"
 
 ABSL_FLAG(std::string, weights, "", "a model.safetensors; by default a tiny random model is used");
-ABSL_FLAG(std::string, record, "", "what record.py printed, unless the weights are gpt2's");
+ABSL_FLAG(std::string, record, "", "what make_record.py printed, unless the weights are gpt2's");
 ABSL_FLAG(std::string, device, "", "cpu or cuda; by default cuda where there is a GPU");
 ABSL_FLAG(std::string, save, "",
           "where to save the graph of the loss and gradients; .txt for text");

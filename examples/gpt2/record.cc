@@ -20,7 +20,7 @@ namespace {
 using namespace plait;
 using examples::check;
 
-// SplitMix64, seeded with the CRC-32 of a tensor's name, as in record.py.
+// SplitMix64, seeded with the CRC-32 of a tensor's name, as in make_record.py.
 class RandomBits {
  public:
   explicit RandomBits(const std::string& name)
@@ -80,7 +80,7 @@ RecordedTensor read_tensor(std::istream& words) {
 Record read_record(const std::string& path) {
   std::ifstream file(path);
   if (!file) throw std::runtime_error("Cannot open the record " + path);
-  const std::runtime_error malformed(path + " is not a record that record.py printed.");
+  const std::runtime_error malformed(path + " is not a record that make_record.py printed.");
   Record record;
   std::vector<int64_t> tokens;
   for (std::string line; std::getline(file, line);) {
@@ -123,7 +123,7 @@ Arrays generate_weights(const Record& record) {
 void check_weights(const Record& record, const Arrays& weights) {
   const auto refuse = [](const std::string& difference) {
     throw std::runtime_error("The record is of other weights: " + difference +
-                             ".\nMake one for these with record.py, and give it as --record.");
+                             ".\nMake one for these with make_record.py, and give it as --record.");
   };
   for (const auto& [name, tensor] : record.tensors) {
     if (!weights.contains(name)) refuse("these have no " + name);

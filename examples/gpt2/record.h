@@ -1,4 +1,4 @@
-// PyTorch's loss and gradients, as record.py prints them. The functions throw on failure.
+// PyTorch's loss and gradients, as make_record.py prints them. The functions throw on failure.
 //
 //   tokens ID...
 //   loss NUMBER
@@ -36,7 +36,7 @@ struct Record {
 
 Record read_record(const std::string& path);
 
-// The weights of record.py's tiny model, in the record's shapes.
+// The weights of make_record.py's tiny model, in the record's shapes.
 Arrays generate_weights(const Record& record);
 
 // Throws if the record was made from other weights.

@@ -8,7 +8,7 @@ namespace plait::internal {
 namespace {
 
 size_t query_position(Op op) { return op == Op::attention ? 0 : 1; }
-bool has_bias(Op op, size_t operands) { return operands == (op == Op::attention ? 4 : 7); }
+bool has_bias(Op op, size_t operands) { return operands == (op == Op::attention ? 4U : 7U); }
 
 }  // namespace
 

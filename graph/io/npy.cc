@@ -175,7 +175,8 @@ Header take_header(std::string_view& bytes) {
 }
 
 // The source has its first axis fastest, so count through it and keep track of the target.
-void copy_from_fortran_order(const char* source, const TensorType& type, char* target) {
+void copy_from_fortran_order(std::string_view bytes, const TensorType& type, char* target) {
+  const char* source = bytes.data();
   const int64_t size = size_of(type.dtype);
   const Ints strides = row_major_strides(type.shape);
   Ints index(type.rank());
@@ -205,7 +206,7 @@ Array decode_npy(std::string_view bytes) {
   char* const begin = static_cast<char*>(data_of(array));
   char* const end = begin + bytes.size();
   if (fortran_order) {
-    copy_from_fortran_order(bytes.data(), type, begin);
+    copy_from_fortran_order(bytes, type, begin);
   } else {
     std::ranges::copy(bytes, begin);
   }

@@ -70,7 +70,8 @@ Outcome Shell::run(const std::string& command) const {
       "cd '", folder_.string(), "' && unset NO_COLOR && TERM=xterm NUMPY='",
       fs::absolute("tests/io/numpy").string(), "' PATH='", folder_of_command().string(),
       "':\"$PATH\" bash -o pipefail .script </dev/null >.out 2>.err");
-  const int status = std::system(line.c_str());  // NOLINT(cert-env33-c): the shell is the point.
+  // NOLINTNEXTLINE(bugprone-command-processor): the shell is the point.
+  const int status = std::system(line.c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read(".out"), read(".err")};
 }
 

@@ -138,7 +138,7 @@ Tensor term(Dice& dice, const Shape& shape, DType dtype) {
   const auto factor = [&](const Shape& own) { return dice.input({dtype, own}); };
   const int64_t choice = dice.below(8);
   if (choice < 3) {
-    const int64_t axis = dice.pick<int64_t>({2, 2, 2, 2, 3, 3, 0});
+    const auto axis = dice.pick<int64_t>({2, 2, 2, 2, 3, 3, 0});
     Shape updates = shape;
     updates[axis] = t;
     Shape ids = {dice.one_in(4) ? 1 : b, dice.one_in(4) ? g : 1, 1, dice.one_in(16) ? c : 1};
@@ -156,8 +156,8 @@ Tensor term(Dice& dice, const Shape& shape, DType dtype) {
 
 // Keeps the type, and values of about 1.
 Tensor updated(Dice& dice, const Tensors& pool, int depth) {
-  const Tensor a = dice.one_in(2) ? pool.back() : pool[dice.below(std::ssize(pool))];
-  const Tensor b = pool[dice.below(std::ssize(pool))];
+  Tensor a = dice.one_in(2) ? pool.back() : pool[dice.below(std::ssize(pool))];
+  const Tensor& b = pool[dice.below(std::ssize(pool))];
   const int64_t n = a.size(0);
   const auto product = [&] { return matmul(a, b / n); };
   const auto ids = [&] { return dice.input({i64, {n}}, 0, static_cast<double>(n)); };
@@ -268,9 +268,9 @@ RandomCase::RandomCase(Recipe recipe, uint64_t seed) {
 }
 
 Tensors per_sample_model(Dice& dice) {
-  const int64_t width = dice.pick<int64_t>({32, 48});
-  const int64_t tokens = dice.pick<int64_t>({1, 2, 3});
-  const int64_t size = dice.pick<int64_t>({1, 2, 2, 3, 3, 5});
+  const auto width = dice.pick<int64_t>({32, 48});
+  const auto tokens = dice.pick<int64_t>({1, 2, 3});
+  const auto size = dice.pick<int64_t>({1, 2, 2, 3, 3, 5});
   const DType dtype = dice.pick({f32, f32, f32, f64});
   const AutocastOptions precision = {.dtype = dice.pick({bf16, bf16, f16}),
                                      .enabled = dice.one_in(3)};
@@ -319,7 +319,7 @@ Tensors batched_terms(Dice& dice) {
 }
 
 Tensors matrix_updates(Dice& dice) {
-  const int64_t n = dice.pick<int64_t>({1, 3, 8, 16, 72});
+  const auto n = dice.pick<int64_t>({1, 3, 8, 16, 72});
   return updates_of(dice, {dice.pick({f32, f32, f64, bf16}), {n, n}});
 }
 
@@ -339,10 +339,10 @@ Tensors large_matrix_updates(Dice& dice) {
 }
 
 Tensors packed_attention(Dice& dice) {
-  const int64_t batch = dice.pick<int64_t>({1, 2, 3});
-  const int64_t heads = dice.pick<int64_t>({1, 2, 3});
-  const int64_t tokens = dice.pick<int64_t>({1, 3, 8});
-  const int64_t width = dice.pick<int64_t>({8, 16});
+  const auto batch = dice.pick<int64_t>({1, 2, 3});
+  const auto heads = dice.pick<int64_t>({1, 2, 3});
+  const auto tokens = dice.pick<int64_t>({1, 3, 8});
+  const auto width = dice.pick<int64_t>({8, 16});
   // The axes of the projection: part, batch, head, token and width, in this order in memory.
   Ints order = dice.permutation(dice.one_in(10) ? 5 : 4);
   order.resize(5, 4);

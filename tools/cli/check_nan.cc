@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "absl/strings/str_join.h"
 #include "plait/graph/fail.h"
@@ -184,13 +185,13 @@ class Search {
     for (const NamedValue& output : graph_.outputs) {
       if (health_[output.value] == worst) traced[output.value] = worst;
     }
-    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
+    for (const Node& node : std::views::reverse(graph_.nodes)) {
       Health inherited = Health::finite;
-      for (const ValueId result : node->results) inherited = std::max(inherited, traced[result]);
+      for (const ValueId result : node.results) inherited = std::max(inherited, traced[result]);
       Health given = Health::finite;
-      for (const ValueId operand : node->operands) given = std::max(given, health_[operand]);
+      for (const ValueId operand : node.operands) given = std::max(given, health_[operand]);
       inherited = std::min(inherited, given);
-      for (const ValueId operand : node->operands) {
+      for (const ValueId operand : node.operands) {
         if (health_[operand] >= inherited) traced[operand] = std::max(traced[operand], inherited);
       }
     }

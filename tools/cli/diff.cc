@@ -25,7 +25,7 @@ bool wants_color(const Arguments& arguments, const std::string& output) {
 }
 
 std::string diff_format(const Arguments& arguments, const std::string& output) {
-  const std::string format = arguments.value("format");
+  std::string format = arguments.value("format");
   if (arguments.has("json") && !format.empty() && format != "json") {
     fail("--json and --format ", format, " contradict each other.");
   }

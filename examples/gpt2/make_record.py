@@ -1,7 +1,7 @@
 """Prints the loss and gradients of the transformers library's GPT-2, computed in float64.
 
-    python record.py --model openai-community/gpt2 > pretrained.txt
-    python record.py > tiny.txt
+    python make_record.py --model openai-community/gpt2 > pretrained.txt
+    python make_record.py > tiny.txt
 
 Needs torch and transformers. record.h describes the format, and record.cc draws the same numbers.
 """
@@ -84,7 +84,7 @@ def main() -> None:
         tokens = torch.tensor(list(SENTENCE.encode()))
     loss, gradients = loss_and_gradients(model, tokens, torch.float64)
 
-    print(f"# Made by record.py from {source or 'its tiny model'},")
+    print(f"# Made by make_record.py from {source or 'its tiny model'},")
     print(f"# with torch {torch.__version__} and transformers {transformers.__version__}.")
     for dtype in (torch.float32, torch.bfloat16):
         rough_loss, rough = loss_and_gradients(model, tokens, dtype)
