@@ -3,12 +3,13 @@
 - Warnings are errors, and the compiler never fuses a multiplication with an addition, so that
   every back end rounds alike.
 - Every header, in `hdrs` or in `srcs`, is included as "plait/<package>/<file>".
+- Common outside headers come precompiled: `precompiled` is "library", "test" or None.
 - A target that needs CUDA says `target_compatible_with = requires_cuda()`. In a CPU-only build,
   `//...` skips it and whatever depends on it. To depend on it only where it exists, use
   `select({"//third_party:has_cuda": [...], "//conditions:default": []})`.
 """
 
-_COPTS = [
+COPTS = [
     "-Wall",
     "-Wextra",
     "-Wshadow",
@@ -18,7 +19,7 @@ _COPTS = [
 ]
 
 # Tests spend their time in the libraries. _FORTIFY_SOURCE warns when optimisation is off.
-_TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
+TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
 
 _UNDER_PLAIT = {"include_prefix": "plait", "strip_include_prefix": "/"}
 
@@ -45,22 +46,36 @@ def _private_headers(name, srcs):
 def _without_def_files(srcs):
     return [s for s in srcs if not s.endswith(".def")] if type(srcs) == "list" else srcs
 
-def plait_library(name, srcs = [], copts = [], implementation_deps = [], **kwargs):
+def _own_flags(precompiled):
+    flags = COPTS + (TEST_COPTS if precompiled == "test" else [])
+    return flags + (["-include", "plait_%s.h" % precompiled] if precompiled else [])
+
+def _own_deps(name, srcs, precompiled):
+    header = [Label("//tools/precompiled:" + precompiled)] if precompiled and srcs else []
+    return _private_headers(name, srcs) + header
+
+def plait_library(
+        name,
+        srcs = [],
+        copts = [],
+        implementation_deps = [],
+        precompiled = "library",
+        **kwargs):
     native.cc_library(
         name = name,
         srcs = _without_def_files(srcs),
-        copts = _COPTS + copts,
-        implementation_deps = implementation_deps + _private_headers(name, srcs),
+        copts = _own_flags(precompiled) + copts,
+        implementation_deps = implementation_deps + _own_deps(name, srcs, precompiled),
         linkstatic = True,
         **(_UNDER_PLAIT | kwargs)
     )
 
-def plait_binary(name, srcs = [], copts = [], deps = [], **kwargs):
+def plait_binary(name, srcs = [], copts = [], deps = [], precompiled = "library", **kwargs):
     native.cc_binary(
         name = name,
         srcs = _without_def_files(srcs),
-        copts = _COPTS + copts,
-        deps = deps + _private_headers(name, srcs),
+        copts = _own_flags(precompiled) + copts,
+        deps = deps + _own_deps(name, srcs, precompiled),
         **kwargs
     )
 
@@ -69,8 +84,8 @@ def plait_test(name, srcs = [], copts = [], deps = [], **kwargs):
     native.cc_test(
         name = name,
         srcs = _without_def_files(srcs),
-        copts = _COPTS + _TEST_COPTS + copts,
+        copts = _own_flags("test") + copts,
         linkstatic = True,
-        deps = deps + _private_headers(name, srcs) + [Label("//third_party:gtest_main")],
+        deps = deps + _own_deps(name, srcs, "test") + [Label("//third_party:gtest_main")],
         **kwargs
     )

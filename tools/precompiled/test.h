@@ -1,0 +1,7 @@
+// What tests parse beside library.h.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <fstream>
+#include <random>
+#include <thread>
