@@ -3,7 +3,8 @@
 - Warnings are errors, and the compiler never fuses a multiplication with an addition, so that
   every back end rounds alike.
 - Every header, in `hdrs` or in `srcs`, is included as "plait/<package>/<file>".
-- Common outside headers come precompiled: `precompiled` is "library", "test" or None.
+- Common outside headers come precompiled: `precompiled` is "library", "test" or None. A target
+  with `copts` does without.
 - A target that needs CUDA says `target_compatible_with = requires_cuda()`. In a CPU-only build,
   `//...` skips it and whatever depends on it. To depend on it only where it exists, use
   `select({"//third_party:has_cuda": [...], "//conditions:default": []})`.
@@ -46,9 +47,10 @@ def _private_headers(name, srcs):
 def _without_def_files(srcs):
     return [s for s in srcs if not s.endswith(".def")] if type(srcs) == "list" else srcs
 
-def _own_flags(precompiled):
-    flags = COPTS + (TEST_COPTS if precompiled == "test" else [])
-    return flags + (["-include", "plait_%s.h" % precompiled] if precompiled else [])
+def _flags(precompiled, copts):
+    # GCC can crash on a header that was precompiled with other flags.
+    header = ["-include", "plait_%s.h" % precompiled] if precompiled and not copts else []
+    return COPTS + (TEST_COPTS if precompiled == "test" else []) + header + copts
 
 def _own_deps(name, srcs, precompiled):
     header = [Label("//tools/precompiled:" + precompiled)] if precompiled and srcs else []
@@ -64,7 +66,7 @@ def plait_library(
     native.cc_library(
         name = name,
         srcs = _without_def_files(srcs),
-        copts = _own_flags(precompiled) + copts,
+        copts = _flags(precompiled, copts),
         implementation_deps = implementation_deps + _own_deps(name, srcs, precompiled),
         linkstatic = True,
         **(_UNDER_PLAIT | kwargs)
@@ -74,7 +76,7 @@ def plait_binary(name, srcs = [], copts = [], deps = [], precompiled = "library"
     native.cc_binary(
         name = name,
         srcs = _without_def_files(srcs),
-        copts = _own_flags(precompiled) + copts,
+        copts = _flags(precompiled, copts),
         deps = deps + _own_deps(name, srcs, precompiled),
         **kwargs
     )
@@ -84,7 +86,7 @@ def plait_test(name, srcs = [], copts = [], deps = [], **kwargs):
     native.cc_test(
         name = name,
         srcs = _without_def_files(srcs),
-        copts = _own_flags("test") + copts,
+        copts = _flags("test", copts),
         linkstatic = True,
         deps = deps + _own_deps(name, srcs, "test") + [Label("//third_party:gtest_main")],
         **kwargs

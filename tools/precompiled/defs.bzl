@@ -49,7 +49,7 @@ def _precompiled_header_impl(ctx):
 precompiled_header = rule(
     doc = """Joins `srcs` into one header for the flag `-include plait_<name>.h`.
 
-    A command whose flags differ too much parses the header instead, which only costs time.""",
+    It is for commands whose own flags are `copts`.""",
     implementation = _precompiled_header_impl,
     attrs = {
         "copts": attr.string_list(),
