@@ -3,10 +3,12 @@
 
 // IWYU pragma: begin_exports
 #include "plait/exec/jit.h"
+#include "plait/exec/memory.h"
 #include "plait/exec/options.h"
 #include "plait/exec/pipeline/pipeline.h"
 #include "plait/exec/program.h"
 #include "plait/exec/reference/fold_constants.h"
+#include "plait/exec/stream.h"
 #include "plait/graph/array.h"
 #include "plait/graph/device.h"
 #include "plait/graph/diff/diff.h"

@@ -2,10 +2,13 @@
 
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "plait/exec/options.h"
+#include "plait/exec/stream.h"
 #include "plait/graph/array.h"
+#include "plait/graph/fail.h"
 #include "plait/graph/graph.h"
 
 namespace plait::internal {
@@ -13,6 +16,27 @@ namespace plait::internal {
 struct StepTime {
   std::string label;
   double microseconds = 0;  // the least of a few runs
+};
+
+// What a back end keeps for a Stream. The defaults suit the CPU.
+class StreamState {
+ public:
+  explicit StreamState(Device device) : device_(device) {}
+  StreamState(const StreamState&) = delete;
+  StreamState& operator=(const StreamState&) = delete;
+  virtual ~StreamState() = default;
+
+  Device device() const { return device_; }
+  virtual void* handle() const { return nullptr; }
+  virtual void wait() {}
+
+ private:
+  Device device_;
+};
+
+struct StreamAccess {
+  static Stream make(std::shared_ptr<StreamState> state) { return Stream(std::move(state)); }
+  static StreamState* state(const Stream& stream) { return stream.state_.get(); }
 };
 
 // What a back end makes of a graph. One thread uses it at a time.
@@ -26,6 +50,20 @@ class Executable {
   // The inputs have the right types, but may be on any device. A donated one is on this device and
   // shares its memory with no other, and may come back as an output.
   virtual std::vector<Array> run(const std::vector<Array>& inputs) = 0;
+  // `stream` is on this device, or is empty.
+  virtual std::vector<Array> run_on(const std::vector<Array>& inputs, const Stream& /*stream*/) {
+    return run(inputs);
+  }
+
+  // The outputs have the right types and are on this device. One with a donor is that input, and
+  // the others share no memory with anything.
+  virtual void run_into(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                        const Stream& /*stream*/) {
+    const std::vector<Array> results = run(inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      throw_if_error(Array(outputs[i]).copy_from(results[i]));
+    }
+  }
 
   // The time of each step within a whole run. Empty for a back end without steps.
   virtual std::vector<StepTime> profile(const std::vector<Array>& /*inputs*/) { return {}; }

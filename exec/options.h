@@ -2,12 +2,16 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 
+#include "plait/exec/stream.h"
 #include "plait/graph/device.h"
 
 namespace plait {
+
+class Allocator;
 
 // In both modes, all readers of a value see the same bits, and reductions and composites are
 // computed in f32 or wider.
@@ -35,6 +39,13 @@ struct CompileOptions {
   // a tree: {{"arg0", "out.0"}} puts "out.0.bias" in the place of "arg0.bias". After a run, a
   // donated Array and its copies are spent: using one is an error.
   std::map<std::string, std::string> donate = {};
+  // On CUDA, gives the same bits on every run and in every process, given the same kind of GPU and
+  // the same libraries. The CPU always does.
+  bool deterministic = false;
+  // Where runs go unless they name a stream. By default, one that the device's programs share.
+  Stream stream = {};
+  // Gives the program its intermediate values, workspaces and outputs, and on CUDA its constants.
+  std::shared_ptr<Allocator> allocator = nullptr;
 };
 
 }  // namespace plait

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "plait/exec/options.h"
+#include "plait/exec/stream.h"
 #include "plait/graph/array.h"
 #include "plait/graph/graph.h"
 
@@ -24,6 +25,16 @@ class Program {
   absl::StatusOr<std::vector<Array>> run(
       const std::vector<Array>& inputs,
       std::source_location location = std::source_location::current()) const;
+  absl::StatusOr<std::vector<Array>> run(
+      const std::vector<Array>& inputs, const Stream& stream,
+      std::source_location location = std::source_location::current()) const;
+
+  // As `run`, but overwrites `outputs`, which are on the program's device and share no memory with
+  // each other or the inputs. The exception is an output with a donor, which must be that input:
+  // it is updated in place, and no Array is spent. See docs/embedding.md for what this saves.
+  absl::Status run_into(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                        const Stream& stream = {},
+                        std::source_location location = std::source_location::current()) const;
 
   const std::vector<NamedType>& inputs() const;
   const std::vector<NamedType>& outputs() const;
@@ -44,7 +55,7 @@ absl::Status check_device(Device device);
 // `array` itself if it is on `device` already, or else a copy there.
 absl::StatusOr<Array> to_device(const Array& array, Device device);
 
-// Waits for all runs on `device`, and reports their errors.
+// Waits for all runs on `device`, on every stream, and reports their errors.
 absl::Status synchronize(Device device);
 
 }  // namespace plait

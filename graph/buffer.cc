@@ -38,6 +38,7 @@ class InheritedBuffer final : public Buffer {
   Device device() const override { return owner_->device(); }
   void read(void* host, size_t size) const override { owner_->read(host, size); }
   void write(const void* host, size_t size) override { owner_->write(host, size); }
+  Buffer& origin() override { return *owner_; }
 
  private:
   std::shared_ptr<Buffer> owner_;

@@ -24,6 +24,8 @@ class Buffer {
   virtual Device device() const { return cpu(); }
   virtual void read(void* host, size_t size) const;
   virtual void write(const void* host, size_t size);
+  // The buffer that holds the memory, if this one only inherited it.
+  virtual Buffer& origin() { return *this; }
 
  private:
   friend struct ArrayAccess;

@@ -57,6 +57,8 @@ struct Kernel {
   // Whether neighbours in memory are mostly in the next row, as in a sum over axis 0.
   bool rows_are_adjacent = false;
   std::vector<Instruction> instructions;  // each after its dependencies
+  // It writes a donated input, so it must not run once an index has been out of range.
+  bool halts_on_error = false;
 
   bool checks_indices() const;
 };

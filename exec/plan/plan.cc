@@ -38,6 +38,7 @@ PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options) 
   return {.for_cuda = options.device.kind == Device::Kind::cuda,
           .relaxed = options.numerics == Numerics::relaxed,
           .fuse = options.fuse,
+          .deterministic = options.deterministic,
           .optimizations = all_optimizations_but(options.disable),
           .donors = find_donors(graph, options.donate)};
 }

@@ -24,6 +24,8 @@ struct PlanOptions {
   bool relaxed = false;
   // Without it every op that computes something gets a kernel of its own.
   bool fuse = true;
+  // Leaves out what adds floats in an order that varies.
+  bool deterministic = false;
   Optimizations optimizations = {};
   // Recomputing takes time, so smaller arenas do without.
   int64_t recompute_above_bytes = int64_t{1} << 30;
