@@ -2,6 +2,7 @@
 #pragma once
 
 // IWYU pragma: begin_exports
+#include "plait/exec/communicator.h"
 #include "plait/exec/jit.h"
 #include "plait/exec/memory.h"
 #include "plait/exec/options.h"
@@ -22,6 +23,7 @@
 #include "plait/rewrite/checkpoint.h"
 #include "plait/rewrite/composite.h"
 #include "plait/rewrite/custom_derivatives.h"
+#include "plait/rewrite/data_parallel.h"
 #include "plait/rewrite/decompose_graph.h"
 #include "plait/rewrite/grad.h"
 #include "plait/rewrite/graph_view.h"

@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "plait/exec/communicator.h"
 #include "plait/exec/stream.h"
 #include "plait/graph/device.h"
 
@@ -46,6 +47,10 @@ struct CompileOptions {
   Stream stream = {};
   // Gives the program its intermediate values, workspaces and outputs, and on CUDA its constants.
   std::shared_ptr<Allocator> allocator = nullptr;
+  // The ranks that a program with collectives runs on.
+  Communicator communicator = {};
+  // Sums over the ranks are sent as soon as this many bytes of them are ready.
+  int64_t bucket_bytes = 16 << 20;
 };
 
 }  // namespace plait

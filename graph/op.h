@@ -11,6 +11,10 @@
 #include "plait/graph/cast_class.h"
 #include "plait/graph/type.h"
 
+namespace plait {
+struct AutocastPolicy;
+}
+
 namespace plait::internal {
 
 enum class Op : uint16_t {
@@ -34,6 +38,7 @@ enum class Family : uint8_t {
   composite,  // defined by its decomposition into other ops
   call,       // applies the graph in its attribute `body`
   control,    // decides what runs, and when
+  collective,
 };
 
 // The element types that an op's data operands may have. elementwise.def explains them.
@@ -61,6 +66,9 @@ struct OpInfo {
 std::span<const OpInfo> all_ops();
 const OpInfo& info(Op op);
 std::optional<Op> find_op(std::string_view name);
+
+// Defined in autocast_policy.cc.
+CastClass cast_class_under(const AutocastPolicy& policy, const OpInfo& op);
 
 bool in_domain(DType dtype, Domain domain);
 

@@ -14,7 +14,7 @@ using TypeRuleFunction = std::remove_pointer_t<TypeRule>;
 // type_rules_basic.cc
 TypeRuleFunction constant_type, literal_type, full_type, iota_type, same_type, predicate_type,
     cast_type, where_type, check_index_type, sum_type, extremum_type, gather_type, scatter_add_type,
-    dot_general_type;
+    dot_general_type, linear_type;
 
 // type_rules_view.cc
 TypeRuleFunction reshape_type, transpose_type, broadcast_type, slice_type, pad_type, flip_type,
@@ -36,6 +36,9 @@ TypeRuleFunction cumulative_type, argsort_type, vector_norm_type, normalize_type
 
 // type_rules_attention.cc
 TypeRuleFunction attention_type, attention_backward_type;
+
+// type_rules_collective.cc
+TypeRuleFunction all_reduce_type, all_gather_type, shard_type, own_copy_type;
 
 // Checks that the rules share.
 void check_axis(int64_t axis, const TensorType& type);

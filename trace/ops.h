@@ -3,6 +3,7 @@
 
 #include "plait/trace/ops/activation.h"
 #include "plait/trace/ops/attention.h"
+#include "plait/trace/ops/collective.h"
 #include "plait/trace/ops/convolution.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/ops/einsum.h"

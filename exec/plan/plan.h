@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "plait/exec/collective.h"
 #include "plait/exec/library_call.h"
 #include "plait/exec/options.h"
 #include "plait/exec/plan/kernel.h"
@@ -34,6 +35,9 @@ struct PlanOptions {
   // cuDNN has no engine for these, so they are decomposed. An Attention here has no strides.
   std::set<Convolution> refused_convolutions = {};
   std::set<Attention> refused_attentions = {};
+  // Without a link, the plan is that of rank 0.
+  Communicator communicator = {};
+  int64_t bucket_bytes = 16 << 20;
 };
 
 // Fails if `options.donate` does not fit the graph.
@@ -76,7 +80,7 @@ struct Control {
 };
 
 struct Step {
-  std::variant<Kernel, Gemm, Convolution, Attention, Control> work;
+  std::variant<Kernel, Gemm, Convolution, Attention, Control, Collective> work;
   // For a Gemm: lhs, rhs, result and any bias. For a Convolution: input, weight, output. For an
   // Attention: query, key, value, output and log-sum-exp, then if it is backward the gradients of
   // the first four, and last the bias if there is one.
@@ -105,11 +109,13 @@ struct PlanTables {
   // For each check_index site, a message to complete with the index that was found:
   // "model.cc:42: gather: an index must be in [0, 5), but is ".
   std::vector<std::string> index_errors;
+  size_t collectives = 0;  // how many slots they take
 };
 
 struct Plan : Routine, PlanTables {
   // As in PlanOptions. No buffer stands for these outputs: the steps write to the inputs.
   std::map<size_t, size_t> donors;
+  Communicator communicator;
 };
 
 // The size of the buffers that a step reads or writes.

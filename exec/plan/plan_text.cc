@@ -37,6 +37,12 @@ std::string describe(const Control& control) {
   return control.op == Op::scan ? StrCat("loop of ", control.length) : "control";
 }
 
+std::string describe(const Collective& call) {
+  if (call.kind == Collective::Kind::agreement) return "agreement of the ranks";
+  return StrCat(call.waits ? "wait for" : "start", " collective ", call.slot, " ",
+                to_string(call.dtype), " ", bracketed(call.elements));
+}
+
 std::string describe(const Routine& routine, const PlannedBuffer& buffer) {
   const std::string type = to_string(TensorType{buffer.dtype, {buffer.elements}});
   switch (buffer.kind) {

@@ -163,6 +163,7 @@ struct StepName {
   const char* operator()(const internal::Convolution&) const { return "cuDNN"; }
   const char* operator()(const internal::Attention&) const { return "cuDNN"; }
   const char* operator()(const internal::Control&) const { return "control step"; }
+  const char* operator()(const internal::Collective&) const { return on_cuda ? "NCCL" : "MPI"; }
 };
 
 std::string plan_cell(Op op, const std::vector<Specimen>& specimens, bool on_cuda) {
