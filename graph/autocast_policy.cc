@@ -14,11 +14,15 @@ AutocastPolicy AutocastPolicy::lower_backward() {
 }
 
 absl::StatusOr<CastClass> AutocastPolicy::cast_class(const std::string& op) const {
-  return internal::guarded([&] {
-    const CastClass by_default = internal::info(internal::op_named(op)).cast_class;
-    const auto entry = overrides.find(op);
-    return entry == overrides.end() ? by_default : entry->second;
-  });
+  return internal::guarded(
+      [&] { return internal::cast_class_under(*this, internal::info(internal::op_named(op))); });
+}
+
+CastClass internal::cast_class_under(const AutocastPolicy& policy, const OpInfo& op) {
+  const auto entry = policy.overrides.find(op.name);
+  if (entry != policy.overrides.end()) return entry->second;
+  // What is said of products holds for those with a bias too.
+  return op.op == Op::linear ? cast_class_under(policy, info(Op::dot_general)) : op.cast_class;
 }
 
 }  // namespace plait

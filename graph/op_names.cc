@@ -12,7 +12,7 @@ Op op_named(const std::string& name) {
   std::vector<std::string> names;
   for (const OpInfo& op : all_ops()) names.emplace_back(op.name);
   fail("'", name, "' is not an op.", did_you_mean(name, names), "\nUse the names of the text ",
-       "form, such as dot_general for matmul and linear, or convolution for conv2d.");
+       "form, such as dot_general for matmul, or convolution for conv2d.");
 }
 
 }  // namespace plait::internal

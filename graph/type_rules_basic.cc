@@ -1,4 +1,4 @@
-// Type rules of sources, elementwise ops, reductions, indexing and dot_general.
+// Type rules of sources, elementwise ops, reductions, indexing and matrix products.
 #include <algorithm>
 
 #include "plait/graph/element.h"
@@ -163,6 +163,16 @@ Types dot_general_type(const Types& operands, const Attributes& attributes) {
   return {{is_wide ? accumulator_type(lhs.dtype) : lhs.dtype,
            joined(picked(lhs.shape, attributes.ints("lhs_batch")), without(lhs.shape, lhs_paired),
                   without(rhs.shape, rhs_paired))}};
+}
+
+Types linear_type(const Types& operands, const Attributes& attributes) {
+  const TensorType product = dot_general_type(operands, attributes)[0];
+  const std::optional<Shape> shape = broadcast_shapes(product.shape, operands[2].shape);
+  if (!shape) {
+    fail("the product is ", to_string(product), " and the bias ", to_string(operands[2]),
+         ", whose shapes do not broadcast.");
+  }
+  return {{product.dtype, *shape}};
 }
 
 }  // namespace plait::internal

@@ -32,6 +32,7 @@ constexpr auto kDecompositions = std::to_array<Decomposition>({
     {Op::normalize, decompositions::normalize},
     {Op::cosine_similarity, decompositions::cosine_similarity},
     {Op::argsort, decompositions::argsort, Halves::kept},
+    {Op::linear, decompositions::linear},
     {Op::softmax, decompositions::softmax},
     {Op::softmax_backward, decompositions::softmax_backward},
     {Op::log_softmax, decompositions::log_softmax},

@@ -50,8 +50,7 @@ DType autocast_type(const OpInfo& op, const DataOperands& operands, const Attrib
   constexpr size_t kForwardOutput = 4;
   if (op.op == Op::attention_backward) return operands.tensors.at(kForwardOutput);
 
-  const auto override = scope.policy.overrides.find(op.name);
-  switch (override == scope.policy.overrides.end() ? op.cast_class : override->second) {
+  switch (cast_class_under(scope.policy, op)) {
     case CastClass::lower:
       dtype = scope.dtype;
       break;

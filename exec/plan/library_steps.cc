@@ -48,6 +48,14 @@ Step gemm_step(const Node& node, ValueId target, Storage& storage) {
   return step;
 }
 
+Step gemm_step_with_bias(const Node& node, ValueId bias, ValueId target, Storage& storage) {
+  const int buffer = storage.require(bias, row_major_layout(storage.values().type(bias).shape));
+  Step step = gemm_step(node, target, storage);
+  std::get<Gemm>(step.work).adds_bias = true;
+  step.arguments.push_back({buffer});
+  return step;
+}
+
 Step convolution_step(const Node& node, Storage& storage) {
   const ValueTable& values = storage.values();
   const auto channels_last = [&](ValueId value) {
@@ -68,9 +76,15 @@ Step convolution_step(const Node& node, Storage& storage) {
 
 }  // namespace
 
-bool is_library_call(Op op) { return info(op).family == Family::contraction || is_attention(op); }
+bool is_library_call(Op op) {
+  return info(op).family == Family::contraction || op == Op::linear || is_attention(op);
+}
 
 void add_library_step(const Node& node, Storage& storage) {
+  if (node.op == Op::linear) {
+    storage.add_step(gemm_step_with_bias(node, node.operands[2], node.results[0], storage), node);
+    return;
+  }
   storage.add_step(node.op == Op::dot_general ? gemm_step(node, node.results[0], storage)
                    : is_attention(node.op)    ? attention_step(node, storage)
                                               : convolution_step(node, storage),
@@ -98,12 +112,8 @@ const Node* bias_addition_after(const Node& product, const ValueTable& values) {
 }
 
 void add_product_with_bias(const Node& product, const Node& addition, Storage& storage) {
-  const ValueId bias = addition.operands[1];
-  const int buffer = storage.require(bias, row_major_layout(storage.values().type(bias).shape));
-  Step step = gemm_step(product, addition.results[0], storage);
-  std::get<Gemm>(step.work).adds_bias = true;
-  step.arguments.push_back({buffer});
-  storage.add_step(std::move(step), product);
+  storage.add_step(gemm_step_with_bias(product, addition.operands[1], addition.results[0], storage),
+                   product);
 }
 
 }  // namespace plait::internal

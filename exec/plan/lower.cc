@@ -8,6 +8,7 @@
 #include "plait/exec/plan/direct_products.h"
 #include "plait/exec/plan/per_sample.h"
 #include "plait/exec/plan/sparse_sums.h"
+#include "plait/exec/plan/tiled_products.h"
 #include "plait/exec/reference/constant_folding.h"
 #include "plait/graph/element.h"
 #include "plait/rewrite/decompose.h"
@@ -37,6 +38,12 @@ Tensors as_results(const std::optional<Tensor>& result) {
 bool needs_expanding(const GraphData& graph, const Node& node, const PlanOptions& options) {
   if (is_attention(node.op)) {
     return !prefers_fused_attention(node, graph.types_of(node.operands), options);
+  }
+  if (node.op == Op::linear) {
+    // Its decomposition would multiply halves as f32s.
+    return std::ranges::any_of(graph.types_of(node.operands), [](const TensorType& type) {
+      return !is_half(type.dtype) || type.num_elements() == 0;
+    });
   }
   const Family family = info(node.op).family;
   return family == Family::call || (family == Family::composite && node.op != Op::fold);
@@ -203,6 +210,8 @@ GraphData lower(GraphData graph, const PlanOptions& options) {
     switch (node.op) {
       case Op::dot_general:
         return as_results(lower_dot_general(node, operands, type, options));
+      case Op::linear:
+        return Tensors{lower_linear(node, operands, type, options)};
       case Op::gather:
         return Tensors{
             record(Op::gather, {operands[0], checked_indices(node, operands)}, node.attributes)};
@@ -220,6 +229,7 @@ GraphData lower(GraphData graph, const PlanOptions& options) {
         return Tensors{};
     }
   });
+  graph = split_long_products(graph, options);
   graph = apply_rule(graph, [](const Node& node, const Tensors& operands, const TensorType&) {
     const bool reduces = info(node.op).family == Family::reduction;
     return reduces ? as_results(split_reduction(node, operands[0])) : Tensors{};

@@ -1,7 +1,8 @@
 // The first stage of planning: from any graph to one that has only what the later stages take.
 //
-// - No calls, and no composites but `fold` and attention as cuDNN takes it, of rank 4.
+// - No calls, and no composites but `fold`, `linear`, and attention as cuDNN takes it, of rank 4.
 // - dot_general only as [B, M, K] x [B, K, N] on floats, for a library.
+// - `linear` only as [1, M, K] x [1, K, N] + [N] on halves, for cuBLASLt.
 // - Convolutions only as cuDNN takes them: no leading axes, and two or three spatial ones.
 // - Indices have passed check_index, and scatter_add has a type that can be added atomically.
 // - A node's `made_by` names the op of the original graph that it is a part of.
@@ -28,6 +29,9 @@ std::optional<Tensor> lower_convolution(const Node& node, const Tensors& operand
                                         const TensorType& result, const PlanOptions& options);
 std::optional<Tensor> lower_dot_general(const Node& node, const Tensors& operands,
                                         const TensorType& result, const PlanOptions& options);
+// For halves. Others are a product and an addition from the start.
+Tensor lower_linear(const Node& node, const Tensors& operands, const TensorType& result,
+                    const PlanOptions& options);
 
 // What cuDNN is asked for a convolution op with these operands and result.
 Convolution describe_convolution(Op op, const Attributes& attributes, const Types& operands,

@@ -186,6 +186,35 @@ bool prefers_generated(DType dtype, int64_t batch, int64_t m, int64_t n, int64_t
   return for_cuda && k <= 256 && batch * m * n <= (int64_t{1} << 17) / k;
 }
 
+// The operands of a product as [B, M, K] and [B, K, N].
+struct Stacks {
+  Stacks(const ProductAxes& axes, const Tensors& operands)
+      : lhs(as_stack(operands[0], axes.lhs.batch, axes.lhs.free, axes.lhs.contracted)),
+        rhs(as_stack(operands[1], axes.rhs.batch, axes.rhs.contracted, axes.rhs.free)) {}
+
+  bool is_for_library(const PlanOptions& options) const {
+    return !prefers_generated(lhs.dtype(), lhs.size(0), lhs.size(1), rhs.size(2), lhs.size(2),
+                              options.for_cuda);
+  }
+
+  // `dtype` is the operands' type or their accumulator's.
+  Tensor multiplied(DType dtype, const PlanOptions& options) const {
+    if (is_for_library(options)) return stacked_product(lhs, rhs, dtype);
+    const DType wide = accumulator_type(dtype);
+    const Tensor products = unsqueeze(converted(lhs, wide), 3) * unsqueeze(converted(rhs, wide), 1);
+    return converted(record(Op::sum, {products}, {{"axes", Ints{2}}}), dtype);
+  }
+
+  Tensor lhs;
+  Tensor rhs;
+};
+
+// Whether cuBLASLt adds a row to this product before it rounds.
+bool suits_bias_epilogue(const Stacks& stacks, const PlanOptions& options) {
+  return options.for_cuda && options.optimizations.product_bias && stacks.is_for_library(options) &&
+         stacks.lhs.size(0) == 1 && stacks.rhs.size(2) % 8 == 0;
+}
+
 }  // namespace
 
 bool is_convolution(Op op) {
@@ -232,16 +261,27 @@ std::optional<Tensor> lower_convolution(const Node& node, const Tensors& operand
 std::optional<Tensor> lower_dot_general(const Node& node, const Tensors& operands,
                                         const TensorType& result, const PlanOptions& options) {
   const ProductAxes axes(node.attributes, {operands[0].type(), operands[1].type()});
-  const Tensor lhs = as_stack(operands[0], axes.lhs.batch, axes.lhs.free, axes.lhs.contracted);
-  const Tensor rhs = as_stack(operands[1], axes.rhs.batch, axes.rhs.contracted, axes.rhs.free);
-  if (!prefers_generated(result.dtype, lhs.size(0), lhs.size(1), rhs.size(2), lhs.size(2),
-                         options.for_cuda)) {
-    return reshape(stacked_product(lhs, rhs, result.dtype), result.shape);
+  return reshape(Stacks(axes, operands).multiplied(result.dtype, options), result.shape);
+}
+
+Tensor lower_linear(const Node& node, const Tensors& operands, const TensorType& result,
+                    const PlanOptions& options) {
+  const Types factors = {operands[0].type(), operands[1].type()};
+  const ProductAxes axes(node.attributes, factors);
+  const Stacks stacks(axes, operands);
+  const Shape shape = infer_types(Op::dot_general, factors, node.attributes)[0].shape;
+  const Tensor& bias = operands[2];
+  const Shape row = picked(shape, axes.result.free);
+  const bool adds_a_row = product(result.shape) == product(shape) &&
+                          product(bias.shape()) == product(row) &&
+                          broadcast_shapes(bias.shape(), row) == bias.shape();
+  if (adds_a_row && suits_bias_epilogue(stacks, options)) {
+    const Tensor flat = reshape(bias, {product(row)});
+    return reshape(record(Op::linear, {stacks.lhs, stacks.rhs, flat}, stacked_axes()),
+                   result.shape);
   }
-  const DType wide = accumulator_type(result.dtype);
-  const Tensor products = unsqueeze(converted(lhs, wide), 3) * unsqueeze(converted(rhs, wide), 1);
-  return reshape(converted(record(Op::sum, {products}, {{"axes", Ints{2}}}), result.dtype),
-                 result.shape);
+  const Tensor unrounded = reshape(stacks.multiplied(f32, options), shape);
+  return converted(unrounded + converted(bias, f32), result.dtype);
 }
 
 }  // namespace plait::internal

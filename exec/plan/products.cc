@@ -25,11 +25,15 @@ Tensor as_stack(const Tensor& x, const Ints& stack, const Ints& rows, const Ints
                  {size(stack), size(rows), size(columns)});
 }
 
+Attributes stacked_axes() {
+  return {{"lhs_batch", Ints{0}},
+          {"lhs_contract", Ints{2}},
+          {"rhs_batch", Ints{0}},
+          {"rhs_contract", Ints{1}}};
+}
+
 Tensor stacked_product(const Tensor& lhs, const Tensor& rhs, DType dtype) {
-  Attributes attributes = {{"lhs_batch", Ints{0}},
-                           {"lhs_contract", Ints{2}},
-                           {"rhs_batch", Ints{0}},
-                           {"rhs_contract", Ints{1}}};
+  Attributes attributes = stacked_axes();
   if (dtype != lhs.dtype()) attributes.set("accumulator", true);
   return record(Op::dot_general, {lhs, rhs}, attributes);
 }

@@ -26,7 +26,9 @@ struct ProductAxes {
 // `x` with each of three groups of axes merged into one.
 Tensor as_stack(const Tensor& x, const Ints& stack, const Ints& rows, const Ints& columns);
 
-// [B, M, K] times [B, K, N]. `dtype` is the operands' type or their accumulator's.
+// The attributes of [B, M, K] times [B, K, N].
+Attributes stacked_axes();
+// That product. `dtype` is the operands' type or their accumulator's.
 Tensor stacked_product(const Tensor& lhs, const Tensor& rhs, DType dtype);
 
 // Nodes that keep each element, in the order in which they apply: reshapes, transposes and casts.

@@ -29,7 +29,7 @@ class Recomputer {
 
   // Call for each node in order.
   Tensors operator()(const Node& node, const Replayer& values) {
-    if (info(node.op).family != Family::contraction) return {};
+    if (info(node.op).family != Family::contraction && node.op != Op::linear) return {};
     const auto now = static_cast<NodeId>(&node - graph_.nodes.data());
     Tensors operands = values.tensors_of(node.operands);
     ++calls_;

@@ -129,6 +129,11 @@ Tensors standard_deviation(const Tensors& operands, const Attributes& attributes
   return {root_that_is_flat_at_zero(variance(operands, attributes)[0])};
 }
 
+Tensors linear(const Tensors& operands, const Attributes& attributes) {
+  const Tensor product = record(Op::dot_general, {operands[0], operands[1]}, attributes);
+  return {record(Op::bias_add, {product, operands[2]})};
+}
+
 Tensors softmax(const Tensors& operands, const Attributes& attributes) {
   const int64_t axis = attributes.integer("axis");
   if (operands[0].shape()[axis] == 0) return operands;

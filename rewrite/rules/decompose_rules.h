@@ -16,6 +16,7 @@ Tensors norm2(const Tensors& operands, const Attributes& attributes);
 Tensors logsumexp(const Tensors& operands, const Attributes& attributes);
 Tensors variance(const Tensors& operands, const Attributes& attributes);
 Tensors standard_deviation(const Tensors& operands, const Attributes& attributes);
+Tensors linear(const Tensors& operands, const Attributes& attributes);
 Tensors softmax(const Tensors& operands, const Attributes& attributes);
 Tensors softmax_backward(const Tensors& operands, const Attributes& attributes);
 Tensors log_softmax(const Tensors& operands, const Attributes& attributes);

@@ -1,5 +1,7 @@
 #include "plait/rewrite/rules/jvp_rules.h"
 
+#include <utility>
+
 #include "plait/rewrite/decompose.h"
 #include "plait/rewrite/derived_graph.h"
 #include "plait/rewrite/rules/vjp_rules.h"
@@ -73,6 +75,22 @@ Tangents by_product_rule(const JvpSite& s) {
   return {total};
 }
 
+// The product rule. The bias's tangent joins the first product, and so takes that one's type under
+// a later autocast.
+Tangents linear_tangent(const JvpSite& s) {
+  Tangent bias = s.tangents[2];
+  Tangent total;
+  for (size_t i = 0; i < 2; ++i) {
+    if (!s.tangents[i].has_value()) continue;
+    Tensors operands = {s.operands[0], s.operands[1]};
+    operands[i] = s.tangents[i].value();
+    if (bias.has_value()) operands.push_back(*std::exchange(bias, std::nullopt));
+    const Op op = operands.size() == 3 ? Op::linear : Op::dot_general;
+    accumulate(total, Trace::current().append(op, operands, s.node.attributes)[0]);
+  }
+  return {broadcast_to(total.has_value() ? *total : *bias, s.results[0].shape())};
+}
+
 Tangents by_decomposition(const JvpSite& s) {
   return push_forward_through(decomposition_graph(s.node, kJvp, types_of(s.operands)), s.operands,
                               s.tangents);
@@ -130,6 +148,8 @@ JvpRule find_jvp_rule(Op op) {
       return pad_with_zeros;
     case Op::bias_add:
       return bias_add_tangent;
+    case Op::linear:
+      return linear_tangent;
     case Op::conv_transpose:
       return by_product_rule;
     case Op::max_pool:  // Its decomposition would share among ties, where grad takes the first.

@@ -1,4 +1,4 @@
-// Transposes of the bilinear ops: dot_general and the convolutions.
+// Transposes of the bilinear ops: dot_general, with or without a bias, and the convolutions.
 #include <algorithm>
 
 #include "plait/rewrite/rules/vjp_rules.h"
@@ -55,6 +55,19 @@ Tensor dot_cotangent(Site s, bool of_lhs) {
   return transpose(dot(cotangent, partner), inverse_permutation(axes));
 }
 
+// Those of a dot_general and an addition, which the planner's per-sample rewrites know.
+Cotangents linear_cotangents(Site s) {
+  Cotangents result(3);
+  if (s.needed[2]) result[2] = sum_to_shape(s.g, s.operands[2].shape());
+  if (!s.needed[0] && !s.needed[1]) return result;
+  const Types factors = {s.a.type(), s.b.type()};
+  VjpSite product = s;
+  product.g = sum_to_shape(s.g, infer_types(Op::dot_general, factors, s.node.attributes)[0].shape);
+  if (s.needed[0]) result[0] = dot_cotangent(product, /*of_lhs=*/true);
+  if (s.needed[1]) result[1] = dot_cotangent(product, /*of_lhs=*/false);
+  return result;
+}
+
 // Each of the three convolutions gives one of input, weight and output from the other two. The
 // cotangent of an operand is the op that gives that operand, with `g` in place of the result.
 
@@ -87,6 +100,7 @@ VjpTable contraction_vjp_rules() {
   return {
       {Op::dot_general, partials([](Site s) { return dot_cotangent(s, /*of_lhs=*/true); },
                                  [](Site s) { return dot_cotangent(s, /*of_lhs=*/false); })},
+      {Op::linear, linear_cotangents},
       {Op::convolution, partials([](Site s) { return input_from(s.g, s.b, s); },
                                  [](Site s) { return weight_from(s.a, s.g, s); })},
       {Op::convolution_backward_input, transposed_convolution},

@@ -101,8 +101,16 @@ Tensors map_leading_axis(const MappedNode& node) {
   return record_on(node, operands, with_batch_axis(node));
 }
 
-// The batch becomes a batch axis of the product if both sides have it, and else a free axis.
-Tensors map_dot_general(const MappedNode& node) {
+// A bias that fits a result in which `trailing` axes come after the batch.
+Tensor bias_around_batch(const Tensor& bias, bool is_mapped, int64_t trailing) {
+  if (!is_mapped) return bias.rank() > trailing ? unsqueeze(bias, bias.rank() - trailing) : bias;
+  const int64_t rank = std::max(bias.rank() - 1, trailing);
+  return move_axis(with_example_rank(bias, rank), 0, rank - trailing);
+}
+
+// The batch becomes a batch axis of the product if both sides have it, and else a free axis. If
+// only the bias has it, the product is computed once and broadcast.
+Tensors map_product(const MappedNode& node) {
   const bool both = node.is_mapped[0] && node.is_mapped[1];
   Attributes attributes = node.attributes;
   const auto shift_side = [&](const char* batch, const char* contract) {
@@ -111,13 +119,22 @@ Tensors map_dot_general(const MappedNode& node) {
   };
   if (node.is_mapped[0]) shift_side("lhs_batch", "lhs_contract");
   if (node.is_mapped[1]) shift_side("rhs_batch", "rhs_contract");
-  const Tensor result = record_on(node, node.operands, attributes)[0];
-  if (both) return {result};
 
-  const int64_t first_lhs_axis = std::ssize(attributes.ints("lhs_batch"));
-  const int64_t first_rhs_axis =
-      node.operands[0].rank() - std::ssize(attributes.ints("lhs_contract"));
-  return {move_axis(result, node.is_mapped[0] ? first_lhs_axis : first_rhs_axis, 0)};
+  Tensors operands = node.operands;
+  const int64_t stacked = std::ssize(attributes.ints("lhs_batch"));
+  const int64_t paired = stacked + std::ssize(attributes.ints("lhs_contract"));
+  const int64_t rows = operands[0].rank() - paired;
+  const int64_t columns = operands[1].rank() - paired;
+  const int64_t rank = stacked + rows + columns;
+  const int64_t trailing = both                ? rank - 1
+                           : node.is_mapped[0] ? rows + columns - 1
+                           : node.is_mapped[1] ? columns - 1
+                                               : std::max(rank, operands[2].rank() - 1);
+  if (node.op == Op::linear) {
+    operands[2] = bias_around_batch(operands[2], node.is_mapped[2], trailing);
+  }
+  const Tensor result = record_on(node, operands, attributes)[0];
+  return {move_axis(result, result.rank() - 1 - trailing, 0)};
 }
 
 // For the convolutions whose second operand is the weight. With a shared weight the examples join
@@ -142,7 +159,8 @@ VmapRule find_rule(Op op) {
     case Op::broadcast:
       return map_broadcast;
     case Op::dot_general:
-      return map_dot_general;
+    case Op::linear:
+      return map_product;
     case Op::convolution:
     case Op::convolution_backward_input:
     case Op::conv_transpose:

@@ -36,7 +36,7 @@ INSTANTIATE_TEST_SUITE_P(Laws, CudaKernels, ::testing::ValuesIn(all_samples()),
                          ::testing::PrintToStringParamName());
 
 bool is_contraction(Op op) {
-  return info(op).family == Family::contraction || op == Op::conv_transpose;
+  return info(op).family == Family::contraction || op == Op::linear || op == Op::conv_transpose;
 }
 
 // The law is about one transform at a time. A later grad turns a broadcast into a sum, and a cast

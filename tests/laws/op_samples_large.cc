@@ -69,6 +69,7 @@ Samples large_samples() {
        PLAIT_RESULTS(
            matmul(swap_axes(select(x[0], 1, 1), 0, 1), swap_axes(slice(x[1], 0, 3), 0, 1)))},
       {"linear_wide", {{{2, 33, 96}}, {{64, 96}}, {{64}}}, PLAIT_RESULTS(linear(x[0], x[1], x[2]))},
+      {"linear_odd", {{{66, 96}}, {{37, 96}}, {{37}}}, PLAIT_RESULTS(linear(x[0], x[1], x[2]))},
       convolution("3_to_16_at_32x32", {1, 3, 32, 32}, {16, 3, 3, 3}, {.padding = 1}),
       convolution("8_at_32x32", {1, 8, 32, 32}, {8, 8, 3, 3}, {.padding = 1}),
       convolution("16_at_16x16", {2, 16, 16, 16}, {16, 16, 3, 3}, {.stride = 2, .padding = 1}),

@@ -1,11 +1,24 @@
 // Contractions, pooling, normalisation, activations, losses and random numbers.
 #include "plait/tests/laws/sample.h"
 #include "plait/trace/ops.h"
+#include "plait/trace/trace.h"
 
 namespace plait::test {
 namespace {
 
+// As importers and vmap record the op: with batch axes, and any bias that broadcasts.
+Tensors stacks_with_bias(const Tensors& x) {
+  using internal::Ints;
+  const internal::Call call("linear", TensorArg(x[0]));
+  return {internal::record(internal::Op::linear, {x[0], x[1], x[2]},
+                           {{"lhs_batch", Ints{0}},
+                            {"lhs_contract", Ints{2}},
+                            {"rhs_batch", Ints{0}},
+                            {"rhs_contract", Ints{1}}})};
+}
+
 Samples product_samples() {
+  const Function layer = PLAIT_RESULTS(linear(x[0], x[1], x[2]));
   const Function product = PLAIT_RESULTS(matmul(x[0], x[1]));
   return {
       {"matmul", {{{2, 3}}, {{3, 4}}}, product},
@@ -19,7 +32,12 @@ Samples product_samples() {
       {"matmul_no_rows", {{{0, 2}}, {{2, 3}}}, product},
       {"matmul_integers", {{{2, 3}, -9, 9, i32}, {{3, 4}, -9, 9, i32}}, product},
       {"matmul_with_itself", {{{3, 4}}}, PLAIT_RESULTS(matmul(x[0], swap_axes(x[0], 0, 1)))},
-      {"linear", {{{2, 3, 4}}, {{5, 4}}, {{5}}}, PLAIT_RESULTS(linear(x[0], x[1], x[2]))},
+      {"linear", {{{2, 3, 4}}, {{5, 4}}, {{5}}}, layer},
+      {"linear_vector", {{{4}}, {{5, 4}}, {{5}}}, layer},
+      {"linear_no_terms", {{{2, 0}}, {{3, 0}}, {{3}}}, layer},
+      {"linear_integers", {{{2, 3}, -9, 9, i32}, {{4, 3}, -9, 9, i32}, {{4}, -9, 9, i32}}, layer},
+      {"linear_stacks", {{{2, 4, 3}}, {{2, 3, 5}}, {{4, 1}}}, stacks_with_bias},
+      {"linear_wider_bias", {{{2, 1, 3}}, {{2, 3, 2}}, {{3, 1, 4, 2}}}, stacks_with_bias},
       {"two_layers",
        {{{3, 4}}, {{4, 4}}},
        PLAIT_RESULTS(x[0] + linear(tanh(linear(x[0], x[1])), x[1]))},

@@ -46,6 +46,7 @@ int64_t multiply_adds(Op op, const Types& operands, const TensorType& result,
                       const Attributes& attributes) {
   switch (op) {
     case Op::dot_general:
+    case Op::linear:
       return product_terms(operands[0], result, attributes);
     case Op::convolution:
       return convolution_terms(operands[1], result, attributes);

@@ -23,7 +23,7 @@ CompileOptions on_reference() { return {.device = reference()}; }
 
 bool sums_products(Op op) {
   return info(op).family == Family::contraction || op == Op::sum || op == Op::mean ||
-         op == Op::cumsum || op == Op::scatter_add || op == Op::avg_pool ||
+         op == Op::cumsum || op == Op::scatter_add || op == Op::avg_pool || op == Op::linear ||
          op == Op::conv_transpose;
 }
 

@@ -29,15 +29,19 @@ inline Ints per_spatial_axis(const IntList& list, int64_t spatial_rank) {
   return list.values().size() == 1 ? Ints(spatial_rank, list.values()[0]) : list.values();
 }
 
+inline void check_bias(const Call& call, const Tensor& bias, int64_t channels) {
+  if (call.type_of(bias).shape != Shape{channels}) {
+    call.fail("the bias is ", to_string(bias.type()), ", but must have the shape [", channels,
+              "].");
+  }
+}
+
 // Adds one bias for each channel of `y`, whose channel axis has `trailing` axes after it.
 inline Tensor add_bias(const Call& call, const Tensor& y, const std::optional<Tensor>& bias,
                        int64_t trailing) {
   if (!bias) return y;
   const int64_t channels = y.size(-1 - trailing);
-  if (call.type_of(*bias).shape != Shape{channels}) {
-    call.fail("the bias is ", to_string(bias->type()), ", but must have the shape [", channels,
-              "].");
-  }
+  check_bias(call, *bias, channels);
   return record(Op::bias_add, {y, reshape(*bias, joined({channels}, Ints(trailing, 1)))});
 }
 

@@ -10,13 +10,18 @@ using internal::Call;
 using internal::Ints;
 using internal::joined;
 
+internal::Attributes paired_axes(int64_t a_axis, int64_t b_axis, const Ints& a_batch = {},
+                                 const Ints& b_batch = {}) {
+  return {{"lhs_batch", a_batch},
+          {"lhs_contract", Ints{a_axis}},
+          {"rhs_batch", b_batch},
+          {"rhs_contract", Ints{b_axis}}};
+}
+
 Tensor contract(const Tensor& a, int64_t a_axis, const Tensor& b, int64_t b_axis,
                 const Ints& a_batch = {}, const Ints& b_batch = {}) {
   return internal::record(internal::Op::dot_general, {a, b},
-                          {{"lhs_batch", a_batch},
-                           {"lhs_contract", Ints{a_axis}},
-                           {"rhs_batch", b_batch},
-                           {"rhs_contract", Ints{b_axis}}});
+                          paired_axes(a_axis, b_axis, a_batch, b_batch));
 }
 
 // An axis that only one side has becomes a free axis of that side. Broadcasting the other side
@@ -77,7 +82,9 @@ Tensor linear(const TensorArg& x, const Tensor& weight, const std::optional<Tens
     call.fail("the input is ", to_string(x.type()), " and the weight ", to_string(weight.type()),
               ". They must be [..., in] and [out, in].");
   }
-  return internal::add_bias(call, contract(x, x.rank() - 1, weight, 1), bias, 0);
+  if (!bias) return contract(x, x.rank() - 1, weight, 1);
+  internal::check_bias(call, *bias, weight.shape()[0]);
+  return internal::record(internal::Op::linear, {x, weight, *bias}, paired_axes(x.rank() - 1, 1));
 }
 
 }  // namespace plait

@@ -11,7 +11,7 @@ namespace plait {
 // before the last two broadcast.
 Tensor matmul(const TensorArg& a, const Tensor& b);
 
-// x [..., in] times the transpose of weight [out, in], plus bias [out].
+// x [..., in] times the transpose of weight [out, in], plus bias [out]. It rounds once.
 Tensor linear(const TensorArg& x, const Tensor& weight,
               const std::optional<Tensor>& bias = std::nullopt);
 

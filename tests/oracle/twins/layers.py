@@ -40,6 +40,11 @@ PRODUCTS: dict[str, Twin] = {
     "matmul_integers": product,
     "matmul_with_itself": lambda x: [x @ x.T],
     "linear": lambda x, w, b: [nn.linear(x, w, b)],
+    "linear_vector": lambda x, w, b: [nn.linear(x, w, b)],
+    "linear_no_terms": lambda x, w, b: [nn.linear(x, w, b)],
+    "linear_integers": lambda x, w, b: [nn.linear(x, w, b)],
+    "linear_stacks": lambda a, b, bias: [torch.baddbmm(bias, a, b)],
+    "linear_wider_bias": lambda a, b, bias: [a @ b + bias],
     "two_layers": lambda x, w: [x + nn.linear(nn.linear(x, w).tanh(), w)],
 }
 
