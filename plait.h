@@ -1,6 +1,17 @@
 // Everything a user of Plait needs. What is in plait::internal may change at any time.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "Plait needs C++20. Compile with -std=c++20 or later."
+#endif
+
+#include "absl/base/config.h"
+
+// Abseil's releases lay a Status out differently, and the linker cannot see a return type.
+#if defined(PLAIT_SYSTEM_ABSL_VERSION) && PLAIT_SYSTEM_ABSL_VERSION != ABSL_LTS_RELEASE_VERSION
+#error "These headers of Abseil are not those of the release that Plait was built with."
+#endif
+
 // IWYU pragma: begin_exports
 #include "plait/exec/communicator.h"
 #include "plait/exec/jit.h"
