@@ -1,4 +1,4 @@
-"""Counts the GoogleTest cases of one `bazel test` run, and says why any were skipped.
+"""Counts the cases of one `bazel test` run and of pytest, and says why any were skipped.
 
 A program without GoogleTest, such as an example, counts as one case: Bazel writes its report.
 Reads only the reports that the run's build events name, so logs of earlier runs never count.
@@ -100,14 +100,36 @@ def count(events: Iterator[Event]) -> Tally:
     return tally
 
 
+def count_pytest(report: Path, status: int, tally: Tally) -> None:
+    failures_before = len(tally.failures)
+    try:
+        cases = list(ElementTree.parse(report).iter("testcase"))
+    except (OSError, ElementTree.ParseError):
+        cases = []  # It crashed or never started.
+    for case in cases:
+        if case.find("failure") is not None or case.find("error") is not None:
+            tally.failures.append(f"{case.get('classname')}.{case.get('name')}")
+        elif reason := skip_reason(case):
+            tally.skip_reasons[reason] += 1
+        else:
+            tally.passed += 1
+    if (status != 0 or not cases) and len(tally.failures) == failures_before:
+        tally.failures.append(f"tools/pytest (exit status {status}, {len(cases)} cases)")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("events", type=Path, help="the file of Bazel's --build_event_json_file")
     parser.add_argument(
         "--also-failed", action="append", default=[], help="another step to count as a failure"
     )
+    parser.add_argument(
+        "--pytest", nargs=2, metavar=("REPORT", "STATUS"), help="its --junit-xml and exit status"
+    )
     arguments = parser.parse_args()
     tally = count(read_events(arguments.events))
+    if arguments.pytest:
+        count_pytest(Path(arguments.pytest[0]), int(arguments.pytest[1]), tally)
     tally.failures += arguments.also_failed
 
     for label in tally.left_out_targets:

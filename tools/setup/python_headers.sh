@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # python_packages.sh sets venv.
+# shellcheck shell=bash
 # Tells third_party/nanobind.bzl which Python the extension is for.
 
 # Exports the folders of an interpreter's headers and of the nanobind that it has installed.
