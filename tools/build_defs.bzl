@@ -10,14 +10,18 @@
   `select({"//third_party:has_cuda": [...], "//conditions:default": []})`.
 """
 
-COPTS = [
+_WARNINGS = [
     "-Wall",
     "-Wextra",
     "-Wshadow",
     "-Werror",
     "-Wno-missing-field-initializers",  # Designated initialisers leave defaults out on purpose.
-    "-ffp-contract=off",
 ]
+
+# Another workspace has flags of its own for those of .bazelrc, and may have a fussier compiler.
+_IS_DEPENDENCY = Label("//:plait").workspace_name != ""
+
+COPTS = (["-std=c++20", "-fno-fast-math", "-w"] if _IS_DEPENDENCY else _WARNINGS) + ["-ffp-contract=off"]
 
 # Tests spend their time in the libraries. _FORTIFY_SOURCE warns when optimisation is off.
 TEST_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
