@@ -1,0 +1,118 @@
+// Captures whose function is written in Python.
+#include "plait/trace/capture.h"
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/tuple.h>
+
+#include <exception>
+
+#include "absl/cleanup/cleanup.h"
+#include "plait/python/extension/bindings.h"
+#include "plait/python/extension/op_binder.h"
+#include "plait/rewrite/custom_derivatives.h"
+#include "plait/trace/trace.h"
+
+namespace plait::python {
+namespace {
+
+using namespace nb::literals;
+using internal::Tensors;
+
+using Inputs = std::vector<std::tuple<std::string, DType, Shape>>;
+using Body = std::function<std::vector<std::pair<std::string, Tensor>>(Tensors)>;
+using ListFunction = std::function<Tensors(Tensors)>;
+using Rule = std::function<std::vector<std::optional<Tensor>>(Tensors)>;
+
+thread_local internal::Provenance python_origin;
+
+// `capture_flat` would turn a Python exception into a status, without its type and traceback.
+Graph capture_body(const Body& body, const Inputs& inputs) {
+  std::vector<NamedType> types;
+  for (const auto& [name, dtype, shape] : inputs) types.push_back({name, {dtype, shape}});
+  const absl::Cleanup restore = [outer = std::exchange(python_origin, {})] {
+    python_origin = outer;
+  };
+  std::exception_ptr raised;
+  absl::StatusOr<Graph> graph = internal::capture_flat(
+      [&](const Tensors& tensors) {
+        internal::Leaves<Tensor> outputs;
+        try {
+          for (const auto& [name, tensor] : body(tensors)) outputs.add(tensor, name);
+        } catch (...) {
+          raised = std::current_exception();
+          throw Error("the function raised an exception.");
+        }
+        return outputs;
+      },
+      types);
+  if (raised) std::rethrow_exception(raised);
+  return internal::value_or_throw(std::move(graph));
+}
+
+// `rule` takes the arguments, the results and their cotangents in one list, and returns a
+// cotangent or None for each argument.
+Tensors custom_vjp_of_lists(const ListFunction& fn, const Rule& rule, const Tensors& arguments) {
+  return internal::custom_vjp_flat(
+      {}, [&](const Tensors& inputs) { return internal::result_leaves(fn(inputs)); },
+      [&](const Tensors& inputs) {
+        Tensors cotangents;
+        for (const auto& given : rule(inputs)) cotangents.push_back(given.value_or(Tensor()));
+        return internal::flatten_arguments(cotangents).leaves;
+      },
+      internal::flatten_arguments(arguments));
+}
+
+struct AutocastBlock {
+  AutocastOptions options;
+  std::optional<AutocastScope> scope;
+};
+
+void bind_autocast_scope(nb::module_& core) {
+  nb::class_<AutocastBlock>(core, "autocast_scope")
+      .def(
+          "__init__",
+          [](AutocastBlock* self, DType dtype, bool enabled) {
+            new (self) AutocastBlock{{.dtype = dtype, .enabled = enabled}};
+          },
+          "dtype"_a, "enabled"_a = true)
+      .def("__enter__",
+           [](AutocastBlock& self) {
+             const PythonCall call("autocast");
+             self.scope.emplace(self.options);
+           })
+      .def("__exit__", [](AutocastBlock& self, const nb::args&) { self.scope.reset(); });
+}
+
+}  // namespace
+
+PythonCall::PythonCall(const char* name) {
+  if (!internal::Trace::any_open()) internal::fail(name, ": no function is being captured.");
+  internal::Trace::current().origin() = internal::Origin{.name = name, .provenance = python_origin};
+}
+
+PythonCall::~PythonCall() { internal::Trace::current().origin().reset(); }
+
+void bind_capture(nb::module_& core) {
+  nb::class_<Tensor>(core, "Tensor")
+      .def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.dtype()); })
+      .def_prop_ro("shape", [](const Tensor& self) { return shape_tuple(self.shape()); })
+      .def_prop_ro("rank", &Tensor::rank)
+      .def("__repr__", [](const Tensor& self) { return to_string(self.type()); });
+
+  core.def("capture", capture_body, "body"_a, "inputs"_a);
+  core.def(
+      "set_origin",
+      [](const std::string& file, int32_t line, const std::string& scope) {
+        python_origin = {.file = file, .line = line, .scope = scope};
+      },
+      "file"_a, "line"_a, "scope"_a = "");
+  const OpBinder def(core);
+  def(
+      "replay",
+      +[](const Graph& graph, const std::vector<Tensor>& inputs) { return replay(graph, inputs); },
+      "graph"_a, "inputs"_a);
+  def("custom_vjp", custom_vjp_of_lists, "fn"_a, "rule"_a, "arguments"_a);
+  bind_autocast_scope(core);
+}
+
+}  // namespace plait::python

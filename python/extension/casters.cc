@@ -1,0 +1,62 @@
+#include "plait/python/extension/casters.h"
+
+#include "plait/graph/element.h"
+
+namespace plait::python {
+namespace {
+
+bool is_text(nb::handle object, const std::string& text) {
+  return PyUnicode_Check(object.ptr()) &&
+         PyUnicode_CompareWithASCIIString(object.ptr(), text.c_str()) == 0;
+}
+
+}  // namespace
+
+void convert(nb::handle object, std::optional<DType>& value) {
+  for (const DType dtype : internal::kAllDTypes) {
+    if (is_text(object, to_string(dtype))) value = dtype;
+  }
+}
+
+void convert(nb::handle object, std::optional<IntList>& value) {
+  if (int64_t one = 0; nb::try_cast(object, one)) {
+    value.emplace(one);
+  } else if (std::vector<int64_t> several; nb::try_cast(object, several)) {
+    value.emplace(std::move(several));
+  }
+}
+
+void convert(nb::handle object, std::optional<Operand>& value) {
+  if (nb::isinstance<Tensor>(object)) {
+    value.emplace(nb::cast<Tensor>(object));
+    return;
+  }
+  std::optional<Scalar> number;
+  convert(object, number);
+  if (number) value.emplace(*number);
+}
+
+void convert(nb::handle object, std::optional<Reduction>& value) {
+  if (is_text(object, "mean")) value = Reduction::mean;
+  if (is_text(object, "sum")) value = Reduction::sum;
+  if (is_text(object, "none")) value = Reduction::none;
+}
+
+// The kind decides promotion, so no kind of number is taken for another.
+void convert(nb::handle object, std::optional<Scalar>& value) {
+  if (PyBool_Check(object.ptr())) {
+    value.emplace(object.is(Py_True));
+  } else if (PyFloat_Check(object.ptr())) {
+    value.emplace(PyFloat_AsDouble(object.ptr()));
+  } else if (int64_t integer = 0; PyLong_Check(object.ptr()) && nb::try_cast(object, integer)) {
+    value.emplace(integer);
+  }
+}
+
+void convert(nb::handle object, std::optional<TensorArg>& value) {
+  if (nb::isinstance<Tensor>(object)) value.emplace(nb::cast<Tensor>(object));
+}
+
+ShapeTuple shape_tuple(const Shape& shape) { return nb::tuple(nb::cast(shape)); }
+
+}  // namespace plait::python

@@ -1,0 +1,70 @@
+// How Plait's parameter types look in Python. Every source of the extension includes this, so that
+// all of them agree.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+
+#include "plait/graph/scalar.h"
+#include "plait/graph/type.h"
+#include "plait/trace/ops/int_list.h"
+#include "plait/trace/ops/loss.h"
+#include "plait/trace/tensor.h"
+
+namespace plait::python {
+
+namespace nb = nanobind;
+
+// Each leaves `value` empty if `object` is not of that kind.
+void convert(nb::handle object, std::optional<DType>& value);
+void convert(nb::handle object, std::optional<IntList>& value);
+void convert(nb::handle object, std::optional<Operand>& value);
+void convert(nb::handle object, std::optional<Reduction>& value);
+void convert(nb::handle object, std::optional<Scalar>& value);
+void convert(nb::handle object, std::optional<TensorArg>& value);
+
+// For a type that only comes from Python, and may have no default constructor.
+template <class T>
+struct ParameterCaster {
+  using Value = T;
+  template <class>
+  using Cast = T&&;
+  template <class>
+  static constexpr bool can_cast() {
+    return true;
+  }
+
+  bool from_python(nb::handle object, uint32_t /*flags*/, nb::detail::cleanup_list*) noexcept {
+    value.reset();
+    convert(object, value);
+    return value.has_value();
+  }
+  explicit operator T&&() { return *std::move(value); }
+
+  std::optional<T> value;
+};
+
+using ShapeTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
+ShapeTuple shape_tuple(const Shape& shape);
+
+}  // namespace plait::python
+
+#define PLAIT_PARAMETER_CASTER(Type, annotation)                                           \
+  template <>                                                                              \
+  struct nanobind::detail::type_caster<Type> : plait::python::ParameterCaster<Type> {      \
+    static constexpr auto Name = const_name(annotation); /* NOLINT(*-identifier-naming) */ \
+  }
+
+PLAIT_PARAMETER_CASTER(plait::DType, "str");
+PLAIT_PARAMETER_CASTER(plait::IntList, "int | collections.abc.Sequence[int]");
+PLAIT_PARAMETER_CASTER(plait::Operand, "plait._core.Tensor | float");
+PLAIT_PARAMETER_CASTER(plait::Reduction, "str");
+PLAIT_PARAMETER_CASTER(plait::Scalar, "float");
+PLAIT_PARAMETER_CASTER(plait::TensorArg, "plait._core.Tensor");
+
+#undef PLAIT_PARAMETER_CASTER

@@ -1,0 +1,92 @@
+// Graphs, their transforms and their files.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/tuple.h>
+
+#include "plait/exec/pipeline/pipeline.h"
+#include "plait/graph/io/save.h"
+#include "plait/graph/io/text.h"
+#include "plait/python/extension/bindings.h"
+#include "plait/rewrite/autocast.h"
+#include "plait/rewrite/grad.h"
+#include "plait/rewrite/vjp.h"
+#include "plait/rewrite/vmap.h"
+
+namespace plait::python {
+namespace {
+
+using namespace nb::literals;
+using Names = std::vector<std::string>;
+using Path = std::filesystem::path;
+
+auto described(const std::vector<NamedType>& values) {
+  std::vector<std::tuple<std::string, std::string, Shape>> rows;
+  for (const auto& [name, type] : values)
+    rows.emplace_back(name, to_string(type.dtype), type.shape);
+  return rows;
+}
+
+void bind_transforms(nb::class_<Graph>& graph) {
+  graph.def(
+      "grad",
+      [](const Graph& self, const Names& wrt, bool with_value) {
+        return without_gil(
+            [&] { return with_value ? value_and_grad(self, {wrt}) : grad(self, {wrt}); });
+      },
+      "wrt"_a, "with_value"_a);
+  graph.def(
+      "vjp",
+      [](const Graph& self, const Names& wrt) {
+        const VjpGraphs halves = without_gil([&] { return vjp(self, {wrt}); });
+        return std::pair(halves.forward, halves.backward);
+      },
+      "wrt"_a);
+  graph.def(
+      "vmap",
+      [](const Graph& self, int64_t size, const std::map<std::string, int64_t>& axes,
+         const std::map<std::string, std::optional<int64_t>>& out_axes,
+         std::optional<int64_t> chunk_size) {
+        return without_gil([&] {
+          return vmap(self,
+                      {.size = size, .axes = axes, .out_axes = out_axes, .chunk_size = chunk_size});
+        });
+      },
+      "size"_a, "axes"_a, "out_axes"_a, "chunk_size"_a.none());
+  graph.def(
+      "autocast",
+      [](const Graph& self, DType dtype) {
+        return without_gil([&] { return autocast(self, dtype); });
+      },
+      "dtype"_a);
+  graph.def(
+      "rewrite",
+      [](const Graph& self, const std::string& pipeline) {
+        return without_gil([&] { return rewrite(self, pipeline); });
+      },
+      "pipeline"_a);
+}
+
+}  // namespace
+
+void bind_graph(nb::module_& core) {
+  nb::class_<Graph> graph(core, "Graph");
+  graph.def("inputs", [](const Graph& self) { return described(self.inputs()); });
+  graph.def("outputs", [](const Graph& self) { return described(self.outputs()); });
+  graph.def("num_nodes", &Graph::num_nodes);
+  graph.def(
+      "text",
+      [](const Graph& self, bool provenance) { return to_text(self, {.provenance = provenance}); },
+      "provenance"_a, nb::call_guard<nb::gil_scoped_release>());
+  graph.def(
+      "save",
+      [](const Graph& self, const Path& path) {
+        internal::throw_if_error(save(self, path.string()));
+      },
+      "path"_a, nb::call_guard<nb::gil_scoped_release>());
+  bind_transforms(graph);
+  core.def(
+      "load", [](const Path& path) { return without_gil([&] { return load(path.string()); }); },
+      "path"_a);
+}
+
+}  // namespace plait::python

@@ -1,0 +1,41 @@
+#include <cstring>
+#include <exception>
+
+#include "plait/python/extension/bindings.h"
+
+namespace plait::python {
+namespace {
+
+void raise_as_plait_error(const std::exception_ptr& exception, void* error_class) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    // A message may quote a path or a file, which need not be UTF-8.
+    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
+        error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
+    if (message.is_valid()) PyErr_SetObject(static_cast<PyObject*>(error_class), message.ptr());
+  }
+}
+
+void bind_core(nb::module_& core) {
+  // PyTorch's caches hold programs beyond the end of the interpreter.
+  nb::set_leak_warnings(false);
+  nb::object error_class = nb::module_::import_("plait._error").attr("Error");
+  nb::register_exception_translator(raise_as_plait_error, error_class.release().ptr());
+
+  bind_arrays(core);
+  bind_graph(core);
+  bind_program(core);
+  bind_capture(core);
+
+  nb::module_ ops = core.def_submodule("ops");
+  bind_elementwise_ops(ops);
+  bind_layer_ops(ops);
+  bind_reduction_ops(ops);
+  bind_shape_ops(ops);
+}
+
+}  // namespace
+}  // namespace plait::python
+
+NB_MODULE(_core, core) { plait::python::bind_core(core); }  // NOLINT: nanobind's code

@@ -1,0 +1,37 @@
+// Offers the C++ op functions to Python, so that an importer records what a C++ user would.
+#pragma once
+
+#include "plait/python/extension/casters.h"
+
+namespace plait::python {
+
+// While it lives, nodes and errors get `name`, and the line and scope given to `set_origin`.
+class PythonCall {
+ public:
+  explicit PythonCall(const char* name);
+  PythonCall(const PythonCall&) = delete;
+  PythonCall& operator=(const PythonCall&) = delete;
+  ~PythonCall();
+};
+
+class OpBinder {
+ public:
+  explicit OpBinder(nb::module_& ops) : ops_(ops) {}
+
+  // Functions of one signature share their glue, which keeps the build short.
+  template <class Result, class... Parameters, class... Names>
+  void operator()(const char* name, Result (*op)(Parameters...), const Names&... names) const {
+    ops_.def(
+        name,
+        [name, op](Parameters... arguments) {
+          const PythonCall call(name);
+          return op(std::move(arguments)...);
+        },
+        names...);
+  }
+
+ private:
+  nb::module_& ops_;
+};
+
+}  // namespace plait::python

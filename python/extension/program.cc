@@ -1,0 +1,71 @@
+// Compiled graphs. Their outputs are written into memory that PyTorch or NumPy has allocated, which
+// therefore follows that library's own rules for reuse.
+#include "plait/exec/program.h"
+
+#include "plait/graph/buffer.h"
+#include "plait/python/extension/bindings.h"
+
+namespace plait::python {
+namespace {
+
+using namespace nb::literals;
+using internal::throw_if_error;
+using Arrays = std::vector<Array>;
+
+// As `run` does, but its message would name a line of this file.
+void check_types(const std::vector<NamedType>& expected, const Arrays& inputs) {
+  for (size_t i = 0; i < std::min(expected.size(), inputs.size()); ++i) {
+    if (inputs[i].type() == expected[i].type) continue;
+    internal::fail("the input '", expected[i].name, "' must be ", to_string(expected[i].type),
+                   ", but is ", to_string(inputs[i].type()), ". A program has fixed types.");
+  }
+}
+
+// With a stream, `outputs` are on the program's GPU. Without one they are on the host.
+void run(const Program& program, const Arrays& inputs, const Arrays& outputs,
+         const std::optional<Stream>& stream, bool defer_errors) {
+  check_types(program.inputs(), inputs);
+  if (stream) {
+    throw_if_error(program.run_into(inputs, outputs, *stream));
+    if (!defer_errors) throw_if_error(synchronize(*stream));
+  } else if (program.device().kind == Device::Kind::cuda) {
+    const Arrays results = internal::value_or_throw(program.run(inputs));
+    for (size_t i = 0; i < results.size(); ++i) {
+      throw_if_error(results[i].copy_to_bytes(internal::data_of(outputs.at(i)),
+                                              outputs.at(i).type().num_bytes()));
+    }
+  } else {
+    throw_if_error(program.run_into(inputs, outputs));
+  }
+}
+
+Device device_named(const std::string& kind, int index) {
+  if (kind == "cuda") return cuda(index);
+  return kind == "reference" ? reference() : cpu();
+}
+
+Program compile_graph(const Graph& graph, const std::string& kind, int index, bool relaxed,
+                      bool allow_tf32, bool deterministic, int threads) {
+  CompileOptions options{.device = device_named(kind, index)};
+  options.numerics = relaxed ? Numerics::relaxed : Numerics::exact;
+  options.allow_tf32 = allow_tf32;
+  options.deterministic = deterministic;
+  options.threads = threads;
+  return without_gil([&] { return compile(graph, options); });
+}
+
+}  // namespace
+
+void bind_program(nb::module_& core) {
+  const nb::call_guard<nb::gil_scoped_release> released;
+  nb::class_<Program>(core, "Program")
+      .def("run", run, "inputs"_a, "outputs"_a, "stream"_a.none(), "defer_errors"_a, released)
+      .def(
+          "synchronize", [](const Program& self) { throw_if_error(synchronize(self.device())); },
+          released);
+  core.def("compile", compile_graph, "graph"_a, "kind"_a, "index"_a, "relaxed"_a, "allow_tf32"_a,
+           "deterministic"_a, "threads"_a);
+  core.def("default_device", [] { return to_string(default_device()); }, released);
+}
+
+}  // namespace plait::python

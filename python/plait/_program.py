@@ -1,0 +1,158 @@
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from plait import _arrays, _core
+from plait._arrays import TensorType
+from plait._error import Error
+from plait._trees import Results, Signature
+
+
+def parse_device(device: object, bound_leaves: Iterable[Any]) -> tuple[str, int]:
+    if device is None:
+        tensors = (leaf for leaf in bound_leaves if isinstance(leaf, _arrays.torch_tensor_class()))
+        device = next((tensor.device for tensor in tensors), None) or _core.default_device()
+    match = re.fullmatch(r"(cpu|reference|cuda)(?::([0-9]{1,4}))?", str(device))
+    if not match:
+        raise Error(f"compile: the device must be cpu, cuda, cuda:N or reference, but is {device}.")
+    kind, index = match.groups()
+    torch = sys.modules.get("torch")
+    if index is None and kind == "cuda" and torch and torch.cuda.is_initialized():
+        index = torch.cuda.current_device()  # What "cuda" means to PyTorch.
+    return kind, int(index or 0)
+
+
+@functools.cache
+def _wrapped_stream(index: int, handle: int) -> _core.Stream:
+    """Kept for ever, as PyTorch keeps its streams. A program's CUDA graphs are tied to it."""
+    return _core.Stream(index, handle)
+
+
+class Program:
+    """A graph compiled for a device, from `Graph.compile`. Threads may call it, and take turns."""
+
+    __module__ = "plait"
+
+    def __init__(
+        self,
+        core: _core.Program,
+        device: str,
+        inputs: dict[str, TensorType],
+        outputs: dict[str, TensorType],
+        signature: Signature,
+        defer_errors: bool,
+    ) -> None:
+        self._core = core
+        self._device = device
+        self._inputs = inputs
+        self._outputs = outputs
+        self._signature = signature
+        self._results = Results(inputs, outputs)
+        self._defer_errors = defer_errors
+
+    @property
+    def device(self) -> str:
+        """One of "cpu", "cuda:N" and "reference"."""
+        return self._device
+
+    @property
+    def inputs(self) -> dict[str, TensorType]:
+        return dict(self._inputs)
+
+    @property
+    def outputs(self) -> dict[str, TensorType]:
+        return dict(self._outputs)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs on PyTorch tensors or NumPy arrays, and returns new ones of the same kind.
+
+        An argument is one of those, a number, or a tree of them: a dict, list, tuple or module. A
+        sole output comes back as it is, and several as `Outputs`. Autograd does not see the call.
+        """
+        leaves = self._signature.leaves(args, kwargs)
+        return self._results.of(self._run(leaves, self._wants_tensors(leaves, args, kwargs)))
+
+    def synchronize(self) -> None:
+        """Waits for Plait's work on the device, and raises what `defer_errors` held back."""
+        self._core.synchronize()
+
+    def __repr__(self) -> str:
+        counts = f"{len(self._inputs)} inputs and {len(self._outputs)} outputs"
+        return f"<plait.Program on {self._device} with {counts}>"
+
+    def _wants_tensors(self, leaves: list[Any], args: Any, kwargs: Any) -> bool:
+        """The call's own arguments decide. If they are only numbers, the bound ones do."""
+        tensor_class = _arrays.torch_tensor_class()
+        if not any(isinstance(leaf, tensor_class) for leaf in leaves):
+            return False
+        if not any(isinstance(leaf, np.ndarray) for leaf in leaves):
+            return True
+        given = self._signature.given_leaves(args, kwargs)
+        return any(isinstance(leaf, tensor_class) for leaf in given) or not any(
+            isinstance(leaf, np.ndarray) for leaf in given
+        )
+
+    def _run(self, leaves: Sequence[Any], as_tensors: bool = True) -> list[Any]:
+        """From a value for each input to the outputs."""
+        uses_torch = as_tensors or any(
+            isinstance(leaf, _arrays.torch_tensor_class()) for leaf in leaves
+        )
+        if uses_torch and self._device.startswith("cuda"):
+            tensors = self._run_on_current_stream(leaves)
+            return tensors if as_tensors else [_arrays.tensor_as_ndarray(t) for t in tensors]
+        inputs = self._converted(leaves, _arrays.to_array)
+        if as_tensors:
+            results = self._empty_tensors("cpu")
+            outputs = [_arrays.borrow_tensor(result) for result in results]
+        else:
+            results = [np.empty(s, _arrays.numpy_dtype(d)) for d, s in self._outputs.values()]
+            outputs = [_arrays.borrow_ndarray(result) for result in results]
+        self._core.run(inputs, outputs, None, False)
+        return results
+
+    def _run_on_current_stream(self, leaves: Sequence[Any]) -> list[Any]:
+        """The run is one more piece of work on PyTorch's stream, in memory from its allocator."""
+        torch = sys.modules["torch"]
+        device = torch.device(self._device)
+        current = torch.cuda.current_stream(device)
+        stream = _wrapped_stream(device.index, current.cuda_stream)
+
+        def on_device(value: Any) -> _core.Array:
+            if not isinstance(value, torch.Tensor):
+                # A copy, since the array may be pinned, and then is read after the call returns.
+                return _arrays.to_array(value.copy() if isinstance(value, np.ndarray) else value)
+            tensor = _arrays.dense_tensor(value)
+            if tensor.device != device:
+                tensor = tensor.detach().to(device)
+            if value.device == device:
+                value.record_stream(current)  # Another stream may own its memory.
+            return _arrays.borrow_tensor(tensor, stream)
+
+        inputs = self._converted(leaves, on_device)
+        results = self._empty_tensors(device)
+        outputs = [_arrays.borrow_tensor(result, stream) for result in results]
+        self._core.run(inputs, outputs, stream, self._defer_errors)
+        return results
+
+    def _converted(
+        self, leaves: Sequence[Any], convert: Callable[[Any], _core.Array]
+    ) -> list[_core.Array]:
+        arrays = []
+        for (name, (dtype, _)), leaf in zip(self._inputs.items(), leaves, strict=True):
+            try:
+                is_number = type(leaf) in (bool, int, float)
+                arrays.append(convert(_arrays.number_as_ndarray(leaf, dtype) if is_number else leaf))
+            except Error as error:
+                raise Error(f"the input '{name}': {error}") from None
+        return arrays
+
+    def _empty_tensors(self, device: object) -> list[Any]:
+        empty = sys.modules["torch"].empty
+        return [
+            empty(shape, dtype=_arrays.torch_dtype(dtype), device=device)
+            for dtype, shape in self._outputs.values()
+        ]

@@ -1,0 +1,194 @@
+"""Between a graph's flat, named inputs and outputs and the trees that Python code holds."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self, SupportsIndex
+
+from plait._error import Error
+
+_MAX_NAMES_SHOWN = 8
+
+
+def listed(names: Iterable[str]) -> str:
+    every = list(names)
+    hidden = len(every) - _MAX_NAMES_SHOWN
+    return ", ".join(every[:_MAX_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+
+
+@dataclass
+class _Branch:
+    """The inputs whose names start with the same dotted parts."""
+
+    position: int | None = None  # of the input with just that name
+    children: dict[str, "_Branch"] = field(default_factory=dict)
+    below: dict[str, int] = field(default_factory=dict)  # positions, by the rest of the name
+
+    def add(self, name: str, position: int) -> None:
+        self.below[name] = position
+        first, dot, rest = name.partition(".")
+        child = self.children.setdefault(first, _Branch())
+        if dot:
+            child.add(rest, position)
+        else:
+            child.position = position
+
+    def find(self, path: str) -> "_Branch | None":
+        first, dot, rest = path.partition(".")
+        child = self.children.get(first)
+        return child.find(rest) if child and dot else child
+
+
+def _module_class() -> Any:
+    return getattr(sys.modules.get("torch.nn"), "Module", ())
+
+
+def _is_tree(value: object) -> bool:
+    return isinstance(value, (Mapping, list, tuple, _module_class()))
+
+
+def _fill_from_module(branch: _Branch, module: Any, leaves: list[Any]) -> None:
+    # A module's __getattr__ is several times slower than these tables, at every call.
+    for key, child in branch.children.items():
+        if child.position is not None:
+            value = module._parameters.get(key)
+            leaves[child.position] = getattr(module, key, None) if value is None else value
+        elif (submodule := module._modules.get(key)) is not None:
+            _fill_from_module(child, submodule, leaves)
+        else:
+            _fill(child, getattr(module, key, None), leaves)
+
+
+def _fill(branch: _Branch, value: Any, leaves: list[Any]) -> None:
+    """Sets each leaf of `branch` to what `value` has for it, or else to None."""
+    if branch.position is not None:
+        leaves[branch.position] = value
+        return
+    for position in branch.below.values():
+        leaves[position] = None
+    if isinstance(value, _module_class()):
+        _fill_from_module(branch, value, leaves)
+    elif isinstance(value, Mapping | list | tuple):
+        entries = list(value.items() if isinstance(value, Mapping) else enumerate(value))
+        entries += zip(getattr(value, "_fields", ()), value, strict=False)  # a named tuple
+        for key, entry in entries:
+            if (position := branch.below.get(key)) is not None:
+                leaves[position] = entry
+            elif child := branch.find(str(key)):
+                _fill(child, entry, leaves)
+
+
+class Signature:
+    """How a call's arguments become a graph's inputs. "params.fc.bias" belongs to `params`."""
+
+    def __init__(self, input_names: Iterable[str], bound: Mapping[str, Any]) -> None:
+        self.names = list(input_names)
+        self._root = _Branch()
+        for position, name in enumerate(self.names):
+            self._root.add(name, position)
+        self._bound = {name: value for name, value in bound.items() if self.has(name)}
+        self._free_inputs = [
+            name
+            for name in self.names
+            if not any(f"{name}.".startswith(f"{path}.") for path in self._bound)
+        ]
+        self._free_arguments = list(dict.fromkeys(name.split(".")[0] for name in self._free_inputs))
+
+    def free_inputs(self) -> list[str]:
+        """Those that are not bound."""
+        return self._free_inputs
+
+    def bound_leaves(self) -> list[Any]:
+        return [leaf for leaf in self._leaves_of(self._bound) if leaf is not None]
+
+    def given_leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        return [leaf for leaf in self._leaves_of(self._given(args, kwargs)) if leaf is not None]
+
+    def has(self, path: str) -> bool:
+        return self._root.find(path) is not None
+
+    def check_keywords(self, keywords: Mapping[str, Any]) -> None:
+        for name, value in keywords.items():
+            if not self.has(name) and not (isinstance(value, Mapping) and not value):
+                arguments = listed(self._root.children) or "none"
+                raise Error(f"the graph has no input '{name}'. Its arguments are: {arguments}.")
+
+    def _given(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The call's own arguments by name."""
+        self.check_keywords(kwargs)
+        is_flat = len(args) == len(self._free_inputs) and not any(map(_is_tree, args))
+        names = self._free_inputs if is_flat else self._free_arguments
+        if len(args) > len(names):
+            hint = f" Bound ones ({listed(self._bound)}) go by keyword." if self._bound else ""
+            raise Error(
+                f"the graph takes {len(names)} positional argument(s) ({listed(names)}), "
+                f"but was given {len(args)}.{hint}"
+            )
+        given = dict(zip(names, args, strict=False))
+        if twice := given.keys() & kwargs.keys():
+            raise Error(f"given both by position and by keyword: {listed(sorted(twice))}.")
+        return given | dict(kwargs)
+
+    def leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """A value for each input. An argument replaces all of a bound one, never a part."""
+        given = self._given(args, kwargs)
+        bound = {name: value for name, value in self._bound.items() if name not in given}
+        leaves = self._leaves_of(bound, given)
+        if missing := [name for name, leaf in zip(self.names, leaves, strict=True) if leaf is None]:
+            raise Error(f"no value was given for the input(s) {listed(missing)}.")
+        return leaves
+
+    def _leaves_of(self, *layers: Mapping[str, Any]) -> list[Any]:
+        leaves: list[Any] = [None] * len(self.names)
+        for arguments in layers:
+            for name in sorted(arguments, key=len):  # "params.fc.bias" goes over "params".
+                if branch := self._root.find(name):
+                    _fill(branch, arguments[name], leaves)
+        return leaves
+
+
+class Outputs(tuple[Any, ...]):
+    """A program's outputs in order. They can also be indexed by name.
+
+    The name of a tree gives a dict: `outputs["grad.params"]` is `{"fc.weight": ..., ...}`.
+    """
+
+    __module__ = "plait"
+    names: tuple[str, ...]
+
+    def __new__(cls, values: Iterable[Any], names: Iterable[str]) -> Self:
+        outputs = super().__new__(cls, values)
+        outputs.names = tuple(names)
+        return outputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Outputs, (tuple(self), self.names)
+
+    def __getitem__(self, key: SupportsIndex | slice | str) -> Any:
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        if key in self.names:
+            return super().__getitem__(self.names.index(key))
+        prefix = f"{key}."
+        tree = {
+            name.removeprefix(prefix): value
+            for name, value in zip(self.names, self, strict=True)
+            if name.startswith(prefix)
+        }
+        if not tree:
+            raise KeyError(f"no output is called '{key}'. There are: {listed(self.names)}.")
+        return tree
+
+
+class Results:
+    """How a graph's outputs become the result of a call."""
+
+    def __init__(self, input_names: Iterable[str], output_names: Iterable[str]) -> None:
+        self._names = tuple(output_names)
+        # The gradient of a tree stays a tree, even if the module has just one parameter.
+        self._is_bare = len(self._names) == 1 and not any(
+            "." in name and self._names[0].endswith(f".{name}") for name in input_names
+        )
+
+    def of(self, leaves: Sequence[Any]) -> Any:
+        return leaves[0] if self._is_bare else Outputs(leaves, self._names)
