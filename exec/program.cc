@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -9,6 +10,7 @@
 #include "plait/exec/cpu/cpu_executable.h"
 #include "plait/exec/cuda/backend.h"
 #include "plait/exec/executable.h"
+#include "plait/exec/overlaps.h"
 #include "plait/exec/plan/plan.h"
 #include "plait/exec/reference/reference.h"
 #include "plait/graph/buffer.h"
@@ -23,7 +25,10 @@ struct CompiledProgram {
   Device device;
   std::unique_ptr<Executable> executable;
   std::map<size_t, size_t> donors;  // for an output, the input whose memory it takes
+  Stream stream;
+  std::shared_ptr<Allocator> allocator;
   std::mutex turn;
+  Overlaps overlaps;  // of the inputs, then the outputs
 };
 
 std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options) {
@@ -37,7 +42,7 @@ std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOpt
       return make_reference_executable(graph);
     default:
       return make_cpu_executable(make_plan(graph, plan_options_for(graph, options)),
-                                 options.threads);
+                                 options.threads, best_instruction_set(), options.allocator);
   }
 }
 
@@ -55,46 +60,108 @@ template <class... Pieces>
   fail(location.file_name(), ":", location.line(), ": run: ", pieces...);
 }
 
-void check_inputs(const std::vector<NamedType>& expected, const std::vector<Array>& inputs,
-                  std::source_location location) {
-  if (inputs.size() != expected.size()) {
+// Where the arrays of a program for `device` live.
+Device home_of(Device device) { return is_cuda(device) ? device : cpu(); }
+
+// `role` is "input" or "output".
+void check_arrays(absl::string_view role, const std::vector<NamedType>& expected,
+                  const std::vector<Array>& arrays, std::source_location location) {
+  if (arrays.size() != expected.size()) {
     std::string names;
-    for (const NamedType& input : expected) {
-      absl::StrAppend(&names, names.empty() ? "" : ", ", input.name, ": ", to_string(input.type));
+    for (const NamedType& one : expected) {
+      absl::StrAppend(&names, names.empty() ? "" : ", ", one.name, ": ", to_string(one.type));
     }
-    fail_run(location, "the program takes ", expected.size(),
-             expected.size() == 1 ? " input (" : " inputs (", names, "), but was given ",
-             inputs.size(), ".");
+    fail_run(location, role == "input" ? "the program takes " : "the program has ", expected.size(),
+             " ", role, expected.size() == 1 ? " (" : "s (", names, "), but was given ",
+             arrays.size(), ".");
   }
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (internal::ArrayAccess::is_spent(inputs[i])) {
-      fail_run(location, "input ", i, " (", expected[i].name,
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    if (internal::ArrayAccess::is_spent(arrays[i])) {
+      fail_run(location, role, " ", i, " (", expected[i].name,
                ") was donated to an earlier run. Use the output that took its place.");
     }
-    if (inputs[i].type() == expected[i].type) continue;
-    fail_run(location, "input ", i, " (", expected[i].name, ") must be ",
-             to_string(expected[i].type), ", but is ", to_string(inputs[i].type()),
+    if (arrays[i].type() == expected[i].type) continue;
+    fail_run(location, role, " ", i, " (", expected[i].name, ") must be ",
+             to_string(expected[i].type), ", but is ", to_string(arrays[i].type()),
              ". A program has fixed types; jit compiles one for each set of types.");
   }
 }
 
-Array moved_to(const Array& array, Device device) {
+const Stream& stream_for(const internal::CompiledProgram& program, const Stream& stream,
+                         std::source_location location) {
+  if (!stream) return program.stream;
+  if (stream.device() != home_of(program.device)) {
+    fail_run(location, "the program is for ", to_string(program.device), ", but the stream is on ",
+             to_string(stream.device()), ".");
+  }
+  return stream;
+}
+
+// Needs the program's turn.
+void check_destinations(internal::CompiledProgram& program, const std::vector<Array>& inputs,
+                        const std::vector<Array>& outputs, std::source_location location) {
+  const auto describe = [&](size_t number) {
+    if (number < inputs.size()) {
+      return absl::StrCat("input ", number, " (", program.inputs[number].name, ")");
+    }
+    number -= inputs.size();
+    return absl::StrCat("output ", number, " (", program.outputs[number].name, ")");
+  };
+  internal::Overlaps& overlaps = program.overlaps;
+  overlaps.clear();
+  for (const Array& input : inputs) overlaps.add(input);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i].device() != home_of(program.device)) {
+      fail_run(location, describe(inputs.size() + i), " must be on ",
+               to_string(home_of(program.device)), ", but is on ", to_string(outputs[i].device()),
+               ".");
+    }
+    const auto donor = program.donors.find(i);
+    if (donor == program.donors.end()) {
+      overlaps.add(outputs[i]);
+      continue;
+    }
+    overlaps.skip();
+    if (outputs[i].type().num_bytes() > 0 &&
+        internal::data_of(outputs[i]) != internal::data_of(inputs[donor->second])) {
+      fail_run(location, describe(donor->second), " is donated to ", describe(inputs.size() + i),
+               ", so they must be the same Array.");
+    }
+  }
+  overlaps.find();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto donor = program.donors.find(i);
+    const size_t written = donor == program.donors.end() ? inputs.size() + i : donor->second;
+    if (const std::optional<size_t> other = overlaps.partner_of(written)) {
+      fail_run(location, describe(written), " is overwritten, but shares memory with ",
+               describe(*other), ".",
+               donor == program.donors.end() && *other < inputs.size()
+                   ? " To update an input in place, donate it."
+                   : "");
+    }
+  }
+}
+
+Array moved_to(const Array& array, Device device, const Stream& stream = {},
+               const std::shared_ptr<Allocator>& allocator = nullptr) {
   if (!is_cuda(device)) return internal::on_host(array);
-  return array.device() == device ? array : internal::cuda::copy_to_device(array, device.index);
+  if (array.device() == device) return array;
+  return internal::cuda::copy_to_device(array, device.index, stream, allocator);
 }
 
 std::vector<Array> run_with_donors(internal::CompiledProgram& program,
-                                   const std::vector<Array>& inputs) {
+                                   const std::vector<Array>& inputs, const Stream& stream) {
   // One array may be given twice, such as the zeros that two moments start from.
-  std::map<const internal::Buffer*, int> uses;
-  for (const Array& input : inputs) ++uses[&internal::ArrayAccess::buffer(input)];
+  program.overlaps.clear();
+  for (const Array& input : inputs) program.overlaps.add(input);
+  program.overlaps.find();
   std::vector<Array> bound = inputs;
   for (const auto& [output, input] : program.donors) {
-    const bool is_shared = uses[&internal::ArrayAccess::buffer(inputs[input])] > 1;
-    bound[input] =
-        moved_to(is_shared ? internal::copy_to_host(inputs[input]) : inputs[input], program.device);
+    const bool is_shared = program.overlaps.partner_of(input).has_value();
+    bound[input] = moved_to(is_shared ? internal::copy_to_host(inputs[input]) : inputs[input],
+                            program.device, stream, program.allocator);
   }
-  std::vector<Array> outputs = program.executable->run(bound);
+  std::vector<Array> outputs = program.executable->run_on(bound, stream);
   for (const auto& [output, input] : program.donors) {
     outputs[output] = internal::ArrayAccess::successor(outputs[output]);
   }
@@ -109,12 +176,32 @@ Program::Program(std::shared_ptr<internal::CompiledProgram> compiled)
 
 absl::StatusOr<std::vector<Array>> Program::run(const std::vector<Array>& inputs,
                                                 std::source_location location) const {
+  return run(inputs, Stream(), location);
+}
+
+absl::StatusOr<std::vector<Array>> Program::run(const std::vector<Array>& inputs,
+                                                const Stream& stream,
+                                                std::source_location location) const {
   return guarded([&] {
     if (compiled_ == nullptr) fail_run(location, "the Program is used after it was moved from.");
-    check_inputs(compiled_->inputs, inputs, location);
+    check_arrays("input", compiled_->inputs, inputs, location);
+    const Stream& chosen = stream_for(*compiled_, stream, location);
     const std::lock_guard lock(compiled_->turn);
-    return compiled_->donors.empty() ? compiled_->executable->run(inputs)
-                                     : run_with_donors(*compiled_, inputs);
+    return compiled_->donors.empty() ? compiled_->executable->run_on(inputs, chosen)
+                                     : run_with_donors(*compiled_, inputs, chosen);
+  });
+}
+
+absl::Status Program::run_into(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                               const Stream& stream, std::source_location location) const {
+  return guarded([&] {
+    if (compiled_ == nullptr) fail_run(location, "the Program is used after it was moved from.");
+    check_arrays("input", compiled_->inputs, inputs, location);
+    check_arrays("output", compiled_->outputs, outputs, location);
+    const Stream& chosen = stream_for(*compiled_, stream, location);
+    const std::lock_guard lock(compiled_->turn);
+    check_destinations(*compiled_, inputs, outputs, location);
+    compiled_->executable->run_into(inputs, outputs, chosen);
   });
 }
 
@@ -124,10 +211,16 @@ Device Program::device() const { return compiled_->device; }
 
 absl::StatusOr<Program> compile(const Graph& graph, const CompileOptions& options) {
   return guarded([&] {
+    if (options.stream && options.stream.device() != home_of(options.device)) {
+      fail("compile: the device is ", to_string(options.device), ", but the stream is on ",
+           to_string(options.stream.device()), ".");
+    }
     auto compiled = std::make_shared<internal::CompiledProgram>();
     compiled->inputs = graph.inputs();
     compiled->outputs = graph.outputs();
     compiled->device = options.device;
+    compiled->stream = options.stream;
+    compiled->allocator = options.allocator;
     compiled->donors = internal::plan_options_for(graph, options).donors;
     compiled->executable = internal::make_executable(graph, options);
     return Program(std::move(compiled));

@@ -23,11 +23,13 @@ constexpr int kProfiledRuns = 3;
 
 class CpuExecutable final : public Executable, private Machine {
  public:
-  CpuExecutable(Plan plan, int threads, InstructionSet instructions)
+  CpuExecutable(Plan plan, int threads, InstructionSet instructions,
+                const std::shared_ptr<Allocator>& allocator)
       : plan_(std::move(plan)),
         threads_(threads > 0 ? threads : count_cores()),
         instructions_(instructions),
-        arena_(allocate_working_buffer(plan_.arena_bytes)) {
+        arena_(allocate_working_buffer(plan_.arena_bytes, "a program's intermediate values",
+                                       allocator)) {
     for_each_step(plan_, [this](const Routine&, const Step& step) {
       std::optional<TiledKernel>& code = kernels_.emplace_back();
       if (const auto* kernel = std::get_if<Kernel>(&step.work))
@@ -35,12 +37,24 @@ class CpuExecutable final : public Executable, private Machine {
     });
     for (const Array& constant : plan_.constants) constants_.push_back(data_of(constant));
     for (const NamedType& output : plan_.outputs) {
-      pools_.push_back(std::make_shared<HostOutputPool>(output.type));
+      pools_.push_back(std::make_shared<HostOutputPool>(output.type, allocator));
     }
   }
 
   std::vector<Array> run(const std::vector<Array>& inputs) override {
     return with_frame(inputs, [this](const Frame& frame) { run_steps(plan_, frame, *this); });
+  }
+
+  void run_into(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                const Stream& /*stream*/) override {
+    std::vector<Array> copies;
+    addresses_.clear();
+    for (const Array& input : inputs) {
+      addresses_.push_back(
+          data_of(input.device() == cpu() ? input : copies.emplace_back(copy_to_host(input))));
+    }
+    for (const Array& output : outputs) addresses_.push_back(data_of(output));
+    run_steps(plan_, {addresses_, constants_, arena_->data()}, *this);
   }
 
   std::vector<StepTime> profile(const std::vector<Array>& inputs) override {
@@ -89,7 +103,7 @@ class CpuExecutable final : public Executable, private Machine {
     }
     const std::optional<TiledKernel>& kernel = kernels_[step.id];
     if (!kernel) fail_internal("a plan for the CPU holds a call of cuDNN: ", step.description());
-    if (const auto bad = kernel->run({arguments.begin(), arguments.end()}, threads_)) {
+    if (const auto bad = kernel->run(arguments, threads_)) {
       fail_with(absl::StatusCode::kOutOfRange, plan_.index_errors[bad->site], bad->index, ".");
     }
   }
@@ -107,13 +121,14 @@ class CpuExecutable final : public Executable, private Machine {
   std::vector<std::optional<TiledKernel>> kernels_;  // by a step's id
   std::vector<void*> constants_;
   std::vector<std::shared_ptr<HostOutputPool>> pools_;  // by output
+  std::vector<void*> addresses_;  // kept, so that `run_into` allocates nothing
 };
 
 }  // namespace
 
-std::unique_ptr<Executable> make_cpu_executable(Plan plan, int threads,
-                                                InstructionSet instructions) {
-  return std::make_unique<CpuExecutable>(std::move(plan), threads, instructions);
+std::unique_ptr<Executable> make_cpu_executable(Plan plan, int threads, InstructionSet instructions,
+                                                const std::shared_ptr<Allocator>& allocator) {
+  return std::make_unique<CpuExecutable>(std::move(plan), threads, instructions, allocator);
 }
 
 }  // namespace plait::internal

@@ -11,6 +11,7 @@ namespace plait::internal {
 
 // `threads` is 0 for one for each core. No result depends on it.
 std::unique_ptr<Executable> make_cpu_executable(
-    Plan plan, int threads, InstructionSet instructions = best_instruction_set());
+    Plan plan, int threads, InstructionSet instructions = best_instruction_set(),
+    const std::shared_ptr<Allocator>& allocator = nullptr);
 
 }  // namespace plait::internal

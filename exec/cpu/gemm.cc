@@ -52,6 +52,13 @@ int64_t block_side(const Gemm& gemm) {
   return tasks < kEnoughTasks / 2 ? kBlockSide / 2 : kBlockSide;
 }
 
+// The calling thread keeps them, so that a warm product allocates nothing.
+std::vector<std::vector<double>>& partial_totals(size_t count) {
+  thread_local std::vector<std::vector<double>> totals;
+  if (totals.size() < count) totals.resize(count);
+  return totals;
+}
+
 template <DType kOperand, DType kResult>
 class Product {
  public:
@@ -74,9 +81,9 @@ class Product {
                         (1 + static_cast<double>(parts.size) / kMultiplicationsPerCycle);
     const int64_t count = parts.count();
     // The totals of each part of each block, if there are several.
-    std::vector<std::vector<double>> totals(count > 1 ? blocks * count : 0);
+    std::vector<std::vector<double>>& totals = partial_totals(count > 1 ? blocks * count : 0);
     parallel_for(blocks * count, cost, threads, [&](int64_t begin, int64_t end) {
-      Workspace workspace;
+      thread_local Workspace workspace;
       for (int64_t task = begin; task < end; ++task) {
         if (count == 1) {
           compute(block_at(task), workspace);

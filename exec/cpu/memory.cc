@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "plait/exec/allocation.h"
+
 namespace plait::internal {
 namespace {
 
@@ -13,9 +15,31 @@ constexpr size_t kLeastPooledBytes = size_t{64} << 10;
 // A loop that feeds outputs back holds two at a time.
 constexpr size_t kMostIdle = 2;
 
+class AllocatorsBuffer final : public Buffer {
+ public:
+  AllocatorsBuffer(size_t size, const char* what, std::shared_ptr<Allocator> allocator)
+      : allocator_(std::move(allocator)),
+        size_(size),
+        data_(allocate_from(*allocator_, cpu(), size)) {
+    if (data_ == nullptr) fail_to_allocate(cpu(), size, what);
+  }
+  ~AllocatorsBuffer() override { allocator_->deallocate(cpu(), data_, size_); }
+
+  void* data() const override { return data_; }
+
+ private:
+  std::shared_ptr<Allocator> allocator_;
+  size_t size_;
+  void* data_;
+};
+
 }  // namespace
 
-std::shared_ptr<Buffer> allocate_working_buffer(size_t size) {
+std::shared_ptr<Buffer> allocate_working_buffer(size_t size, const char* what,
+                                                const std::shared_ptr<Allocator>& allocator) {
+  if (allocator != nullptr && size > 0) {
+    return std::make_shared<AllocatorsBuffer>(size, what, allocator);
+  }
   std::shared_ptr<Buffer> buffer = allocate_host_buffer(size);
 #ifdef MADV_HUGEPAGE
   void* start = buffer->data();
@@ -44,19 +68,20 @@ class HostOutputPool::Loan final : public Buffer {
   std::weak_ptr<HostOutputPool> lender_;
 };
 
-HostOutputPool::HostOutputPool(TensorType type) : type_(std::move(type)) {
+HostOutputPool::HostOutputPool(TensorType type, std::shared_ptr<Allocator> allocator)
+    : type_(std::move(type)), allocator_(std::move(allocator)) {
   idle_.reserve(kMostIdle);  // So that the end of a loan cannot throw.
 }
 
 Array HostOutputPool::make_array() {
   const size_t size = type_.num_bytes();
-  if (size < kLeastPooledBytes) return allocate_host_array(type_);
+  if (size < kLeastPooledBytes && allocator_ == nullptr) return allocate_host_array(type_);
   std::shared_ptr<Buffer> memory;
   if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
     memory = std::move(idle_.back());
     idle_.pop_back();
   }
-  if (memory == nullptr) memory = allocate_working_buffer(size);
+  if (memory == nullptr) memory = allocate_working_buffer(size, "an output", allocator_);
   return ArrayAccess::make(type_, std::make_shared<Loan>(std::move(memory), weak_from_this()));
 }
 

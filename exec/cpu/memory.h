@@ -5,18 +5,21 @@
 #include <mutex>
 #include <vector>
 
+#include "plait/exec/memory.h"
 #include "plait/graph/buffer.h"
 
 namespace plait::internal {
 
-// As `allocate_host_buffer`, but in huge pages where the system grants them.
-std::shared_ptr<Buffer> allocate_working_buffer(size_t size);
+// From `allocator` if there is one, and otherwise in huge pages where the system grants them.
+// `what` names the use in an error.
+std::shared_ptr<Buffer> allocate_working_buffer(size_t size, const char* what,
+                                                const std::shared_ptr<Allocator>& allocator);
 
 // Makes the arrays for one output. The memory of a large one comes back when it is dropped, on any
 // thread, and arrays may outlive the pool.
 class HostOutputPool : public std::enable_shared_from_this<HostOutputPool> {
  public:
-  explicit HostOutputPool(TensorType type);
+  HostOutputPool(TensorType type, std::shared_ptr<Allocator> allocator);
 
   Array make_array();
 
@@ -24,6 +27,7 @@ class HostOutputPool : public std::enable_shared_from_this<HostOutputPool> {
   class Loan;
 
   TensorType type_;
+  std::shared_ptr<Allocator> allocator_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Buffer>> idle_;
 };

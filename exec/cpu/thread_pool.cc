@@ -26,7 +26,7 @@ class ThreadPool {
 
   // Runs `job` here, and on up to `workers` other threads that wake before it returns here. While
   // the pool serves another caller, this one works alone.
-  void run(int workers, const std::function<void()>& job) {
+  void run(int workers, absl::FunctionRef<void()> job) {
     const std::unique_lock turn(turn_, std::try_to_lock);
     if (!turn.owns_lock()) {
       job();
@@ -59,7 +59,7 @@ class ThreadPool {
       opened_.wait(lock, [&] { return openings_ > 0; });
       --openings_;
       ++working_;
-      const std::function<void()>& job = *job_;
+      const absl::FunctionRef<void()>& job = *job_;
       lock.unlock();
       job();
       lock.lock();
@@ -73,7 +73,7 @@ class ThreadPool {
   std::mutex mutex_;  // guards the rest
   std::condition_variable opened_;
   std::condition_variable finished_;
-  const std::function<void()>* job_ = nullptr;
+  const absl::FunctionRef<void()>* job_ = nullptr;
   int openings_ = 0;
   int working_ = 0;
 };
@@ -87,7 +87,7 @@ int count_cores() {
 }
 
 void parallel_for(int64_t count, double item_cost, int threads,
-                  const std::function<void(int64_t, int64_t)>& body) {
+                  absl::FunctionRef<void(int64_t, int64_t)> body) {
   const auto ranges = static_cast<int64_t>(
       std::min(static_cast<double>(count) * item_cost / kLeastCyclesPerRange,
                static_cast<double>(std::min(count, threads * kRangesPerThread))));

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
+
+#include "absl/functional/function_ref.h"
 
 namespace plait::internal {
 
@@ -13,6 +14,6 @@ int count_cores();
 // caller's included. `item_cost` is roughly the cycles that an item takes: little work is not worth
 // waking a thread for. An exception is thrown again once every thread has stopped.
 void parallel_for(int64_t count, double item_cost, int threads,
-                  const std::function<void(int64_t, int64_t)>& body);
+                  absl::FunctionRef<void(int64_t, int64_t)> body);
 
 }  // namespace plait::internal

@@ -23,7 +23,7 @@ TiledKernel::TiledKernel(const Kernel& kernel, InstructionSet instructions)
   }
 }
 
-std::optional<BadIndex> TiledKernel::run(const std::vector<void*>& arguments, int threads) const {
+std::optional<BadIndex> TiledKernel::run(std::span<void* const> arguments, int threads) const {
   const int64_t bands = ceil_div(tiling_.extent[kRowVariable], tiling_.pitch[kRowVariable]);
   std::mutex mutex;
   std::optional<BadIndex> first_bad;
@@ -39,13 +39,14 @@ std::optional<BadIndex> TiledKernel::run(const std::vector<void*>& arguments, in
   return first_bad;
 }
 
-std::optional<BadIndex> TiledKernel::run_bands(const std::vector<void*>& arguments, int64_t begin,
+std::optional<BadIndex> TiledKernel::run_bands(std::span<void* const> arguments, int64_t begin,
                                                int64_t end) const {
   thread_local Scratch scratch;
+  thread_local Scratch registers;
   const size_t bytes = std::max(full_band_.scratch_bytes, last_band_.scratch_bytes);
-  std::vector<void*> registers(std::max(full_band_.registers, last_band_.registers));
-  TileState state = {arguments.data(), registers.data(), scratch.reserve<std::byte>(bytes),
-                     instructions_};
+  const size_t count = std::max(full_band_.registers, last_band_.registers);
+  TileState state = {arguments.data(), registers.reserve<void*>(count),
+                     scratch.reserve<std::byte>(bytes), instructions_};
 
   auto& [row, column] = state.start;
   const auto [row_pitch, column_pitch] = tiling_.pitch;

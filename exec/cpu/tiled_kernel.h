@@ -2,7 +2,7 @@
 #pragma once
 
 #include <optional>
-#include <vector>
+#include <span>
 
 #include "plait/exec/cpu/tile_program.h"
 #include "plait/exec/plan/kernel.h"
@@ -14,10 +14,10 @@ class TiledKernel {
   explicit TiledKernel(const Kernel& kernel, InstructionSet instructions = best_instruction_set());
 
   // Returns a bad index if there is one, and the same one with any number of threads.
-  std::optional<BadIndex> run(const std::vector<void*>& arguments, int threads) const;
+  std::optional<BadIndex> run(std::span<void* const> arguments, int threads) const;
 
  private:
-  std::optional<BadIndex> run_bands(const std::vector<void*>& arguments, int64_t begin,
+  std::optional<BadIndex> run_bands(std::span<void* const> arguments, int64_t begin,
                                     int64_t end) const;
 
   InstructionSet instructions_;

@@ -1,7 +1,9 @@
 #include "plait/exec/cuda/backend.h"
 
 #include <tuple>
+#include <utility>
 
+#include "plait/exec/cuda/arrays.h"
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/memory.h"
 #include "plait/exec/cuda/runner.h"
@@ -13,8 +15,8 @@ namespace {
 class CudaExecutable final : public Executable {
  public:
   CudaExecutable(Context& context, const Graph& graph, const CompileOptions& options)
-      : device_index_(context.index()) {
-    const DeviceScope scope(device_index_);
+      : context_(context) {
+    const DeviceScope scope(context_.index());
     runner_ = std::make_unique<Runner>(context, graph, options);
   }
 
@@ -23,22 +25,30 @@ class CudaExecutable final : public Executable {
       std::ignore = runner_.release();
       return;
     }
-    const DeviceScope scope(device_index_);
+    const DeviceScope scope(context_.index());
     runner_.reset();
   }
 
-  std::vector<Array> run(const std::vector<Array>& inputs) override {
-    const DeviceScope scope(device_index_);
-    return runner_->run(inputs);
+  std::vector<Array> run(const std::vector<Array>& inputs) override { return run_on(inputs, {}); }
+
+  std::vector<Array> run_on(const std::vector<Array>& inputs, const Stream& stream) override {
+    const DeviceScope scope(context_.index());
+    return runner_->run(inputs, context_.queue_of(stream));
+  }
+
+  void run_into(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                const Stream& stream) override {
+    const DeviceScope scope(context_.index());
+    runner_->run_into(inputs, outputs, context_.queue_of(stream));
   }
 
   std::vector<StepTime> profile(const std::vector<Array>& inputs) override {
-    const DeviceScope scope(device_index_);
+    const DeviceScope scope(context_.index());
     return runner_->profile(inputs);
   }
 
  private:
-  int device_index_;
+  Context& context_;
   std::unique_ptr<Runner> runner_;
 };
 
@@ -48,8 +58,45 @@ void open_device(int index) { Context::of(index); }
 
 void wait_for_device(int index) { Context::of(index).wait(); }
 
-Array copy_to_device(const Array& array, int index) {
-  return upload_array(Context::of(index), on_host(array));
+Stream make_stream(int index, std::optional<void*> handle) {
+  Context& context = Context::of(index);
+  if (!handle) return context.make_stream({});
+  auto* const stream = static_cast<cudaStream_t>(*handle);
+  if (stream == cudaStreamPerThread) {
+    fail("Stream::wrap: cudaStreamPerThread is another stream on each thread. Create a stream.");
+  }
+  const DeviceScope scope(index);
+  int device = 0;
+  check(cudaStreamGetDevice(stream, &device), "Stream::wrap: examining the stream");
+  if (device != index) {
+    fail("Stream::wrap: the stream is on cuda:", device, ", not cuda:", index, ".");
+  }
+  return context.make_stream({.callers_stream = stream});
+}
+
+Array copy_to_device(const Array& array, int index, const Stream& stream,
+                     const std::shared_ptr<Allocator>& allocator) {
+  Context& context = Context::of(index);
+  const Array host = on_host(array);
+  const size_t size = host.type().num_bytes();
+  DeviceMemory memory = allocate(context, size, "an array", allocator);
+  Queue& queue = context.queue_of(stream);
+  memory.usage().before_write(queue);
+  queue.upload(memory.get(), data_of(host), size);
+  return make_array(context, host.type(), std::move(memory));
+}
+
+Array borrow_memory(const TensorType& type, int index, void* data,
+                    const std::shared_ptr<void>& owner, const Stream& stream) {
+  return borrow_array(Context::of(index), type, data, owner, stream);
+}
+
+void lend_memory(const Array& array, const Stream& stream) {
+  if (stream) {
+    usage_of(array).before_lending(Context::of(array.device().index).queue_of(stream));
+  } else {
+    wait_for(array);
+  }
 }
 
 std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options) {

@@ -56,7 +56,7 @@ Branches::Branches(const CompiledPlan& compiled) {
   std::array<size_t, kWorkspaces> offsets = {};
   for (int i = 0; i < kWorkspaces; ++i) {
     offsets.at(i) = workspace_bytes_;
-    workspace_bytes_ += (sizes.at(i) + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
+    workspace_bytes_ += aligned_size(static_cast<int64_t>(sizes.at(i)));
   }
   for (const int workspace : workspaces) {
     workspace_offsets_.push_back(offsets.at(std::max(workspace, 0)));

@@ -160,8 +160,17 @@ void load_kernels(CompiledPlan& compiled, const CudaSource& source,
     check(
         cudaLibraryGetKernel(&kernel, compiled.modules[launch->module].get(), launch->name.c_str()),
         "finding a generated kernel");
-    compiled.code[step.id] = LoadedKernel{kernel, launch->blocks, launch->threads,
-                                          std::get<Kernel>(step.work).checks_indices()};
+    // Loads it now. Left to its first launch, that could fail with half of a run queued.
+    cudaFuncAttributes attributes = {};
+    check(cudaFuncGetAttributes(&attributes, kernel), "loading a generated kernel");
+    if (launch->shared_bytes > 0) {
+      check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 static_cast<int>(launch->shared_bytes)),
+            "giving a kernel its shared memory");
+    }
+    compiled.code[step.id] =
+        LoadedKernel{kernel, launch->blocks, launch->threads, launch->shared_bytes,
+                     takes_error_record(std::get<Kernel>(step.work))};
   });
 }
 
@@ -170,6 +179,8 @@ void load_kernels(CompiledPlan& compiled, const CudaSource& source,
 CompiledPlan compile_plan(const Context& context, const Graph& graph,
                           const CompileOptions& options) {
   PlanOptions plan_options = plan_options_for(graph, options);
+  // Product kernels need the tensor cores of Ampere.
+  if (context.compute_capability() < 80) plan_options.optimizations.tiled_products = false;
   CompiledPlan compiled;
   while (true) {
     compiled.plan = make_plan(graph, plan_options);

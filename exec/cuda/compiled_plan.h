@@ -22,7 +22,8 @@ struct LoadedKernel {
   cudaKernel_t kernel = nullptr;
   uint32_t blocks = 1;
   uint32_t threads = 1;
-  bool checks_indices = false;
+  uint32_t shared_bytes = 0;
+  bool takes_error_record = false;
 
   static size_t workspace_bytes() { return 0; }
 };

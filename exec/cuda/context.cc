@@ -1,29 +1,55 @@
 #include "plait/exec/cuda/context.h"
 
-#include <cstdint>
+#include <atomic>
 #include <cstdlib>
-#include <iterator>
+#include <map>
+#include <string>
 #include <utility>
 
+#include "plait/exec/executable.h"
 #include "plait/graph/fail.h"
 
 namespace plait::internal::cuda {
 namespace {
 
-struct IndexErrorRecord {
-  int64_t site_plus_one = 0;
-  int64_t index = 0;
-};
-
 std::atomic<bool> exiting = false;
 
-int attribute(cudaDeviceAttr name, int index) {
+class CudaStream final : public StreamState {
+ public:
+  CudaStream(int index, std::shared_ptr<Queue> queue)
+      : StreamState(plait::cuda(index)), queue_(std::move(queue)) {}
+  ~CudaStream() override { queue_->retire(); }
+
+  Queue& queue() const { return *queue_; }
+  void* handle() const override { return queue_->stream(); }
+  void wait() override { queue_->wait(); }
+
+ private:
+  std::shared_ptr<Queue> queue_;
+};
+
+// The runtime gives one error for a driver that is missing and for one that is too old.
+void check_driver(const std::string& what) {
+  int version = 0;
+  ignore(cudaDriverGetVersion(&version));
+  if (version == 0) {
+    fail_with(absl::StatusCode::kFailedPrecondition, what,
+              ": cannot load NVIDIA's driver (libcuda.so.1).");
+  }
+  if (version / 1000 < CUDART_VERSION / 1000) {
+    fail_with(absl::StatusCode::kFailedPrecondition, what,
+              ": NVIDIA's driver is too old: it supports CUDA ", version / 1000, ".",
+              version % 1000 / 10, ", and this build needs ", CUDART_VERSION / 1000, ".0.");
+  }
+}
+
+}  // namespace
+
+int device_attribute(cudaDeviceAttr name, int index) {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, name, index), "describing the GPU");
   return value;
 }
-
-}  // namespace
 
 bool process_is_exiting() { return exiting; }
 
@@ -42,87 +68,49 @@ Context& Context::of(int index) {
 Context::Context(int index) : index_(index) {
   const std::string what = absl::StrCat("cannot use cuda:", index);
   int count = 0;
-  check(cudaGetDeviceCount(&count), what.c_str());
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  if (error == cudaErrorInsufficientDriver) {
+    ignore(error);
+    check_driver(what);
+  }
+  check(error, what.c_str());
   if (index < 0 || index >= count) {
     fail(what, ": this process sees ", count, count == 1 ? " GPU." : " GPUs.");
   }
   const DeviceScope scope(index);
   check(cudaSetDevice(index), what.c_str());
-  compute_capability_ = 10 * attribute(cudaDevAttrComputeCapabilityMajor, index) +
-                        attribute(cudaDevAttrComputeCapabilityMinor, index);
-  reads_host_memory_directly_ =
-      attribute(cudaDevAttrPageableMemoryAccessUsesHostPageTables, index) != 0;
-  stream_ = make_non_blocking_stream();
-  check(cudaMalloc(&index_error_record_, sizeof(IndexErrorRecord)), what.c_str());
-  check(cudaMemsetAsync(index_error_record_, 0, sizeof(IndexErrorRecord), stream()), what.c_str());
+  compute_capability_ = 10 * device_attribute(cudaDevAttrComputeCapabilityMajor, index) +
+                        device_attribute(cudaDevAttrComputeCapabilityMinor, index);
+  default_queue_ = std::make_shared<Queue>(index, Queue::Options{.is_default = true});
   watch_for_exit();
 }
 
-void Context::upload(void* target, const void* host, size_t size) const {
-  if (size == 0) return;
-  constexpr char kWhat[] = "copying to the GPU";
+Stream Context::make_stream(const Queue::Options& options) {
   const DeviceScope scope(index_);
-  check(cudaMemcpyAsync(target, host, size, cudaMemcpyHostToDevice, stream()), kWhat);
-  // On other machines, the driver has already staged pageable memory when the copy returns.
-  if (reads_host_memory_directly_) check(cudaStreamSynchronize(stream()), kWhat);
+  const auto queue = std::make_shared<Queue>(index_, options);
+  Stream stream = StreamAccess::make(std::make_shared<CudaStream>(index_, queue));
+  const std::lock_guard lock(mutex_);
+  std::erase_if(other_queues_, [](const std::weak_ptr<Queue>& other) { return other.expired(); });
+  other_queues_.push_back(queue);
+  return stream;
 }
 
-void Context::download(void* host, const void* source, size_t size) {
-  const DeviceScope scope(index_);
-  if (size > 0) {
-    check(cudaMemcpyAsync(host, source, size, cudaMemcpyDeviceToHost, stream()),
-          "copying from the GPU");
-  }
-  wait();
+Queue& Context::queue_of(const Stream& stream) const {
+  return stream ? static_cast<CudaStream*>(StreamAccess::state(stream))->queue() : *default_queue_;
 }
 
 void Context::wait() {
-  const DeviceScope scope(index_);
-  check(cudaStreamSynchronize(stream()), "waiting for the GPU");
-  const std::lock_guard lock(mutex_);
-  collect_index_error();
-  if (const std::optional<std::string> error = std::exchange(unreported_error_, std::nullopt)) {
-    fail_with(absl::StatusCode::kOutOfRange, *error);
+  std::unique_lock lock(mutex_);
+  const std::vector<std::weak_ptr<Queue>> others = other_queues_;
+  lock.unlock();
+  // All are finished first, so that an error ends no wait early and the others' errors stay.
+  for (const std::weak_ptr<Queue>& other : others) {
+    if (const std::shared_ptr<Queue> queue = other.lock()) queue->finish();
   }
-}
-
-void Context::collect_index_error() {
-  if (!index_checks_queued_.exchange(false)) return;
-  constexpr char kWhat[] = "looking for index errors";
-  IndexErrorRecord record;
-  check(cudaMemcpyAsync(&record, index_error_record_, sizeof record, cudaMemcpyDeviceToHost,
-                        stream()),
-        kWhat);
-  check(cudaStreamSynchronize(stream()), kWhat);
-  if (record.site_plus_one == 0) return;
-  check(cudaMemsetAsync(index_error_record_, 0, sizeof record, stream()), kWhat);
-  if (unreported_error_) return;  // As on the device, the first error stands.
-
-  const int site = static_cast<int>(record.site_plus_one - 1);
-  const auto after = messages_by_first_site_.upper_bound(site);
-  if (after == messages_by_first_site_.begin()) fail_internal("no index check ", site, " exists.");
-  const auto& [first_site, messages] = *std::prev(after);
-  unreported_error_ = absl::StrCat(messages.at(site - first_site), record.index, ".");
-}
-
-int Context::add_index_checks(std::vector<std::string> messages) {
-  const std::lock_guard lock(mutex_);
-  // The first gap that fits, so that the numbers stay small however many programs come and go.
-  int first_site = 0;
-  for (const auto& [start, taken] : messages_by_first_site_) {
-    if (start - first_site >= std::ssize(messages)) break;
-    first_site = start + static_cast<int>(taken.size());
+  default_queue_->wait();
+  for (const std::weak_ptr<Queue>& other : others) {
+    if (const std::shared_ptr<Queue> queue = other.lock()) queue->wait();
   }
-  messages_by_first_site_.emplace(first_site, std::move(messages));
-  return first_site;
-}
-
-void Context::remove_index_checks(int first_site) noexcept {
-  const DeviceScope scope(index_);
-  const std::lock_guard lock(mutex_);
-  // This fails only on a broken device, which the next wait reports.
-  guarded([&] { collect_index_error(); }).IgnoreError();
-  messages_by_first_site_.erase(first_site);
 }
 
 }  // namespace plait::internal::cuda

@@ -32,12 +32,15 @@ OwnedHandle<cudaGraphExec_t> capture_graph(const Launch& launch) {
   return OwnedHandle<cudaGraphExec_t>(executable);
 }
 
-cudaGraphExec_t GraphCache::find_or_capture(const std::vector<void*>& addresses,
+cudaGraphExec_t GraphCache::find_or_capture(std::span<void* const> addresses, void* error_record,
                                             const Launch& launch) {
-  const auto found = std::ranges::find(entries_, addresses, &Entry::addresses);
+  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.error_record == error_record && std::ranges::equal(entry.addresses, addresses);
+  });
   if (found == entries_.end()) {
     if (entries_.size() == kMaxEntries) entries_.pop_back();
-    entries_.insert(entries_.begin(), Entry{addresses, nullptr});
+    entries_.insert(entries_.begin(),
+                    Entry{{addresses.begin(), addresses.end()}, error_record, nullptr});
     return nullptr;
   }
   std::rotate(entries_.begin(), found, found + 1);

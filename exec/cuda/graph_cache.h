@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "plait/exec/cuda/handles.h"
@@ -13,7 +14,7 @@ namespace plait::internal::cuda {
 using Launch = std::function<void(cudaStream_t)>;
 
 // Records `launch` without running it. It uses a stream of its own, so other threads' work on the
-// device's stream stays out of the graph.
+// run's stream stays out of the graph.
 OwnedHandle<cudaGraphExec_t> capture_graph(const Launch& launch);
 
 // A program's CUDA graphs. A graph freezes addresses, so there is one for each set of input and
@@ -22,11 +23,13 @@ class GraphCache {
  public:
   // Null if the caller should launch directly. So it is the first time that `addresses` are seen,
   // which also warms the libraries up before any capture.
-  cudaGraphExec_t find_or_capture(const std::vector<void*>& addresses, const Launch& launch);
+  cudaGraphExec_t find_or_capture(std::span<void* const> addresses, void* error_record,
+                                  const Launch& launch);
 
  private:
   struct Entry {
     std::vector<void*> addresses;
+    void* error_record;
     OwnedHandle<cudaGraphExec_t> graph;
   };
 

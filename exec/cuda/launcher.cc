@@ -41,15 +41,14 @@ void Launcher::run(const Step& step, std::span<void*> arguments) {
 }
 
 void Launcher::launch(const LoadedKernel& kernel, const Step& step, std::span<void*> arguments) {
-  void* error_record = context_.index_error_record();
   absl::InlinedVector<void*, 32> parameters;
   for (void*& argument : arguments) parameters.push_back(static_cast<void*>(&argument));
-  if (kernel.checks_indices) {
-    parameters.push_back(static_cast<void*>(&error_record));
+  if (kernel.takes_error_record) {
+    parameters.push_back(static_cast<void*>(&error_record_));
     parameters.push_back(&first_site_);
   }
-  const cudaError_t error =
-      cudaLaunchKernel(kernel.kernel, kernel.blocks, kernel.threads, parameters.data(), 0, stream_);
+  const cudaError_t error = cudaLaunchKernel(kernel.kernel, kernel.blocks, kernel.threads,
+                                             parameters.data(), kernel.shared_bytes, stream_);
   if (error != cudaSuccess) {
     check(error, ("launching the kernel for " + step.description()).c_str());
   }

@@ -3,7 +3,6 @@
 #include <cuda_runtime_api.h>
 
 #include "plait/exec/cuda/compiled_plan.h"
-#include "plait/exec/cuda/context.h"
 #include "plait/exec/plan/walk.h"
 
 namespace plait::internal::cuda {
@@ -11,11 +10,11 @@ namespace plait::internal::cuda {
 // Puts the steps of a compiled plan on a stream.
 class Launcher final : public Machine {
  public:
-  Launcher(const Context& context, CompiledPlan& compiled, void* workspace, int first_site,
+  Launcher(CompiledPlan& compiled, void* workspace, void* error_record, int first_site,
            cudaStream_t stream)
-      : context_(context),
-        compiled_(compiled),
+      : compiled_(compiled),
         workspace_(workspace),
+        error_record_(error_record),
         first_site_(first_site),
         stream_(stream) {}
 
@@ -26,9 +25,9 @@ class Launcher final : public Machine {
  private:
   void launch(const LoadedKernel& kernel, const Step& step, std::span<void*> arguments);
 
-  const Context& context_;
   CompiledPlan& compiled_;
   void* workspace_;
+  void* error_record_;
   int first_site_;
   cudaStream_t stream_;
 };

@@ -1,10 +1,11 @@
 #include "plait/exec/cuda/memory.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 #include <utility>
 
-#include "plait/graph/buffer.h"
+#include "plait/exec/allocation.h"
 #include "plait/graph/fail.h"
 
 namespace plait::internal::cuda {
@@ -12,25 +13,6 @@ namespace {
 
 // A loop that feeds outputs back holds two at a time.
 constexpr size_t kMaxIdleBuffers = 3;
-
-class DeviceBuffer final : public Buffer {
- public:
-  DeviceBuffer(Context& context, DeviceMemory memory, std::weak_ptr<OutputPool> pool)
-      : context_(context), memory_(std::move(memory)), pool_(std::move(pool)) {}
-  ~DeviceBuffer() override {
-    if (const std::shared_ptr<OutputPool> pool = pool_.lock()) pool->take_back(std::move(memory_));
-  }
-
-  void* data() const override { return memory_.get(); }
-  Device device() const override { return plait::cuda(context_.index()); }
-  void read(void* host, size_t size) const override { context_.download(host, data(), size); }
-  void write(const void* host, size_t size) override { context_.upload(data(), host, size); }
-
- private:
-  Context& context_;
-  DeviceMemory memory_;
-  std::weak_ptr<OutputPool> pool_;
-};
 
 struct LivePools {
   std::mutex mutex;
@@ -42,18 +24,15 @@ LivePools& live_pools() {
   return *live;
 }
 
-}  // namespace
-
-void FreeDeviceMemory::operator()(void* address) const {
-  if (process_is_exiting()) return;
-  const DeviceScope scope(context->index());
-  ignore(cudaStreamSynchronize(context->stream()));
-  ignore(cudaFree(address));
+void* from_allocator(const Context& context, size_t size, const char* what, Allocator& allocator) {
+  const Device device = plait::cuda(context.index());
+  if (void* address = allocate_from(allocator, device, size)) return address;
+  OutputPool::trim_all(context);
+  if (void* address = allocate_from(allocator, device, size)) return address;
+  fail_to_allocate(device, size, what);
 }
 
-DeviceMemory allocate(const Context& context, size_t size, const char* what) {
-  if (size == 0) return nullptr;
-  const DeviceScope scope(context.index());
+void* from_cuda(const Context& context, size_t size, const char* what) {
   void* address = nullptr;
   cudaError_t error = cudaMalloc(&address, size);
   if (error == cudaErrorMemoryAllocation) {
@@ -66,20 +45,55 @@ DeviceMemory allocate(const Context& context, size_t size, const char* what) {
           absl::StrCat("allocating ", size, " bytes on cuda:", context.index(), " for ", what)
               .c_str());
   }
-  return {address, FreeDeviceMemory{&context}};
+  return address;
 }
 
-Array upload_array(Context& context, const Array& host) {
-  const size_t size = host.type().num_bytes();
-  DeviceMemory memory = allocate(context, size, "an array");
-  context.upload(memory.get(), data_of(host), size);
-  return ArrayAccess::make(
-      host.type(),
-      std::make_shared<DeviceBuffer>(context, std::move(memory), std::weak_ptr<OutputPool>()));
+}  // namespace
+
+struct DeviceMemory::Block {
+  ~Block() {
+    if (address == nullptr || process_is_exiting()) return;
+    const DeviceScope scope(device.index);
+    usage.finish();
+    if (allocator == nullptr) {
+      ignore(cudaFree(address));
+    } else {
+      allocator->deallocate(device, address, size);
+    }
+  }
+
+  Device device;
+  size_t size = 0;
+  std::shared_ptr<Allocator> allocator;
+  void* address = nullptr;
+  Usage usage;
+};
+
+DeviceMemory::DeviceMemory() = default;
+DeviceMemory::DeviceMemory(DeviceMemory&&) noexcept = default;
+DeviceMemory& DeviceMemory::operator=(DeviceMemory&&) noexcept = default;
+DeviceMemory::~DeviceMemory() = default;
+
+void* DeviceMemory::get() const { return block_ == nullptr ? nullptr : block_->address; }
+Usage& DeviceMemory::usage() const { return block_->usage; }
+
+DeviceMemory allocate(const Context& context, size_t size, const char* what,
+                      const std::shared_ptr<Allocator>& allocator) {
+  DeviceMemory memory;
+  memory.block_ = std::make_unique<DeviceMemory::Block>();
+  DeviceMemory::Block& block = *memory.block_;
+  block.device = plait::cuda(context.index());
+  block.size = size;
+  block.allocator = allocator;
+  if (size == 0) return memory;
+  const DeviceScope scope(context.index());
+  block.address = allocator == nullptr ? from_cuda(context, size, what)
+                                       : from_allocator(context, size, what, *allocator);
+  return memory;
 }
 
-OutputPool::OutputPool(Context& context, TensorType type)
-    : context_(context), type_(std::move(type)) {
+OutputPool::OutputPool(const Context& context, size_t size, std::shared_ptr<Allocator> allocator)
+    : context_(context), size_(size), allocator_(std::move(allocator)) {
   idle_.reserve(kMaxIdleBuffers);  // So that `take_back` cannot throw.
   const std::lock_guard lock(live_pools().mutex);
   live_pools().pools.insert(this);
@@ -90,33 +104,29 @@ OutputPool::~OutputPool() {
   live_pools().pools.erase(this);
 }
 
-Array OutputPool::make_array() {
-  DeviceMemory memory = take_idle();
-  if (memory == nullptr) memory = allocate(context_, type_.num_bytes(), "an output");
-  return ArrayAccess::make(
-      type_, std::make_shared<DeviceBuffer>(context_, std::move(memory), weak_from_this()));
-}
-
-DeviceMemory OutputPool::take_idle() {
-  const std::lock_guard lock(mutex_);
-  if (idle_.empty()) return nullptr;
-  // The lowest address, so that the order in which arrays were dropped does not matter.
-  std::swap(*std::ranges::min_element(idle_), idle_.back());
-  DeviceMemory memory = std::move(idle_.back());
-  idle_.pop_back();
-  return memory;
+DeviceMemory OutputPool::take() {
+  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
+    // The lowest address, so that the order in which arrays were dropped does not matter.
+    std::swap(*std::ranges::min_element(idle_, {}, &DeviceMemory::get), idle_.back());
+    DeviceMemory memory = std::move(idle_.back());
+    idle_.pop_back();
+    return memory;
+  }
+  return allocate(context_, size_, "an output", allocator_);
 }
 
 void OutputPool::take_back(DeviceMemory memory) noexcept {
   const std::lock_guard lock(mutex_);
-  if (memory != nullptr && idle_.size() < kMaxIdleBuffers) idle_.push_back(std::move(memory));
+  if (idle_.size() < kMaxIdleBuffers) idle_.push_back(std::move(memory));
 }
 
 void OutputPool::trim_all(const Context& context) {
+  std::vector<DeviceMemory> freed;  // Freeing waits, so it comes after the locks are released.
   const std::lock_guard lock(live_pools().mutex);
   for (OutputPool* pool : live_pools().pools) {
     if (&pool->context_ != &context) continue;
     const std::lock_guard pool_lock(pool->mutex_);
+    std::ranges::move(pool->idle_, std::back_inserter(freed));
     pool->idle_.clear();
   }
 }

@@ -1,4 +1,4 @@
-// Device memory, and the Arrays that hold it.
+// Device memory that Plait allocates.
 #pragma once
 
 #include <cstddef>
@@ -7,46 +7,55 @@
 #include <vector>
 
 #include "plait/exec/cuda/context.h"
-#include "plait/graph/array.h"
+#include "plait/exec/cuda/usage.h"
+#include "plait/exec/memory.h"
 
 namespace plait::internal::cuda {
 
-// Waits for queued work first, since that may still use the memory.
-struct FreeDeviceMemory {
-  const Context* context = nullptr;
-
-  void operator()(void* address) const;
-};
-using DeviceMemory = std::unique_ptr<void, FreeDeviceMemory>;
-
-// Aligned to 256 bytes, and null for size 0. `what` names the use in an error, as in "the arena".
-DeviceMemory allocate(const Context& context, size_t size, const char* what);
-
-// An array with a copy of `host`, which must be on the CPU.
-Array upload_array(Context& context, const Array& host);
-
-// Makes the arrays for one output of a program, and takes their memory back when the caller drops
-// them. Addresses therefore recur, and so can CUDA graphs. Arrays may outlive their pool.
-class OutputPool : public std::enable_shared_from_this<OutputPool> {
+// Its end waits for the work that `usage` knows of.
+class DeviceMemory {
  public:
-  // Use `make_shared`.
-  OutputPool(Context& context, TensorType type);
+  DeviceMemory();
+  DeviceMemory(DeviceMemory&&) noexcept;
+  DeviceMemory& operator=(DeviceMemory&&) noexcept;
+  ~DeviceMemory();
+
+  explicit operator bool() const { return block_ != nullptr; }
+  void* get() const;
+  Usage& usage() const;
+
+ private:
+  friend DeviceMemory allocate(const Context& context, size_t size, const char* what,
+                               const std::shared_ptr<Allocator>& allocator);
+  struct Block;
+  std::unique_ptr<Block> block_;
+};
+
+// Aligned to 256 bytes, and at null for size 0. `what` names the use in an error, as in "the
+// arena".
+DeviceMemory allocate(const Context& context, size_t size, const char* what,
+                      const std::shared_ptr<Allocator>& allocator = nullptr);
+
+// The memory for one output of a program, which comes back when the caller drops the Array.
+// Addresses therefore recur, and so can CUDA graphs.
+class OutputPool {
+ public:
+  OutputPool(const Context& context, size_t size, std::shared_ptr<Allocator> allocator);
   OutputPool(const OutputPool&) = delete;
   OutputPool& operator=(const OutputPool&) = delete;
   ~OutputPool();
 
   // Not initialised.
-  Array make_array();
+  DeviceMemory take();
   void take_back(DeviceMemory memory) noexcept;
 
   // Frees the idle memory of every pool on the device.
   static void trim_all(const Context& context);
 
  private:
-  DeviceMemory take_idle();
-
-  Context& context_;
-  TensorType type_;
+  const Context& context_;
+  size_t size_;
+  std::shared_ptr<Allocator> allocator_;
   std::mutex mutex_;
   std::vector<DeviceMemory> idle_;
 };

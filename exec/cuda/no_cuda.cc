@@ -16,7 +16,21 @@ void open_device(int index) { fail_without_cuda(index); }
 
 void wait_for_device(int index) { fail_without_cuda(index); }
 
-Array copy_to_device(const Array& /*array*/, int index) { fail_without_cuda(index); }
+Stream make_stream(int index, std::optional<void*> /*handle*/) { fail_without_cuda(index); }
+
+Array copy_to_device(const Array& /*array*/, int index, const Stream& /*stream*/,
+                     const std::shared_ptr<Allocator>& /*allocator*/) {
+  fail_without_cuda(index);
+}
+
+Array borrow_memory(const TensorType& /*type*/, int index, void* /*data*/,
+                    const std::shared_ptr<void>& /*owner*/, const Stream& /*stream*/) {
+  fail_without_cuda(index);
+}
+
+void lend_memory(const Array& array, const Stream& /*stream*/) {
+  fail_without_cuda(array.device().index);
+}
 
 std::unique_ptr<Executable> make_executable(const Graph& /*graph*/, const CompileOptions& options) {
   fail_without_cuda(options.device.index);

@@ -26,56 +26,92 @@ double count_launches(const Routine& routine) {
   return launches;
 }
 
-bool suits_a_graph(const Plan& plan) {
-  const double launches = count_launches(plan);
-  return !branches_on_data(plan) && launches >= kMinLaunchesForGraph &&
-         launches <= kMaxLaunchesForGraph;
-}
-
 }  // namespace
 
 Runner::Runner(Context& context, const Graph& graph, const CompileOptions& options)
     : context_(context),
       compiled_(compile_plan(context, graph, options)),
-      uses_graphs_(options.use_cuda_graphs && suits_a_graph(compiled_.plan)),
-      arena_(allocate(context, compiled_.plan.arena_bytes, "a program's intermediate values")),
-      staging_(compiled_.plan.inputs.size()) {
-  if (uses_graphs_ && all_optimizations_but(options.disable).branches) branches_.emplace(compiled_);
+      arena_(allocate(context, compiled_.plan.arena_bytes, "a program's intermediate values",
+                      options.allocator)),
+      bindings_(context, compiled_.plan, options.allocator) {
+  const double launches = count_launches(compiled_.plan);
+  if (options.use_cuda_graphs && !branches_on_data(compiled_.plan) &&
+      launches <= kMaxLaunchesForGraph) {
+    run_uses_graphs_ = launches >= kMinLaunchesForGraph;
+    // A direct call of cuDNN allocates on the host.
+    run_into_uses_graphs_ = run_uses_graphs_ || (launches > 0 && compiled_.cudnn.has_value());
+  }
+  if (run_uses_graphs_ && all_optimizations_but(options.disable).branches) {
+    branches_.emplace(compiled_);
+  }
   workspace_ =
       allocate(context, branches_ ? branches_->workspace_bytes() : compiled_.workspace_bytes,
-               "a library's workspace");
+               "a library's workspace", options.allocator);
+  if (!compiled_.plan.index_errors.empty()) {
+    index_checks_ = std::make_shared<const IndexChecks>(compiled_.plan.index_errors);
+  }
+  upload_constants(options);
+}
+
+// On a queue of their own, so that compiling neither waits for others' work nor joins it.
+void Runner::upload_constants(const CompileOptions& options) {
+  if (compiled_.plan.constants.empty()) return;
+  const auto queue = std::make_shared<Queue>(context_.index(), Queue::Options());
+  const absl::Cleanup finish = [&] { queue->finish(); };
   for (const Array& constant : std::exchange(compiled_.plan.constants, {})) {
     const size_t size = constant.type().num_bytes();
-    constants_.push_back(allocate(context, size, "a constant"));
+    constants_.push_back(allocate(context_, size, "a constant", options.allocator));
     constant_addresses_.push_back(constants_.back().get());
-    context.upload(constants_.back().get(), data_of(constant), size);
+    queue->upload(constants_.back().get(), data_of(constant), size);
   }
-  for (const NamedType& output : compiled_.plan.outputs) {
-    output_pools_.push_back(std::make_shared<OutputPool>(context, output.type));
-  }
-  // Last, since only the destructor undoes it.
-  if (checks_indices()) first_site_ = context.add_index_checks(compiled_.plan.index_errors);
 }
 
-Runner::~Runner() {
-  ignore(cudaStreamSynchronize(context_.stream()));  // Queued work needs the kernels.
-  if (checks_indices()) context_.remove_index_checks(first_site_);
-}
+Runner::~Runner() { usage_.finish(); }
 
-std::vector<Array> Runner::run(const std::vector<Array>& inputs) {
-  std::vector<Array> outputs = bind(inputs);
-  // Also if only some steps get queued.
-  const absl::Cleanup note = [this] {
-    if (checks_indices()) context_.note_index_checks_queued();
-  };
-  const auto launch = [this](cudaStream_t stream) { capture(stream); };
-  cudaGraphExec_t graph = uses_graphs_ ? graphs_.find_or_capture(addresses_, launch) : nullptr;
-  if (graph == nullptr) {
-    launch_in_order(context_.stream());
-  } else {
-    check(cudaGraphLaunch(graph, context_.stream()), "launching a CUDA graph");
-  }
+std::vector<Array> Runner::run(const std::vector<Array>& inputs, Queue& queue) {
+  std::vector<Array> outputs = bindings_.make_outputs(inputs);
+  enqueue(inputs, outputs, queue, run_uses_graphs_);
   return outputs;
+}
+
+void Runner::run_into(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                      Queue& queue) {
+  enqueue(inputs, outputs, queue, run_into_uses_graphs_);
+}
+
+void Runner::enqueue(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
+                     Queue& queue, bool uses_graphs) {
+  queue.refuse_capture();
+  usage_.before_write(queue);
+  bindings_.bind(inputs, outputs, queue);
+  const IndexErrors::Admission admission = admit(queue);
+  const auto launch = [this](cudaStream_t stream) { capture(stream); };
+  cudaGraphExec_t graph =
+      uses_graphs ? graphs_.find_or_capture(bindings_.addresses(), error_record_, launch) : nullptr;
+  try {
+    if (graph == nullptr) {
+      launch_in_order(queue.stream());
+    } else {
+      check(cudaGraphLaunch(graph, queue.stream()), "launching a CUDA graph");
+    }
+    bindings_.unbind(outputs, queue);
+  } catch (const Error& error) {
+    if (compiled_.plan.donors.empty()) throw;
+    fail_with(absl::StatusCode::kDataLoss, error.what(),
+              "\nThe run had begun, so the donated inputs may be partly updated.");
+  }
+}
+
+IndexErrors::Admission Runner::admit(Queue& queue) {
+  if (index_checks_ == nullptr) return {};
+  IndexErrors::Admission admission = queue.index_errors().admit(index_checks_, queue.stream());
+  error_record_ = admission.record;
+  return admission;
+}
+
+Launcher Runner::launcher(cudaStream_t stream, size_t workspace_offset) {
+  return {compiled_, static_cast<std::byte*>(workspace_.get()) + workspace_offset, error_record_,
+          index_checks_ == nullptr ? 0 : index_checks_->first_site(), stream};
 }
 
 void Runner::launch_in_order(cudaStream_t stream) {
@@ -94,34 +130,12 @@ void Runner::capture(cudaStream_t stream) {
   });
 }
 
-std::vector<Array> Runner::bind(const std::vector<Array>& inputs) {
-  addresses_.clear();
-  for (size_t i = 0; i < inputs.size(); ++i) addresses_.push_back(bind_input(i, inputs[i]));
-  std::vector<Array> outputs;
-  outputs.reserve(output_pools_.size());
-  for (const std::shared_ptr<OutputPool>& pool : output_pools_) {
-    const auto donor = compiled_.plan.donors.find(outputs.size());
-    outputs.push_back(donor == compiled_.plan.donors.end() ? pool->make_array()
-                                                           : inputs[donor->second]);
-    addresses_.push_back(data_of(outputs.back()));
-  }
-  return outputs;
-}
-
-void* Runner::bind_input(size_t position, const Array& input) {
-  if (input.device() == plait::cuda(context_.index())) return data_of(input);
-  const Array host = on_host(input);
-  const size_t size = host.type().num_bytes();
-  DeviceMemory& staging = staging_[position];
-  if (staging == nullptr) staging = allocate(context_, size, "a copy of an input");
-  context_.upload(staging.get(), data_of(host), size);
-  return staging.get();
-}
-
 std::vector<StepTime> Runner::profile(const std::vector<Array>& inputs) {
   constexpr char kWhat[] = "timing a program's steps";
   const std::vector<Step>& steps = compiled_.plan.steps;
-  const std::vector<Array> outputs = run(inputs);  // Warms up, and leaves the addresses bound.
+  Queue& queue = context_.queue_of({});
+  const std::vector<Array> outputs =
+      run(inputs, queue);  // Warms up, and leaves the addresses bound.
 
   std::vector<OwnedHandle<cudaEvent_t>> events;
   while (events.size() <= steps.size()) {
@@ -148,13 +162,12 @@ std::vector<StepTime> Runner::profile(const std::vector<Array>& inputs) {
     times.push_back({step.description(), std::numeric_limits<double>::max()});
   }
   for (int repeat = 0; repeat < kProfiledRuns; ++repeat) {
-    if (graph == nullptr) {
-      launch(context_.stream(), cudaEventRecordDefault);
+    if (const IndexErrors::Admission admission = admit(queue); graph == nullptr) {
+      launch(queue.stream(), cudaEventRecordDefault);
     } else {
-      check(cudaGraphLaunch(graph.get(), context_.stream()), kWhat);
+      check(cudaGraphLaunch(graph.get(), queue.stream()), kWhat);
     }
-    if (checks_indices()) context_.note_index_checks_queued();
-    context_.wait();
+    queue.wait();
     for (size_t i = 0; i < steps.size(); ++i) {
       float milliseconds = 0;
       check(cudaEventElapsedTime(&milliseconds, events[i].get(), events[i + 1].get()), kWhat);

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "plait/exec/cuda/bindings.h"
 #include "plait/exec/cuda/branches.h"
 #include "plait/exec/cuda/compiled_plan.h"
 #include "plait/exec/cuda/context.h"
@@ -26,38 +27,37 @@ class Runner {
   Runner& operator=(const Runner&) = delete;
   ~Runner();
 
-  std::vector<Array> run(const std::vector<Array>& inputs);
+  // As Executable's.
+  std::vector<Array> run(const std::vector<Array>& inputs, Queue& queue);
+  void run_into(const std::vector<Array>& inputs, const std::vector<Array>& outputs, Queue& queue);
   // The events that measure a step add a microsecond or two.
   std::vector<StepTime> profile(const std::vector<Array>& inputs);
 
  private:
-  // Fills `addresses_`, and returns the outputs that the steps will write.
-  std::vector<Array> bind(const std::vector<Array>& inputs);
-  void* bind_input(size_t position, const Array& input);
-  Frame frame() const { return {addresses_, constant_addresses_, arena_.get()}; }
-  Launcher launcher(cudaStream_t stream, size_t workspace_offset = 0) {
-    return {context_, compiled_, static_cast<std::byte*>(workspace_.get()) + workspace_offset,
-            first_site_, stream};
-  }
+  void upload_constants(const CompileOptions& options);
+  void enqueue(const std::vector<Array>& inputs, const std::vector<Array>& outputs, Queue& queue,
+               bool uses_graphs);
+  IndexErrors::Admission admit(Queue& queue);
+  Frame frame() const { return {bindings_.addresses(), constant_addresses_, arena_.get()}; }
+  Launcher launcher(cudaStream_t stream, size_t workspace_offset = 0);
   void launch_in_order(cudaStream_t stream);
   void capture(cudaStream_t stream);
-  bool checks_indices() const { return !compiled_.plan.index_errors.empty(); }
 
   Context& context_;
   CompiledPlan compiled_;
-  bool uses_graphs_;
+  bool run_uses_graphs_ = false;
+  bool run_into_uses_graphs_ = false;
   std::optional<Branches> branches_;
-  int first_site_ = 0;
+  std::shared_ptr<const IndexChecks> index_checks_;  // null if there are none
+  void* error_record_ = nullptr;                     // of the last run's queue
 
+  Usage usage_;  // of the code, and of all the memory that is not an output
   DeviceMemory arena_;
   DeviceMemory workspace_;
   std::vector<DeviceMemory> constants_;
   std::vector<void*> constant_addresses_;
-  std::vector<DeviceMemory> staging_;  // for each input; null until it comes from elsewhere
-  std::vector<std::shared_ptr<OutputPool>> output_pools_;
+  Bindings bindings_;
   GraphCache graphs_;
-
-  std::vector<void*> addresses_;  // of the inputs, then the outputs
 };
 
 }  // namespace plait::internal::cuda

@@ -7,6 +7,8 @@
 #include <set>
 #include <utility>
 
+#include "plait/exec/plan/donation.h"
+
 namespace plait::internal {
 namespace {
 
@@ -51,8 +53,15 @@ std::vector<std::vector<size_t>> find_dependencies(const Routine& routine,
   std::map<int, AccessHistory> workspace_histories;
   std::vector<RecentAncestors> ancestors(routine.steps.size());
   std::vector<std::vector<size_t>> dependencies(routine.steps.size());
+  std::vector<size_t> before_halting;  // the checks, and then a step that comes after them all
   for (size_t step = 0; step < routine.steps.size(); ++step) {
     std::set<size_t> waits;
+    const auto* kernel = std::get_if<Kernel>(&routine.steps[step].work);
+    if (kernel != nullptr && kernel->halts_on_error) {
+      waits.insert(before_halting.begin(), before_halting.end());
+      if (before_halting.size() > 1) before_halting = {step};
+    }
+    if (may_fail(routine.steps[step])) before_halting.push_back(step);
     for (const Argument& argument : routine.steps[step].arguments) {
       const PlannedBuffer& buffer = routine.buffers[argument.buffer];
       const bool in_arena = buffer.kind == PlannedBuffer::Kind::arena;

@@ -6,18 +6,48 @@
 #include "plait/exec/plan/arena.h"
 #include "plait/exec/plan/in_place.h"
 #include "plait/graph/fail.h"
+#include "plait/graph/name_trees.h"
 
 namespace plait::internal {
 namespace {
 
 using Kind = Instruction::Kind;
 
-bool may_fail(const Step& step) {
-  if (const auto* kernel = std::get_if<Kernel>(&step.work)) return kernel->checks_indices();
-  const auto* control = std::get_if<Control>(&step.work);
-  return control != nullptr && std::ranges::any_of(control->bodies, [](const Routine& body) {
-           return std::ranges::any_of(body.steps, may_fail);
-         });
+// For each buffer, whether a step that is no kernel writes it. Only a kernel can halt.
+std::vector<bool> find_written_by_others(const Routine& routine) {
+  std::vector<bool> written(routine.buffers.size());
+  for (const Step& step : routine.steps) {
+    if (std::holds_alternative<Kernel>(step.work)) continue;
+    for (const Argument& argument : step.arguments) {
+      if (argument.is_written) written[argument.buffer] = true;
+    }
+  }
+  return written;
+}
+
+// No donor may change up to this step: the last check, or any later branch or loop. A kernel that
+// halts leaves its other results undefined, and a while_loop on those might never end.
+int last_step_before_donating(const Routine& routine) {
+  int last = kNeverUsed;
+  for (int time = 0; time < std::ssize(routine.steps); ++time) {
+    const Step& step = routine.steps[time];
+    if (may_fail(step) || (last != kNeverUsed && std::holds_alternative<Control>(step.work))) {
+      last = time;
+    }
+  }
+  return last;
+}
+
+void halt_writers_of_inputs(Routine& routine) {
+  const auto writes_input = [&](const Argument& argument) {
+    return argument.is_written &&
+           routine.buffers[argument.buffer].kind == PlannedBuffer::Kind::input;
+  };
+  for (Step& step : routine.steps) {
+    if (std::ranges::any_of(step.arguments, writes_input)) {
+      std::get<Kernel>(step.work).halts_on_error = true;
+    }
+  }
 }
 
 Step copy_step(const Routine& routine, int source, int target) {
@@ -39,6 +69,14 @@ Step copy_step(const Routine& routine, int source, int target) {
 
 }  // namespace
 
+bool may_fail(const Step& step) {
+  if (const auto* kernel = std::get_if<Kernel>(&step.work)) return kernel->checks_indices();
+  const auto* control = std::get_if<Control>(&step.work);
+  return control != nullptr && std::ranges::any_of(control->bodies, [](const Routine& body) {
+           return std::ranges::any_of(body.steps, may_fail);
+         });
+}
+
 std::map<size_t, size_t> find_donors(const Graph& graph,
                                      const std::map<std::string, std::string>& donate) {
   if (donate.empty()) return {};
@@ -49,11 +87,11 @@ std::map<size_t, size_t> find_donors(const Graph& graph,
 
   std::map<size_t, size_t> donors;
   std::set<size_t> donated;
+  const NameTrees trees(inputs);
   for (const auto& [from, to] : donate) {
     const size_t before = donors.size();
-    for (size_t input = 0; input < inputs.size(); ++input) {
+    for (const size_t input : trees.covered_by(from)) {
       const auto& [name, type] = inputs[input];
-      if (name != from && !name.starts_with(from + ".")) continue;
       const std::string heir = to + name.substr(from.size());
       const auto output = output_named.find(heir);
       if (output == output_named.end()) {
@@ -82,10 +120,9 @@ void write_into_donors(Routine& routine, const std::map<size_t, size_t>& donors)
     if (buffer.kind == PlannedBuffer::Kind::output) output_buffers[buffer.position] = id;
   }
   const auto [first_use, last_use] = find_lifetimes(routine);
-  int last_check = kNeverUsed;
-  for (int time = 0; time < std::ssize(routine.steps); ++time) {
-    if (may_fail(routine.steps[time])) last_check = time;
-  }
+  const int last_check = last_step_before_donating(routine);
+  const bool checks_indices = last_check != kNeverUsed;
+  const std::vector<bool> written_by_others = find_written_by_others(routine);
 
   for (const auto& [output, input] : donors) {
     if (!output_buffers.contains(output)) continue;  // It has no elements.
@@ -93,8 +130,9 @@ void write_into_donors(Routine& routine, const std::map<size_t, size_t>& donors)
     const int target = output_buffers[output];
     const int time = first_use[target];
     Step& step = routine.steps[time];
-    bool in_place = time > last_check && time > last_use[source];
-    if (time > last_check && time == last_use[source]) {
+    const bool is_safe = !checks_indices || (time > last_check && !written_by_others[target]);
+    bool in_place = is_safe && time > last_use[source];
+    if (is_safe && time == last_use[source]) {
       in_place = try_to_overwrite(step, source, target);
     }
     if (in_place) {
@@ -104,6 +142,7 @@ void write_into_donors(Routine& routine, const std::map<size_t, size_t>& donors)
       routine.steps.push_back(copy_step(routine, target, source));
     }
   }
+  if (checks_indices) halt_writers_of_inputs(routine);
 }
 
 }  // namespace plait::internal
