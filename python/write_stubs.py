@@ -1,4 +1,4 @@
-"""Writes the type stubs of plait._core from the built extension. Run `tools/lint --fix` after it."""
+"""Writes the type stubs of plait._core from the built extension. Then run tools/lint --fix."""
 
 from pathlib import Path
 

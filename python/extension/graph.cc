@@ -11,6 +11,7 @@
 #include "plait/rewrite/grad.h"
 #include "plait/rewrite/vjp.h"
 #include "plait/rewrite/vmap.h"
+#include "plait/tools/stablehlo/stablehlo.h"
 
 namespace plait::python {
 namespace {
@@ -83,7 +84,21 @@ void bind_graph(nb::module_& core) {
         internal::throw_if_error(save(self, path.string()));
       },
       "path"_a, nb::call_guard<nb::gil_scoped_release>());
+  graph.def("stablehlo", [](const Graph& self) {
+    return without_gil([&] { return internal::to_stablehlo(self); });
+  });
+  graph.def("serialize", [](const Graph& self) {
+    const std::string data = without_gil([&] { return serialize(self); });
+    return nb::bytes(data.data(), data.size());
+  });
   bind_transforms(graph);
+  core.def(
+      "deserialize",
+      [](const nb::bytes& data) {
+        const std::string_view view(data.c_str(), data.size());
+        return without_gil([&] { return deserialize(view); });
+      },
+      "data"_a);
   core.def(
       "load", [](const Path& path) { return without_gil([&] { return load(path.string()); }); },
       "path"_a);

@@ -45,12 +45,14 @@ Device device_named(const std::string& kind, int index) {
 }
 
 Program compile_graph(const Graph& graph, const std::string& kind, int index, bool relaxed,
-                      bool allow_tf32, bool deterministic, int threads) {
+                      bool allow_tf32, bool deterministic, int threads,
+                      const std::vector<std::string>& disable) {
   CompileOptions options{.device = device_named(kind, index)};
   options.numerics = relaxed ? Numerics::relaxed : Numerics::exact;
   options.allow_tf32 = allow_tf32;
   options.deterministic = deterministic;
   options.threads = threads;
+  options.disable.insert(disable.begin(), disable.end());
   return without_gil([&] { return compile(graph, options); });
 }
 
@@ -64,7 +66,7 @@ void bind_program(nb::module_& core) {
           "synchronize", [](const Program& self) { throw_if_error(synchronize(self.device())); },
           released);
   core.def("compile", compile_graph, "graph"_a, "kind"_a, "index"_a, "relaxed"_a, "allow_tf32"_a,
-           "deterministic"_a, "threads"_a);
+           "deterministic"_a, "threads"_a, "disable"_a);
   core.def("default_device", [] { return to_string(default_device()); }, released);
 }
 

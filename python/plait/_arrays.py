@@ -1,5 +1,6 @@
 """PyTorch's tensors and NumPy's arrays as Plait's own, without a copy where their layout allows."""
 
+import functools
 import sys
 from typing import Any, NamedTuple
 
@@ -7,6 +8,9 @@ import numpy as np
 
 from plait import _core
 from plait._error import Error
+
+if not hasattr(_core, "Array"):  # Python has taken the folder of stubs for the module.
+    raise ImportError("Plait's extension is not built for this Python. Run `pip install .`.")
 
 # PyTorch and NumPy agree on these.
 _LONG_NAMES = {
@@ -53,23 +57,33 @@ def torch_dtype(name: str) -> Any:
     return getattr(sys.modules["torch"], _LONG_NAMES[name])
 
 
+@functools.cache
+def _torch_dtypes() -> frozenset[Any]:
+    return frozenset(map(torch_dtype, _LONG_NAMES))
+
+
 def torch_tensor_class() -> Any:
     """For isinstance. Nothing is a tensor before PyTorch is imported."""
     return getattr(sys.modules.get("torch"), "Tensor", ())
 
 
 def borrow_tensor(tensor: Any, stream: _core.Stream | None = None) -> _core.Array:
-    """`tensor` must be contiguous. On CUDA, its memory follows the order of `stream`."""
+    """`tensor` is a result of `dense_tensor`. On CUDA, its memory follows `stream`'s order."""
     # Unlike Tensor.__dlpack__, this takes a tensor that requires grad, and queues nothing.
     return _core.borrow(sys.modules["torch"].to_dlpack(tensor), stream)
 
 
 def dense_tensor(tensor: Any) -> Any:
     """`tensor` itself if its memory holds just its values, in row-major order, or else a copy."""
-    if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
+    torch = sys.modules["torch"]
+    if tensor.dtype not in _torch_dtypes():
+        dtype_name(tensor.dtype)
+    if tensor.layout is not torch.strided or tensor.is_nested:
         raise Error("it is sparse or nested, and Plait takes only dense tensors.")
     if tensor.is_meta:
         raise Error("it is on the meta device, and so has no values.")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise Error(f"it is a {type(tensor).__name__}, whose memory need not hold its values.")
     if tensor.is_contiguous() and not tensor.is_neg():
         return tensor
     return tensor.detach().resolve_neg().contiguous()
@@ -95,7 +109,9 @@ def tensor_as_ndarray(tensor: Any) -> Any:
 def number_as_ndarray(number: float, dtype: str) -> Any:
     """A Python number takes the input's element type, unless that would change its kind."""
     is_float = dtype in ("f64", "f32", "f16", "bf16")
-    if (isinstance(number, float) and not is_float) or isinstance(number, bool) != (dtype == "bool"):
+    if (isinstance(number, float) and not is_float) or isinstance(number, bool) != (
+        dtype == "bool"
+    ):
         raise Error(f"it must be {dtype}, but is the {type(number).__name__} {number}.")
     try:
         return np.array(number, numpy_dtype(dtype))
@@ -106,8 +122,8 @@ def number_as_ndarray(number: float, dtype: str) -> Any:
 def to_array(value: Any) -> _core.Array:
     """A tensor or an array on the host. It may share the memory of `value`."""
     if isinstance(value, torch_tensor_class()):
-        dtype_name(value.dtype)
-        return borrow_tensor(dense_tensor(value).detach().cpu())
+        tensor = dense_tensor(value)
+        return borrow_tensor(tensor if tensor.is_cpu else tensor.detach().cpu())
     if isinstance(value, np.ndarray | np.generic):
         return borrow_ndarray(np.asanyarray(value))
     raise Error(f"it must be a PyTorch tensor or a NumPy array, but is a {type(value).__name__}.")

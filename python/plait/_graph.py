@@ -1,18 +1,25 @@
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from plait import _core
 from plait._arrays import TensorType, dtype_name
+from plait._clipping import clip_and_sum
 from plait._error import Error
 from plait._program import Program, parse_device
-from plait._trees import Signature
+from plait._trees import Signature, is_within, listed
 
 Names = str | Iterable[str]
+Axes = Names | Mapping[str, int]
 
 
 def _names(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
+
+
+def _axes(axes: Axes) -> dict[str, int]:
+    return dict(axes) if isinstance(axes, Mapping) else dict.fromkeys(_names(axes), 0)
 
 
 def _types(rows: Iterable[tuple[str, str, Sequence[int]]]) -> dict[str, TensorType]:
@@ -44,9 +51,7 @@ class Graph:
         """Remembers arguments, which a call may then leave out. Each call reads them afresh."""
         self._signature().check_keywords(arguments)
         kept = {
-            name: value
-            for name, value in self._bound.items()
-            if not any(name.startswith(f"{tree}.") for tree in arguments)
+            name: value for name, value in self._bound.items() if not is_within(name, arguments)
         }
         return Graph(self._core, kept | arguments)
 
@@ -73,7 +78,7 @@ class Graph:
     def vmap(
         self,
         size: int,
-        axes: Names | Mapping[str, int] | None = None,
+        axes: Axes | None = None,
         *,
         out_axes: Mapping[str, int | None] | None = None,
         chunk_size: int | None = None,
@@ -84,12 +89,38 @@ class Graph:
         every argument that is not bound gets it. Outputs have it first unless `out_axes` says
         otherwise. With a `chunk_size`, a loop takes that many examples at a time.
         """
+        mapped = _axes(self._signature().free_inputs() if axes is None else axes)
+        return Graph(self._core.vmap(size, mapped, dict(out_axes or {}), chunk_size), self._bound)
+
+    def clipped_grad(
+        self, size: int, max_norm: float, *, wrt: Names | None = None, axes: Axes | None = None
+    ) -> "Graph":
+        """From the loss of one example to the sum of `size` examples' clipped gradients.
+
+        Each example's gradient, over all of `wrt` together, is scaled down to a norm of at most
+        `max_norm`. `axes` is as for `vmap`, but by default leaves `wrt` out. The outputs are
+        "grad.<input>", then this graph's outputs for each example, and then "grad_norm", each
+        example's norm before clipping.
+        """
+        if not max_norm > 0:
+            raise Error(f"clipped_grad: max_norm must be positive, but is {max_norm}.")
+        trees = self._wrt(wrt)
+        gradients = self._core.grad(trees, with_value=True)
+        trees = trees or [next(iter(self.inputs)).partition(".")[0]]
+        shared = [name for name in self.inputs if is_within(name, trees)]
         if axes is None:
-            axes = self._signature().free_inputs()
-        if not isinstance(axes, Mapping):
-            axes = dict.fromkeys(_names(axes), 0)
-        mapped = self._core.vmap(size, dict(axes), dict(out_axes or {}), chunk_size)
-        return Graph(mapped, self._bound)
+            axes = [name for name in self._signature().free_inputs() if name not in shared]
+        mapped = _axes(axes)
+        if both := [name for name in shared if is_within(name, mapped)]:
+            raise Error(
+                f"clipped_grad: all examples must share what is differentiated, but `axes` maps "
+                f"{listed(both)}."
+            )
+        per_example = gradients.vmap(size, mapped, {}, None)
+        caller = sys._getframe(1)
+        origin = caller.f_code.co_filename, caller.f_lineno
+        summed = clip_and_sum(per_example, len(self.outputs), float(max_norm), origin)
+        return Graph(summed, self._bound)
 
     def autocast(self, dtype: object) -> "Graph":
         """Mixed precision in "bf16" or "f16". PyTorch's and NumPy's types will do too."""
@@ -107,6 +138,7 @@ class Graph:
         allow_tf32: bool = False,
         deterministic: bool = False,
         threads: int = 0,
+        disable: Names = (),
         defer_errors: bool = False,
     ) -> Program:
         """Compiles for "cpu", "cuda", "cuda:1", "reference" or a torch.device.
@@ -119,8 +151,9 @@ class Graph:
             raise Error(f"compile: numerics must be 'exact' or 'relaxed', but is {numerics!r}.")
         signature = self._signature()
         kind, index = parse_device(device, signature.bound_leaves())
+        relaxed = numerics == "relaxed"
         core = _core.compile(
-            self._core, kind, index, numerics == "relaxed", allow_tf32, deterministic, threads
+            self._core, kind, index, relaxed, allow_tf32, deterministic, threads, _names(disable)
         )
         name = f"cuda:{index}" if kind == "cuda" else kind
         return Program(core, name, self.inputs, self.outputs, signature, defer_errors)
@@ -135,6 +168,13 @@ class Graph:
     def text(self, *, provenance: bool = True) -> str:
         """The text form. With `provenance`, it says where each node came from."""
         return self._core.text(provenance)
+
+    def stablehlo(self) -> str:
+        """A StableHLO module in MLIR's text form, as `plait dump --format stablehlo` writes it."""
+        return self._core.stablehlo()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (self._core.serialize(), self._bound)
 
     def __str__(self) -> str:
         return self.text()
@@ -152,6 +192,10 @@ class Graph:
         if wrt is not None and not names:
             raise Error("wrt names no input to differentiate by.")
         return names
+
+
+def _from_bytes(data: bytes, bound: Mapping[str, Any]) -> Graph:
+    return Graph(_core.deserialize(data), bound)
 
 
 def load(path: str | os.PathLike[str]) -> Graph:

@@ -53,6 +53,7 @@ class Program:
         self._signature = signature
         self._results = Results(inputs, outputs)
         self._defer_errors = defer_errors
+        self._gpu = int(device.removeprefix("cuda:")) if device.startswith("cuda") else None
 
     @property
     def device(self) -> str:
@@ -71,7 +72,8 @@ class Program:
         """Runs on PyTorch tensors or NumPy arrays, and returns new ones of the same kind.
 
         An argument is one of those, a number, or a tree of them: a dict, list, tuple or module. A
-        sole output comes back as it is, and several as `Outputs`. Autograd does not see the call.
+        sole output comes back as it is, and several as `Outputs`. Tensors stay on the program's GPU
+        if any input is on a GPU. Autograd does not see the call.
         """
         leaves = self._signature.leaves(args, kwargs)
         return self._results.of(self._run(leaves, self._wants_tensors(leaves, args, kwargs)))
@@ -98,11 +100,11 @@ class Program:
 
     def _run(self, leaves: Sequence[Any], as_tensors: bool = True) -> list[Any]:
         """From a value for each input to the outputs."""
-        uses_torch = as_tensors or any(
-            isinstance(leaf, _arrays.torch_tensor_class()) for leaf in leaves
-        )
-        if uses_torch and self._device.startswith("cuda"):
-            tensors = self._run_on_current_stream(leaves)
+        tensor_class = _arrays.torch_tensor_class()
+        if self._gpu is not None and any(
+            isinstance(leaf, tensor_class) and leaf.is_cuda for leaf in leaves
+        ):
+            tensors = self._run_on_current_stream(leaves, self._gpu)
             return tensors if as_tensors else [_arrays.tensor_as_ndarray(t) for t in tensors]
         inputs = self._converted(leaves, _arrays.to_array)
         if as_tensors:
@@ -114,22 +116,18 @@ class Program:
         self._core.run(inputs, outputs, None, False)
         return results
 
-    def _run_on_current_stream(self, leaves: Sequence[Any]) -> list[Any]:
+    def _run_on_current_stream(self, leaves: Sequence[Any], index: int) -> list[Any]:
         """The run is one more piece of work on PyTorch's stream, in memory from its allocator."""
         torch = sys.modules["torch"]
-        device = torch.device(self._device)
-        current = torch.cuda.current_stream(device)
-        stream = _wrapped_stream(device.index, current.cuda_stream)
+        device = torch.device("cuda", index)
+        stream = _wrapped_stream(index, torch.cuda.current_stream(device).cuda_stream)
 
         def on_device(value: Any) -> _core.Array:
             if not isinstance(value, torch.Tensor):
-                # A copy, since the array may be pinned, and then is read after the call returns.
-                return _arrays.to_array(value.copy() if isinstance(value, np.ndarray) else value)
+                return _arrays.to_array(value)
             tensor = _arrays.dense_tensor(value)
             if tensor.device != device:
                 tensor = tensor.detach().to(device)
-            if value.device == device:
-                value.record_stream(current)  # Another stream may own its memory.
             return _arrays.borrow_tensor(tensor, stream)
 
         inputs = self._converted(leaves, on_device)
@@ -145,7 +143,9 @@ class Program:
         for (name, (dtype, _)), leaf in zip(self._inputs.items(), leaves, strict=True):
             try:
                 is_number = type(leaf) in (bool, int, float)
-                arrays.append(convert(_arrays.number_as_ndarray(leaf, dtype) if is_number else leaf))
+                arrays.append(
+                    convert(_arrays.number_as_ndarray(leaf, dtype) if is_number else leaf)
+                )
             except Error as error:
                 raise Error(f"the input '{name}': {error}") from None
         return arrays
@@ -153,6 +153,9 @@ class Program:
     def _empty_tensors(self, device: object) -> list[Any]:
         empty = sys.modules["torch"].empty
         return [
-            empty(shape, dtype=_arrays.torch_dtype(dtype), device=device)
-            for dtype, shape in self._outputs.values()
+            empty(size=shape, dtype=dtype, device=device) for dtype, shape in self._torch_outputs
         ]
+
+    @functools.cached_property
+    def _torch_outputs(self) -> list[tuple[Any, tuple[int, ...]]]:
+        return [(_arrays.torch_dtype(dtype), shape) for dtype, shape in self._outputs.values()]

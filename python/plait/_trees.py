@@ -16,10 +16,16 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(every[:_MAX_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
 
 
+def is_within(name: str, trees: Iterable[str]) -> bool:
+    """Whether `name` is one of `trees`, or lies in one: "params.fc.bias" lies in "params"."""
+    return any(f"{name}.".startswith(f"{tree}.") for tree in trees)
+
+
 @dataclass
 class _Branch:
     """The inputs whose names start with the same dotted parts."""
 
+    name: str = ""
     position: int | None = None  # of the input with just that name
     children: dict[str, "_Branch"] = field(default_factory=dict)
     below: dict[str, int] = field(default_factory=dict)  # positions, by the rest of the name
@@ -27,7 +33,7 @@ class _Branch:
     def add(self, name: str, position: int) -> None:
         self.below[name] = position
         first, dot, rest = name.partition(".")
-        child = self.children.setdefault(first, _Branch())
+        child = self.children.setdefault(first, _Branch(f"{self.name}.{first}".lstrip(".")))
         if dot:
             child.add(rest, position)
         else:
@@ -68,14 +74,24 @@ def _fill(branch: _Branch, value: Any, leaves: list[Any]) -> None:
         leaves[position] = None
     if isinstance(value, _module_class()):
         _fill_from_module(branch, value, leaves)
-    elif isinstance(value, Mapping | list | tuple):
-        entries = list(value.items() if isinstance(value, Mapping) else enumerate(value))
-        entries += zip(getattr(value, "_fields", ()), value, strict=False)  # a named tuple
-        for key, entry in entries:
-            if (position := branch.below.get(key)) is not None:
-                leaves[position] = entry
-            elif child := branch.find(str(key)):
-                _fill(child, entry, leaves)
+    elif isinstance(value, Mapping):
+        for key, entry in value.items():
+            _fill_entry(branch, str(key), entry, leaves)
+    elif isinstance(value, list | tuple):
+        fields = getattr(value, "_fields", ())  # of a named tuple
+        for index, entry in enumerate(value):
+            key = fields[index] if fields and fields[index] in branch.children else str(index)
+            if not _fill_entry(branch, key, entry, leaves) and hasattr(entry, "__dlpack__"):
+                raise Error(f"the graph has no input '{branch.name}.{key}'.")
+
+
+def _fill_entry(branch: _Branch, key: str, entry: Any, leaves: list[Any]) -> bool:
+    if (position := branch.below.get(key)) is not None:
+        leaves[position] = entry
+        return True
+    if child := branch.find(key):
+        _fill(child, entry, leaves)
+    return child is not None
 
 
 class Signature:
@@ -87,11 +103,7 @@ class Signature:
         for position, name in enumerate(self.names):
             self._root.add(name, position)
         self._bound = {name: value for name, value in bound.items() if self.has(name)}
-        self._free_inputs = [
-            name
-            for name in self.names
-            if not any(f"{name}.".startswith(f"{path}.") for path in self._bound)
-        ]
+        self._free_inputs = [name for name in self.names if not is_within(name, self._bound)]
         self._free_arguments = list(dict.fromkeys(name.split(".")[0] for name in self._free_inputs))
 
     def free_inputs(self) -> list[str]:
