@@ -29,6 +29,8 @@ class StreamState {
   Device device() const { return device_; }
   virtual void* handle() const { return nullptr; }
   virtual void wait() {}
+  // As `wait`, but returns at once if no run since the last one could have met a bad index.
+  virtual void wait_if_checking() {}
 
  private:
   Device device_;

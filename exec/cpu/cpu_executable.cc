@@ -4,6 +4,8 @@
 #include <chrono>
 #include <cstring>
 #include <limits>
+#include <map>
+#include <new>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -35,6 +37,9 @@ class CpuExecutable final : public Executable, private Machine {
       if (const auto* kernel = std::get_if<Kernel>(&step.work))
         code.emplace(*kernel, instructions_);
     });
+    for (const PlannedBuffer& buffer : plan_.buffers) {
+      if (buffer.lodges_at) stand_ins_.try_emplace(buffer.position);
+    }
     for (const Array& constant : plan_.constants) constants_.push_back(data_of(constant));
     for (const NamedType& output : plan_.outputs) {
       pools_.push_back(std::make_shared<HostOutputPool>(output.type, allocator));
@@ -42,7 +47,7 @@ class CpuExecutable final : public Executable, private Machine {
   }
 
   std::vector<Array> run(const std::vector<Array>& inputs) override {
-    return with_frame(inputs, [this](const Frame& frame) { run_steps(plan_, frame, *this); });
+    return with_frame(inputs, [this](const Frame& frame) { run_plan(frame); });
   }
 
   void run_into(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
@@ -53,8 +58,13 @@ class CpuExecutable final : public Executable, private Machine {
       addresses_.push_back(
           data_of(input.device() == cpu() ? input : copies.emplace_back(copy_to_host(input))));
     }
-    for (const Array& output : outputs) addresses_.push_back(data_of(output));
-    run_steps(plan_, {addresses_, constants_, arena_->data()}, *this);
+    for (size_t i = 0; i < outputs.size(); ++i) addresses_.push_back(place_for(i, outputs[i]));
+    run_plan({addresses_, constants_, arena_->data()});
+    for (const auto& [i, stand_in] : stand_ins_) {
+      const void* written = addresses_[inputs.size() + i];
+      void* target = data_of(outputs[i]);
+      if (written != target) copy(target, written, outputs[i].type().num_bytes());
+    }
   }
 
   std::vector<StepTime> profile(const std::vector<Array>& inputs) override {
@@ -77,6 +87,29 @@ class CpuExecutable final : public Executable, private Machine {
   }
 
  private:
+  // An output that serves as scratch must suit every element type, and the caller's may not.
+  void* place_for(size_t position, const Array& output) {
+    void* address = data_of(output);
+    const auto host = stand_ins_.find(position);
+    if (host == stand_ins_.end() || reinterpret_cast<uintptr_t>(address) % sizeof(double) == 0) {
+      return address;
+    }
+    std::optional<Array>& stand_in = host->second;
+    if (!stand_in) stand_in = pools_[position]->make_array();
+    return data_of(*stand_in);
+  }
+
+  void run_plan(const Frame& frame) {
+    try {
+      run_steps(plan_, frame, *this);
+    } catch (const std::bad_alloc&) {
+      if (plan_.donors.empty()) throw;
+      fail_with(absl::StatusCode::kDataLoss,
+                "out of host memory.\nThe run had begun, so the donated inputs may be partly "
+                "updated.");
+    }
+  }
+
   // Returns the outputs that `body` has written.
   template <class Body>
   std::vector<Array> with_frame(std::vector<Array> inputs, const Body& body) {
@@ -121,7 +154,8 @@ class CpuExecutable final : public Executable, private Machine {
   std::vector<std::optional<TiledKernel>> kernels_;  // by a step's id
   std::vector<void*> constants_;
   std::vector<std::shared_ptr<HostOutputPool>> pools_;  // by output
-  std::vector<void*> addresses_;  // kept, so that `run_into` allocates nothing
+  std::map<size_t, std::optional<Array>> stand_ins_;  // by output, for those that serve as scratch
+  std::vector<void*> addresses_;                      // kept, so that `run_into` allocates nothing
 };
 
 }  // namespace

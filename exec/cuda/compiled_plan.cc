@@ -112,6 +112,7 @@ class LibraryPlanner {
 
   void add(const Gemm& gemm, const Routine& routine, const std::vector<Argument>& arguments) {
     use<GemmPlan>(GemmPlan(gemm, {.allow_tf32 = allow_tf32_,
+                                  .deterministic = options_.deterministic,
                                   .lhs_alignment = alignment_of(routine, arguments[0]),
                                   .rhs_alignment = alignment_of(routine, arguments[1]),
                                   .result_alignment = alignment_of(routine, arguments[2])}));
@@ -119,7 +120,10 @@ class LibraryPlanner {
 
   void add(const Convolution& call) {
     const auto [entry, is_new] = convolutions_.try_emplace(call);
-    if (is_new) entry->second = ConvolutionPlan::make(cudnn(), call, {.allow_tf32 = allow_tf32_});
+    if (is_new) {
+      entry->second = ConvolutionPlan::make(
+          cudnn(), call, {.allow_tf32 = allow_tf32_, .deterministic = options_.deterministic});
+    }
     if (use(entry->second)) return;
     log_fallback("a convolution is unfolded: cuDNN has no exact engine for " +
                  bracketed(call.input) + " * " + bracketed(call.weight));

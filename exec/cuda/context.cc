@@ -23,6 +23,9 @@ class CudaStream final : public StreamState {
   Queue& queue() const { return *queue_; }
   void* handle() const override { return queue_->stream(); }
   void wait() override { queue_->wait(); }
+  void wait_if_checking() override {
+    if (queue_->index_errors().may_have_news()) wait();
+  }
 
  private:
   std::shared_ptr<Queue> queue_;

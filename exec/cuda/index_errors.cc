@@ -110,6 +110,11 @@ void IndexErrors::report(cudaStream_t stream) {
   }
 }
 
+bool IndexErrors::may_have_news() {
+  const std::lock_guard lock(mutex_);
+  return !admitted_checks_.empty() || unheard_.contains(this_thread_number());
+}
+
 void IndexErrors::release(cudaStream_t stream) noexcept {
   if (record_ == nullptr) return;
   ignore(cudaStreamSynchronize(stream));

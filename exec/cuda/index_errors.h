@@ -47,6 +47,8 @@ class IndexErrors {
 
   // Fails if there is an error that this thread has to hear of.
   void report(cudaStream_t stream);
+  // Whether `report` could fail.
+  bool may_have_news();
 
   // Frees the record, once the kernels that may use it are done.
   void release(cudaStream_t stream) noexcept;

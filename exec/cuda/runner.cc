@@ -38,8 +38,11 @@ Runner::Runner(Context& context, const Graph& graph, const CompileOptions& optio
   if (options.use_cuda_graphs && !branches_on_data(compiled_.plan) &&
       launches <= kMaxLaunchesForGraph) {
     run_uses_graphs_ = launches >= kMinLaunchesForGraph;
-    // A direct call of cuDNN allocates on the host.
-    run_into_uses_graphs_ = run_uses_graphs_ || (launches > 0 && compiled_.cudnn.has_value());
+    // A direct call of a library allocates on the host.
+    run_into_uses_graphs_ =
+        run_uses_graphs_ || std::ranges::any_of(compiled_.code, [](const CompiledPlan::Code& code) {
+          return !std::holds_alternative<LoadedKernel>(code);
+        });
   }
   if (run_uses_graphs_ && all_optimizations_but(options.disable).branches) {
     branches_.emplace(compiled_);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "plait/exec/plan/direct_products.h"
+#include "plait/exec/plan/ordered_scatters.h"
 #include "plait/exec/plan/per_sample.h"
 #include "plait/exec/plan/sparse_sums.h"
 #include "plait/exec/plan/tiled_products.h"
@@ -204,6 +205,9 @@ GraphData lower(GraphData graph, const PlanOptions& options) {
   if (options.relaxed) graph = factor_per_sample_sums(std::move(graph), options);
   if (options.relaxed && options.optimizations.sparse_sums) {
     graph = without_added_zeros(std::move(graph));
+  }
+  if (options.deterministic && options.for_cuda) {
+    graph = expanded(with_ordered_scatters(graph), options);
   }
   if (options.optimizations.direct_products) graph = write_products_directly(graph, options);
   graph = apply_rule(graph, [&](const Node& node, const Tensors& operands, const TensorType& type) {

@@ -39,6 +39,8 @@ Attention describe_attention(Op op, const Attributes& attributes, const Types& o
 bool prefers_fused_attention(const Node& node, const Types& operands, const PlanOptions& options) {
   const auto is_empty = [](const TensorType& type) { return type.num_elements() == 0; };
   if (!options.for_cuda || std::ranges::any_of(operands, is_empty)) return false;
+  // cuDNN adds up the queries' gradient atomically.
+  if (options.deterministic && node.op == Op::attention_backward) return false;
   const Attention call = describe_attention(node.op, node.attributes, operands);
   return is_half(call.dtype) && call.width % 8 == 0 && call.value_width % 8 == 0 &&
          !options.refused_attentions.contains(call);

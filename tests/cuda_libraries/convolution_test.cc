@@ -212,6 +212,7 @@ TEST_F(ConvolutionTest, Options) {
   const Convolution c = {.input = {4, 16, 9, 10}, .weight = {32, 16, 3, 3}, .padding = {1, 1}};
   expect_correct(c, {.allow_tf32 = true});
   expect_correct(c, {.tune = false});
+  expect_correct(c, {.deterministic = true});
   expect_correct(c, {.max_workspace_bytes = 64 << 10});
 }
 

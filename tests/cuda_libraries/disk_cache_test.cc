@@ -1,16 +1,40 @@
 #include "plait/exec/cuda/libraries/disk_cache.h"
 
 #include <gtest/gtest.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <fstream>
+#include <functional>
 #include <thread>
 
+#include "plait/tests/cuda_libraries/errors.h"
 #include "plait/tests/cuda_libraries/scratch.h"
 
 namespace plait::internal::cuda {
 namespace {
 
 namespace fs = std::filesystem;
+
+// The process exits with 0 if `body` returns true.
+pid_t start_process(const std::function<bool()>& body) {
+  const pid_t child = fork();
+  if (child == 0) _exit(body() ? 0 : 1);
+  return child;
+}
+
+bool succeeds(pid_t child) {
+  int status = -1;
+  return waitpid(child, &status, 0) == child && status == 0;
+}
+
+uintmax_t total_size(const ScratchFolder& folder) {
+  uintmax_t total = 0;
+  for (const fs::path& file : folder.files()) total += fs::file_size(file);
+  return total;
+}
 
 class DiskCacheTest : public testing::Test {
  protected:
@@ -72,10 +96,8 @@ TEST_F(DiskCacheTest, StaysWithinItsLimitAndKeepsWhatIsInUse) {
     ASSERT_EQ(cache_.load("in use"), value);
   }
   cache_.store("too large", std::string(kLimit, 'x'));
-  uintmax_t total = 0;
-  for (const fs::path& file : folder_.files()) total += fs::file_size(file);
-  EXPECT_LE(total, kLimit);
-  EXPECT_GT(total, kLimit / 2);
+  EXPECT_LE(total_size(folder_), kLimit);
+  EXPECT_GT(total_size(folder_), kLimit / 2);
 }
 
 TEST_F(DiskCacheTest, ReadersNeverSeeHalfAnEntry) {
@@ -91,6 +113,66 @@ TEST_F(DiskCacheTest, ReadersNeverSeeHalfAnEntry) {
       }
     });
   }
+}
+
+TEST_F(DiskCacheTest, ProcessesStoreEvictAndDieWithoutAWrongValue) {
+  const auto churn = [&](int rounds) {
+    int hits = 0;
+    for (int round = 0; round != rounds; ++round) {
+      const std::string key = std::to_string(round % 100);
+      const std::string value = key + std::string(1000, key.back());
+      cache_.store(key, value);
+      const std::optional<std::string> found = cache_.load(key);
+      if (found && found != value) return false;
+      hits += found.has_value() ? 1 : 0;
+    }
+    return hits > 0;
+  };
+  const pid_t victim = start_process([&] { return churn(1'000'000); });
+  ASSERT_GT(victim, 0);
+  const std::vector<pid_t> others = {start_process([&] { return churn(300); }),
+                                     start_process([&] { return churn(300); })};
+  for (const pid_t other : others) EXPECT_TRUE(succeeds(other));
+  kill(victim, SIGKILL);
+  EXPECT_FALSE(succeeds(victim));
+  EXPECT_TRUE(churn(100));
+  EXPECT_LE(total_size(folder_), kLimit);
+}
+
+// As a container's image holds it: filled by one user, and only read by another.
+TEST_F(DiskCacheTest, WorksReadOnly) {
+  const mode_t mask = umask(022);
+  cache_.store("key", "value");
+  umask(mask);
+  const fs::path entry = cache_.entry_path("key");
+  EXPECT_NE(fs::status(entry).permissions() & fs::perms::others_read, fs::perms::none);
+  const std::vector<fs::path> folders = {folder_.path(), folder_.path() / "new",
+                                         entry.parent_path()};
+  for (const fs::path& folder : folders) fs::permissions(folder, fs::perms{0555});
+  EXPECT_TRUE(succeeds(start_process([&] {
+    constexpr uid_t kNobody = 65534;
+    // Permissions do not bind root. The folders above may be closed to others.
+    if (chdir(folder_.path().c_str()) != 0 || (getuid() == 0 && setuid(kNobody) != 0)) return false;
+    const DiskCache cache("new", kLimit);
+    cache.store("key", "changed");
+    cache.store("other", "value");
+    return cache.load("key") == "value" && !cache.load("other");
+  })));
+  for (const fs::path& folder : folders) fs::permissions(folder, fs::perms::owner_all);
+  EXPECT_EQ(folder_.files().size(), 1);
+}
+
+TEST(KernelCacheTest, TakesItsLimitFromTheEnvironment) {
+  const ScratchFolder folder;
+  const ScopedVariable place("PLAIT_CACHE_DIR", folder.path().c_str());
+  const ScopedVariable limit("PLAIT_CACHE_MAX_BYTES", "32000");
+  const DiskCache cache = DiskCache::for_kernels().value();
+  for (int i = 0; i < 100; ++i) cache.store(std::to_string(i), std::string(1000, 'x'));
+  EXPECT_LE(total_size(folder), 32000);
+  EXPECT_GT(total_size(folder), 0);
+  const ScopedVariable wrong("PLAIT_CACHE_MAX_BYTES", "1G");
+  EXPECT_THAT([] { DiskCache::for_kernels(); },
+              fails_with(absl::StatusCode::kInvalidArgument, "is '1G'"));
 }
 
 TEST(KernelCacheTest, FollowsTheEnvironment) {

@@ -1,9 +1,12 @@
 #include "plait/exec/cuda/libraries/nvrtc.h"
 
+#include <fstream>
 #include <future>
+#include <sstream>
 
 #include "absl/cleanup/cleanup.h"
 #include "plait/exec/cuda/libraries/check.h"
+#include "plait/exec/cuda/libraries/nvrtc_api.h"
 #include "plait/tests/cuda_libraries/errors.h"
 #include "plait/tests/cuda_libraries/scratch.h"
 #include "plait/tests/cuda_libraries/testing.h"
@@ -40,10 +43,23 @@ TEST_F(NvrtcTest, CachesBySourceAndArchitecture) {
   EXPECT_EQ(folder_.files().size(), 3);
 }
 
+// An entry holds its whole key, and serves no other.
+TEST_F(NvrtcTest, TheKeyHoldsTheCompilersVersionAndOptions) {
+  compile_cubin(kSource, 90);
+  std::ostringstream entry;
+  entry << std::ifstream(folder_.files().at(0)).rdbuf();
+  const std::string compiler =
+      "nvrtc " + std::to_string(nvrtc_api().version) + " " +
+      std::to_string(std::filesystem::file_size(nvrtc_api().library.path())) + "\n";
+  EXPECT_THAT(entry.str(), testing::HasSubstr(compiler + "--gpu-architecture=sm_90 "));
+}
+
 TEST_F(NvrtcTest, RecompilesADamagedEntry) {
   const std::string cubin = compile_cubin(kSource, 90);
+  const uintmax_t size = std::filesystem::file_size(folder_.files().at(0));
   std::filesystem::resize_file(folder_.files().at(0), 1000);
   EXPECT_EQ(compile_cubin(kSource, 90), cubin);
+  EXPECT_EQ(std::filesystem::file_size(folder_.files().at(0)), size);
 }
 
 TEST_F(NvrtcTest, WorksWithoutACache) {

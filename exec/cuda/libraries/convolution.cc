@@ -18,10 +18,11 @@ namespace {
 constexpr size_t kTunedPlans = 6;
 constexpr int kTunedPlansPerFamily = 3;
 
-bool has_acceptable_numerics(const Engine& engine, DType dtype, bool allow_tf32) {
+bool has_acceptable_numerics(const Engine& engine, DType dtype, const ConvolutionOptions& options) {
   const auto& notes = engine.numerical_notes;
+  if (options.deterministic && notes[CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC]) return false;
   // On float32 data, tensor cores mean TF32.
-  if (dtype == f32 && !allow_tf32 && notes[CUDNN_NUMERICAL_NOTE_TENSOR_CORE]) return false;
+  if (dtype == f32 && !options.allow_tf32 && notes[CUDNN_NUMERICAL_NOTE_TENSOR_CORE]) return false;
   return !notes[CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS] &&
          !notes[CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION] &&
          !notes[CUDNN_NUMERICAL_NOTE_FFT] && !notes[CUDNN_NUMERICAL_NOTE_WINOGRAD];
@@ -35,11 +36,12 @@ std::pair<bool, bool> tier(const Engine& engine) {
 }
 
 // The same arguments give the same list, so a position in it names an engine.
-std::vector<Engine> acceptable_engines(const Descriptor& graph, DType dtype, bool allow_tf32) {
+std::vector<Engine> acceptable_engines(const Descriptor& graph, DType dtype,
+                                       const ConvolutionOptions& options) {
   std::vector<Engine> engines;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Engine& engine : suggest_engines(graph, mode)) {
-      if (has_acceptable_numerics(engine, dtype, allow_tf32)) engines.push_back(engine);
+      if (has_acceptable_numerics(engine, dtype, options)) engines.push_back(engine);
     }
   }
   std::ranges::stable_sort(engines, {}, tier);
@@ -54,7 +56,7 @@ struct Choice {
 std::optional<Choice> choose(cudnnHandle_t handle, const Convolution& convolution,
                              const ConvolutionOptions& options,
                              const std::vector<Engine>& engines) {
-  const size_t wanted = options.tune ? kTunedPlans : 1;
+  const size_t wanted = options.tune && !options.deterministic ? kTunedPlans : 1;
   for (size_t next = 0; next < engines.size();) {
     std::vector<size_t> positions;
     std::vector<CudnnPlan> plans;
@@ -71,7 +73,8 @@ std::optional<Choice> choose(cudnnHandle_t handle, const Convolution& convolutio
       plans.push_back(*plan);
     }
     if (plans.empty()) continue;
-    const std::optional<size_t> best = best_plan(handle, convolution, plans);
+    const std::optional<size_t> best = best_plan(
+        handle, convolution, plans, options.deterministic ? Trial::untimed : Trial::timed);
     if (best) return Choice{positions[*best], plans[*best]};
   }
   return std::nullopt;
@@ -116,9 +119,8 @@ std::optional<ConvolutionPlan> ConvolutionPlan::make(Cudnn& cudnn, const Convolu
                                                      const ConvolutionOptions& options) {
   const std::optional<Descriptor> graph = convolution_graph(cudnn.handle(), convolution);
   if (!graph) return std::nullopt;
-  const std::optional<CudnnPlan> plan =
-      choose_once(cudnn.handle(), convolution, options,
-                  acceptable_engines(*graph, convolution.dtype, options.allow_tf32));
+  const std::optional<CudnnPlan> plan = choose_once(
+      cudnn.handle(), convolution, options, acceptable_engines(*graph, convolution.dtype, options));
   if (!plan) return std::nullopt;
   return ConvolutionPlan(std::make_shared<const CudnnPlan>(*plan));
 }

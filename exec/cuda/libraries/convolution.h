@@ -36,6 +36,9 @@ struct ConvolutionOptions {
   // Times a few engines and keeps the fastest. The choice holds for the life of the process;
   // another process may choose an engine that sums in a different order.
   bool tune = true;
+  // Takes the first engine that gives the same bits on every run, whatever `tune` says. Neither
+  // timing nor the free memory sways the choice.
+  bool deterministic = false;
   size_t max_workspace_bytes = size_t{1} << 30;
 
   auto operator<=>(const ConvolutionOptions&) const = default;
@@ -44,8 +47,8 @@ struct ConvolutionOptions {
 class ConvolutionPlan {
  public:
   // Empty if no engine with acceptable numerics builds. Takes an engine whose result varies from
-  // run to run only if there is no other. Even without `tune`, it checks an engine by running it on
-  // scratch copies of the three tensors, so do not call it while this thread captures a stream.
+  // run to run only if there is no other, and never if `deterministic`. It always checks an engine
+  // on scratch copies of the three tensors, so do not call it while this thread captures a stream.
   static std::optional<ConvolutionPlan> make(Cudnn& cudnn, const Convolution& convolution,
                                              const ConvolutionOptions& options);
 

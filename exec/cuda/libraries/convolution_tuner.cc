@@ -96,21 +96,27 @@ class Scratch {
 // Empty if the plan fails: an engine may refuse only at launch or under capture, and its workspace
 // may not fit. If it broke the device, the caller's next use of it throws.
 std::optional<float> time_plan(cudnnHandle_t handle, const CudnnPlan& plan,
-                               const std::array<void*, 3>& tensors) {
+                               const std::array<void*, 3>& tensors, Trial trial) {
   // The stopwatch's stream does not outlive it.
   const absl::Cleanup forget_stream = [&] { cudnn_api().cudnnSetStream(handle, nullptr); };
   try {
     const Memory workspace = allocate(plan.workspace_bytes);
-    return time_on_device(
-        [&](cudaStream_t stream) { execute(handle, plan, tensors, workspace.get(), stream); });
-  } catch (const Error&) {
+    const auto launch = [&](cudaStream_t stream) {
+      execute(handle, plan, tensors, workspace.get(), stream);
+    };
+    if (trial == Trial::timed) return time_on_device(launch);
+    launch(cudaStreamPerThread);
+    check(cudaStreamSynchronize(cudaStreamPerThread), kWhat);
+    return 0;  // No later plan can beat it.
+  } catch (const Error& error) {
+    if (trial == Trial::untimed && error.code() == absl::StatusCode::kResourceExhausted) throw;
     return std::nullopt;
   }
 }
 
 template <class Element>
 std::optional<size_t> best_plan_for(cudnnHandle_t handle, const Convolution& convolution,
-                                    std::span<const CudnnPlan> plans) {
+                                    std::span<const CudnnPlan> plans, Trial trial) {
   std::vector<Scratch<Element>> quizzes;
   quizzes.emplace_back(convolution, make_quiz(convolution));
   if (is_half(convolution.dtype) && convolution.computes == ConvolutionResult::weight) {
@@ -122,7 +128,7 @@ std::optional<size_t> best_plan_for(cudnnHandle_t handle, const Convolution& con
     std::optional<float> time;
     const auto is_fast_and_right = [&](const Scratch<Element>& scratch) {
       scratch.clear_result();
-      time = time_plan(handle, plans[i], scratch.tensors());
+      time = time_plan(handle, plans[i], scratch.tensors(), trial);
       return time && *time < best_time * kWinningRatio && scratch.result_is_correct();
     };
     if (std::ranges::all_of(quizzes, is_fast_and_right)) {
@@ -136,10 +142,11 @@ std::optional<size_t> best_plan_for(cudnnHandle_t handle, const Convolution& con
 }  // namespace
 
 std::optional<size_t> best_plan(cudnnHandle_t handle, const Convolution& convolution,
-                                std::span<const CudnnPlan> plans) {
-  if (convolution.dtype == f16) return best_plan_for<__half>(handle, convolution, plans);
-  if (convolution.dtype == bf16) return best_plan_for<__nv_bfloat16>(handle, convolution, plans);
-  return best_plan_for<float>(handle, convolution, plans);
+                                std::span<const CudnnPlan> plans, Trial trial) {
+  if (convolution.dtype == f16) return best_plan_for<__half>(handle, convolution, plans, trial);
+  if (convolution.dtype == bf16)
+    return best_plan_for<__nv_bfloat16>(handle, convolution, plans, trial);
+  return best_plan_for<float>(handle, convolution, plans, trial);
 }
 
 }  // namespace plait::internal::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 
@@ -9,9 +10,12 @@
 
 namespace plait::internal::cuda {
 
-// Runs the plans on scratch memory. Returns the index of the fastest that can be captured and
-// answers a `ConvolutionQuiz` correctly, if there is one.
+enum class Trial : uint8_t { timed, untimed };
+
+// Runs the plans on scratch memory, and returns the index of one that answers a `ConvolutionQuiz`
+// correctly, if there is one. A timed trial picks the fastest that can be captured. An untimed one
+// picks the first, and fails rather than pass over a plan for lack of memory.
 std::optional<size_t> best_plan(cudnnHandle_t handle, const Convolution& convolution,
-                                std::span<const CudnnPlan> plans);
+                                std::span<const CudnnPlan> plans, Trial trial);
 
 }  // namespace plait::internal::cuda

@@ -1,22 +1,26 @@
 #include "plait/exec/cuda/libraries/disk_cache.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <random>
 #include <string_view>
 #include <system_error>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "plait/graph/fail.h"
 
 namespace plait::internal::cuda {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uintmax_t kKernelCacheBytes = uintmax_t{512} << 20;
+constexpr uintmax_t kDefaultKernelCacheBytes = uintmax_t{512} << 20;
 
 // Entries are spread over subfolders by their first hex digit. Each has its share of the limit, so
 // a store lists only a small part of the cache.
@@ -53,8 +57,10 @@ std::optional<std::string> read_file(const fs::path& path, uintmax_t max_bytes) 
 // Readers see the old file or the new one. The digest covers a crash, so there is no fsync.
 void replace_file(const fs::path& path, const std::string& bytes) {
   // With the same extension, what a killed process leaves behind is evicted like any entry.
-  std::string temporary = absl::StrCat(path.string(), ".XXXXXX", kExtension);
-  const int file = mkstemps(temporary.data(), sizeof(kExtension) - 1);
+  const std::string temporary =
+      absl::StrCat(path.string(), ".", getpid(), ".", std::random_device()(), kExtension);
+  // Not mkstemp, whose files no other user could read: the umask decides.
+  const int file = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (file < 0) return;
   const bool written = write(file, bytes.data(), bytes.size()) == std::ssize(bytes);
   const bool closed = close(file) == 0;
@@ -101,12 +107,22 @@ fs::path cache_root() {
   return {};
 }
 
+uintmax_t kernel_cache_bytes() {
+  const char* text = std::getenv("PLAIT_CACHE_MAX_BYTES");
+  if (text == nullptr || *text == '\0') return kDefaultKernelCacheBytes;
+  uint64_t bytes = 0;
+  if (!absl::SimpleAtoi(text, &bytes)) {
+    fail("PLAIT_CACHE_MAX_BYTES is '", text, "'. Give a whole number of bytes.");
+  }
+  return bytes;
+}
+
 }  // namespace
 
 std::optional<DiskCache> DiskCache::for_kernels() {
   const fs::path root = cache_root();
   if (root.empty()) return std::nullopt;
-  return DiskCache(root / "kernels", kKernelCacheBytes);
+  return DiskCache(root / "kernels", kernel_cache_bytes());
 }
 
 fs::path DiskCache::entry_path(const std::string& key) const {

@@ -17,7 +17,8 @@ class DiskCache {
       : folder_(std::move(folder)), max_bytes_(max_bytes) {}
 
   // The folder `kernels` in $PLAIT_CACHE_DIR, $XDG_CACHE_HOME/plait or ~/.cache/plait, whichever is
-  // set first. There is none if PLAIT_CACHE_DIR is the empty string.
+  // set first. There is none if PLAIT_CACHE_DIR is the empty string. It holds up to
+  // $PLAIT_CACHE_MAX_BYTES, and this fails if that is no number.
   static std::optional<DiskCache> for_kernels();
 
   std::optional<std::string> load(const std::string& key) const;

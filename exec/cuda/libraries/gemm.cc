@@ -142,7 +142,7 @@ Owned<cublasLtMatmulPreference_t> make_preference(const Matrices& lhs, const Mat
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(result, options.result_alignment));
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(result, options.result_alignment));
   // The other split-K schemes round partial sums to the result's type.
-  if (is_half(result.dtype)) {
+  if (is_half(result.dtype) || options.deterministic) {
     set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   }

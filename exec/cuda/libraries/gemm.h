@@ -13,6 +13,8 @@ namespace plait::internal::cuda {
 
 struct GemmOptions {
   bool allow_tf32 = false;
+  // Partial sums never meet in the result, only in the workspace.
+  bool deterministic = false;
 
   // A number of bytes that divides each pointer later given to `run`. Fast kernels need 16.
   int64_t lhs_alignment = 256;
