@@ -8,7 +8,7 @@ from plait._arrays import TensorType, dtype_name
 from plait._clipping import clip_and_sum
 from plait._error import Error
 from plait._program import Program, parse_device
-from plait._trees import Signature, is_within, listed
+from plait._trees import Signature, argument_of, is_within, listed
 
 Names = str | Iterable[str]
 Axes = Names | Mapping[str, int]
@@ -35,9 +35,13 @@ class Graph:
 
     __module__ = "plait"
 
-    def __init__(self, core: _core.Graph, bound: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, core: _core.Graph, bound: Mapping[str, Any] | None = None, frozen: Iterable[str] = ()
+    ) -> None:
         self._core = core
         self._bound = dict(bound or {})
+        # Inputs that are differentiated only if named in full, such as a module's buffers.
+        self._frozen = frozenset(frozen)
 
     @property
     def inputs(self) -> dict[str, TensorType]:
@@ -53,18 +57,18 @@ class Graph:
         kept = {
             name: value for name, value in self._bound.items() if not is_within(name, arguments)
         }
-        return Graph(self._core, kept | arguments)
+        return Graph(self._core, kept | arguments, self._frozen)
 
     def grad(self, wrt: Names | None = None) -> "Graph":
         """Differentiates the first output, a float scalar, by default by the first argument.
 
         The outputs are "grad.<input>" for each input in `wrt`, and then the other outputs.
         """
-        return Graph(self._core.grad(self._wrt(wrt), with_value=False), self._bound)
+        return self._with(self._core.grad(self._wrt(wrt), with_value=False))
 
     def value_and_grad(self, wrt: Names | None = None) -> "Graph":
         """As `grad`, but the outputs are all of this graph's, and then the gradients."""
-        return Graph(self._core.grad(self._wrt(wrt), with_value=True), self._bound)
+        return self._with(self._core.grad(self._wrt(wrt), with_value=True))
 
     def vjp(self, wrt: Names | None = None) -> tuple["Graph", "Graph"]:
         """The forward and the backward pass as two graphs.
@@ -73,7 +77,7 @@ class Graph:
         "cotangent.<output>" for each float output, to "grad.<input>".
         """
         forward, backward = self._core.vjp(self._wrt(wrt))
-        return Graph(forward, self._bound), Graph(backward)
+        return self._with(forward), Graph(backward)
 
     def vmap(
         self,
@@ -90,7 +94,7 @@ class Graph:
         otherwise. With a `chunk_size`, a loop takes that many examples at a time.
         """
         mapped = _axes(self._signature().free_inputs() if axes is None else axes)
-        return Graph(self._core.vmap(size, mapped, dict(out_axes or {}), chunk_size), self._bound)
+        return self._with(self._core.vmap(size, mapped, dict(out_axes or {}), chunk_size))
 
     def clipped_grad(
         self, size: int, max_norm: float, *, wrt: Names | None = None, axes: Axes | None = None
@@ -98,18 +102,18 @@ class Graph:
         """From the loss of one example to the sum of `size` examples' clipped gradients.
 
         Each example's gradient, over all of `wrt` together, is scaled down to a norm of at most
-        `max_norm`. `axes` is as for `vmap`, but by default leaves `wrt` out. The outputs are
-        "grad.<input>", then this graph's outputs for each example, and then "grad_norm", each
-        example's norm before clipping.
+        `max_norm`. `axes` is as for `vmap`, but by default leaves out the arguments that hold
+        `wrt`. The outputs are "grad.<input>", then this graph's outputs for each example, and then
+        "grad_norm", each example's norm before clipping.
         """
         if not max_norm > 0:
             raise Error(f"clipped_grad: max_norm must be positive, but is {max_norm}.")
         trees = self._wrt(wrt)
         gradients = self._core.grad(trees, with_value=True)
-        trees = trees or [next(iter(self.inputs)).partition(".")[0]]
         shared = [name for name in self.inputs if is_within(name, trees)]
         if axes is None:
-            axes = [name for name in self._signature().free_inputs() if name not in shared]
+            models = {argument_of(name) for name in [*shared, *self._frozen]}
+            axes = [n for n in self._signature().free_inputs() if argument_of(n) not in models]
         mapped = _axes(axes)
         if both := [name for name in shared if is_within(name, mapped)]:
             raise Error(
@@ -120,15 +124,15 @@ class Graph:
         caller = sys._getframe(1)
         origin = caller.f_code.co_filename, caller.f_lineno
         summed = clip_and_sum(per_example, len(self.outputs), float(max_norm), origin)
-        return Graph(summed, self._bound)
+        return self._with(summed)
 
     def autocast(self, dtype: object) -> "Graph":
         """Mixed precision in "bf16" or "f16". PyTorch's and NumPy's types will do too."""
-        return Graph(self._core.autocast(dtype_name(dtype)), self._bound)
+        return self._with(self._core.autocast(dtype_name(dtype)))
 
     def rewrite(self, pipeline: str) -> "Graph":
         """Applies passes such as "autocast(dtype=f16) | grad(wrt=[w]) | simplify"."""
-        return Graph(self._core.rewrite(pipeline), self._bound)
+        return self._with(self._core.rewrite(pipeline))
 
     def compile(
         self,
@@ -174,7 +178,7 @@ class Graph:
         return self._core.stablehlo()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_bytes, (self._core.serialize(), self._bound)
+        return _from_bytes, (self._core.serialize(), self._bound, self._frozen)
 
     def __str__(self) -> str:
         return self.text()
@@ -186,16 +190,31 @@ class Graph:
     def _signature(self) -> Signature:
         return Signature(self.inputs, self._bound)
 
-    @staticmethod
-    def _wrt(wrt: Names | None) -> list[str]:
-        names = [] if wrt is None else _names(wrt)
-        if wrt is not None and not names:
+    def _with(self, core: _core.Graph) -> "Graph":
+        return Graph(core, self._bound, self._frozen)
+
+    def _wrt(self, wrt: Names | None) -> list[str]:
+        inputs = list(self.inputs)
+        trees = [argument_of(name) for name in inputs[:1]] if wrt is None else _names(wrt)
+        names = []
+        for tree in trees:
+            members = [name for name in inputs if is_within(name, [tree])]
+            if self._frozen.isdisjoint(members) or tree in members:
+                names.append(tree)
+            elif thawed := [name for name in members if name not in self._frozen]:
+                names += thawed
+            else:
+                raise Error(
+                    f"'{tree}' holds only buffers and parameters that do not require grad. To "
+                    f"differentiate by one anyway, name it in full: {listed(members)}."
+                )
+        if not names:
             raise Error("wrt names no input to differentiate by.")
         return names
 
 
-def _from_bytes(data: bytes, bound: Mapping[str, Any]) -> Graph:
-    return Graph(_core.deserialize(data), bound)
+def _from_bytes(data: bytes, bound: Mapping[str, Any], frozen: Iterable[str]) -> Graph:
+    return Graph(_core.deserialize(data), bound, frozen)
 
 
 def load(path: str | os.PathLike[str]) -> Graph:

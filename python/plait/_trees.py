@@ -16,6 +16,10 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(every[:_MAX_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
 
 
+def argument_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
 def is_within(name: str, trees: Iterable[str]) -> bool:
     """Whether `name` is one of `trees`, or lies in one: "params.fc.bias" lies in "params"."""
     return any(f"{name}.".startswith(f"{tree}.") for tree in trees)
@@ -104,7 +108,7 @@ class Signature:
             self._root.add(name, position)
         self._bound = {name: value for name, value in bound.items() if self.has(name)}
         self._free_inputs = [name for name in self.names if not is_within(name, self._bound)]
-        self._free_arguments = list(dict.fromkeys(name.split(".")[0] for name in self._free_inputs))
+        self._free_arguments = list(dict.fromkeys(map(argument_of, self._free_inputs)))
 
     def free_inputs(self) -> list[str]:
         """Those that are not bound."""

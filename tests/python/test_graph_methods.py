@@ -131,3 +131,13 @@ def test_an_exception_in_a_captured_function_keeps_its_type():
         graph_of(lambda x: {"y": ops.add(x, 1 / 0)}, {"x": ("f32", [])})
     with pytest.raises(plait.Error, match="no function is being captured"):
         ops.zeros([1])
+
+
+def test_a_tree_in_wrt_leaves_frozen_inputs_out():
+    graph = plait.Graph(linear_loss()._core, frozen=["params.bias"])
+    graph = copy.copy(graph.autocast("bf16").bind())
+    assert list(graph.grad().outputs) == ["grad.params.weight"]
+    assert list(graph.grad(["x", "params.bias"]).outputs) == ["grad.x", "grad.params.bias"]
+    assert graph.clipped_grad(4, 1).inputs["params.bias"].shape == (2,)
+    with pytest.raises(plait.Error, match="'params' holds only buffers"):
+        plait.Graph(graph._core, frozen=graph.inputs).grad()
