@@ -1,0 +1,42 @@
+# shellcheck shell=bash disable=SC2034 # The tests use the variables.
+# Each test starts among its runfiles, and does its work in a folder outside the checkout.
+set -euo pipefail
+
+runfiles=$PWD
+consumer=$TEST_TMPDIR/consumer
+mkdir "$consumer"
+cp tests/packages/consumer/main.cc "$consumer"
+
+fail() {
+  echo "FAILED: $*" >&2
+  exit 1
+}
+
+# skip REASON
+skip() {
+  echo "<testsuites><testsuite><testcase name='$TEST_TARGET'><skipped message='$1'/>" \
+    "</testcase></testsuite></testsuites>" >"$XML_OUTPUT_FILE"
+  exit 0
+}
+
+# Sets `prefix` to an installation that has been moved since, to a folder of this name.
+install_and_move() {
+  tools/package/install "$TEST_TMPDIR/first"
+  prefix=$TEST_TMPDIR/$1
+  mv "$TEST_TMPDIR/first" "$prefix"
+}
+
+# fails_with TEXT COMMAND...
+fails_with() {
+  local output
+  if output=$("${@:2}" 2>&1); then fail "this should have failed: ${*:2}"; fi
+  [[ $output == *"$1"* ]] || fail "'$1' is not in: $output"
+}
+
+# Prints the first block of code in docs/install.md that starts with this text.
+block_in_manual() {
+  awk -v start="$1" '/^```/ { if (found) exit; first = 1; next }
+    first && index($0, start) == 1 { found = 1 }
+    { first = 0 }
+    found' "$runfiles/docs/install.md" | grep '' || fail "docs/install.md has no block '$1'"
+}

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+source tests/packages/common.sh
+
+install_and_move moved
+cd "$consumer"
+export PKG_CONFIG_PATH=$prefix/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+eval "$(block_in_manual 'c++ ')"
+./train
+
+read -ra cflags < <(pkg-config --cflags plait)
+read -ra libs < <(pkg-config --libs plait)
+[[ ! ${libs[*]} =~ -l(protobuf|cu) ]] || fail "a user links ${libs[*]}"
+
+# A user's shared library can hold Plait too. This also shows that golden.h is whole.
+cat >plugin.cc <<'END'
+#include "plait/golden.h"
+bool has_golden() { return plait::load_golden("missing.txt").ok(); }
+END
+c++ -std=c++20 -Wall -Wextra -Werror -fPIC -shared -Wl,--no-undefined plugin.cc "${cflags[@]}" \
+  "${libs[@]}" -o plugin.so
+
+fails_with "Plait needs C++20" c++ -std=c++17 -E main.cc "${cflags[@]}" -o /dev/null
+
+mkdir -p other/absl/base
+cat >other/absl/base/config.h <<'END'
+#include_next "absl/base/config.h"
+#undef ABSL_LTS_RELEASE_VERSION
+#define ABSL_LTS_RELEASE_VERSION 20190808
+END
+fails_with "Plait was built with" c++ -std=c++20 -E -Iother main.cc "${cflags[@]}" -o /dev/null
