@@ -8,6 +8,7 @@
 #include "plait/graph/buffer.h"
 #include "plait/graph/fail.h"
 #include "plait/graph/io/array_forms.h"
+#include "plait/graph/io/limits.h"
 #include "plait/graph/io/npy.h"
 #include "plait/graph/io/scanner.h"
 #include "plait/graph/io/zip.h"
@@ -28,12 +29,19 @@ NamedArrays decode_npz(std::string_view bytes) {
         "it holds a pickle, as torch.save writes, and Plait does not run those. Save the tensors "
         "as safetensors.");
   }
+  uint64_t total = 0;
+  for (const ZipEntry& entry : entries) total += entry.size;
+  check_arrays_fit_memory(total);
   NamedArrays arrays;
   for (const ZipEntry& entry : entries) {
     if (entry.name.ends_with('/') && entry.size == 0) continue;  // a folder
     const std::string name(absl::StripSuffix(entry.name, kNpy));
     if (arrays.contains(name)) fail("it has two arrays named ", quote(name), ".");
     try {
+      // A few megabytes can inflate to gigabytes, so the header has to ask for them first.
+      if (entry.deflated && entry.size > 4 * kMaxNpyHeaderBytes) {
+        check_npy_start(inflate_start(entry, kMaxNpyHeaderBytes), entry.size);
+      }
       std::string inflated;
       arrays.emplace(name, decode_npy(extract(entry, inflated)));
     } catch (const Error& error) {
@@ -73,8 +81,15 @@ NamedArrays decode_arrays(std::string_view bytes, const std::string& path) {
   try {
     return decode_by_content(bytes, path);
   } catch (const Error& error) {
-    fail_with(error.code(), path, ": ", error.what());
+    fail_with(error.code(), path, ": ", abridged(error.what()));
   }
+}
+
+size_t check_arrays_start(std::string_view start, const std::string& name) {
+  if (!looks_like_safetensors(start) && !looks_like_npy(start) && !looks_like_zip(start)) {
+    decode_arrays(start, name);  // fails, and says what the file is instead
+  }
+  return SIZE_MAX;
 }
 
 void check_arrays_fit_file(const std::vector<NamedType>& arrays, const std::string& path) {
@@ -117,7 +132,8 @@ absl::StatusOr<std::map<std::string, Array>> load_arrays(const std::string& path
     internal::check_path("load_arrays", path);
     std::error_code ignored;
     if (!std::filesystem::is_regular_file(path, ignored)) {
-      return internal::decode_arrays(internal::read_file(path), path);
+      return internal::decode_arrays(internal::read_checked(path, internal::check_arrays_start),
+                                     path);
     }
     return internal::decode_arrays(internal::MappedFile(path).bytes(), path);
   });

@@ -14,6 +14,9 @@ namespace plait::internal {
 // `path` is for errors, and names the array of a .npy file. The arrays share nothing with `bytes`.
 NamedArrays decode_arrays(std::string_view bytes, const std::string& path);
 
+// The StartCheck of the three formats.
+size_t check_arrays_start(std::string_view start, const std::string& name);
+
 // In the format that `path` ends in. The arrays are on the CPU, and must outlive the result.
 FileContent encode_arrays(const NamedArrays& arrays, const std::string& path);
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,6 +21,15 @@ void check_path(const char* call, const std::string& path);
 
 // Up to `limit` bytes from the start. It works on pipes too.
 std::string read_file(const std::string& path, size_t limit = SIZE_MAX);
+
+// Gets the first bytes of a long file. Fails if they are not of the right kind, and otherwise
+// returns the size that the file may have.
+using StartCheck = size_t (*)(std::string_view start, const std::string& name);
+
+// A whole file or pipe. One that is of the wrong kind or too large is refused before it fills the
+// memory. `check` may be null.
+std::string read_checked(const std::string& path, StartCheck check);
+std::string read_checked(int descriptor, const std::string& name, StartCheck check);
 
 // The bytes of a file in pieces, so that large arrays are written without a copy.
 class FileContent {
@@ -44,6 +54,10 @@ void replace_file(const std::string& path, const std::vector<std::string_view>& 
 
 // `path` as an absolute path with no symbolic links. The file need not exist.
 std::string resolve_path(const std::string& path);
+
+// The same for the path `relative` from `folder`, or nothing if it is absolute or leads out of that
+// folder, by ".." or by a symbolic link.
+std::optional<std::string> resolve_inside(const std::string& folder, const std::string& relative);
 
 // A read-only view of a file, which stays valid if the file is replaced or removed.
 class MappedFile {

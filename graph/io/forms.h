@@ -38,6 +38,10 @@ std::string write_text_form(const GraphData& graph, const TextOptions& options,
 std::string write_json_form(const GraphData& graph, WeightsWriter* weights);
 std::string write_pbtxt_form(const GraphData& graph, WeightsWriter* weights);
 
+// These need only the start of a file. They fail if it is of a newer version, or is no graph.
+void check_binary_version(std::string_view start);
+void check_text_start(std::string_view start);
+
 // These verify what they read.
 Graph read_binary_form(std::string_view bytes, WeightsReader& weights);
 Graph read_text_form(std::string_view text, WeightsReader& weights);

@@ -21,8 +21,13 @@ Form form_of_path(std::string_view path);
 std::string write_graph(const Graph& graph, Form form, WeightsWriter* weights,
                         const TextOptions& text = {});
 
+// The StartCheck of a graph in any form.
+size_t check_graph_start(std::string_view start, const std::string& name);
+
 // Reads and verifies any form, told by content. An error starts with `name`.
 Graph read_graph(std::string_view bytes, const std::string& name, WeightsReader& weights);
+
+Graph load_graph(const std::string& path);
 
 void save_graph(const Graph& graph, const std::string& path, Form form,
                 const SaveOptions& options = {}, const TextOptions& text = {});

@@ -4,12 +4,14 @@
 #include <array>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "plait/graph/buffer.h"
 #include "plait/graph/fail.h"
+#include "plait/graph/io/limits.h"
 #include "plait/graph/io/scanner.h"
 #include "plait/graph/shape.h"
 
@@ -171,7 +173,18 @@ Header take_header(std::string_view& bytes) {
   const std::string_view length_field = take(bytes, major == 1 ? 2 : 4);
   uint32_t length = 0;
   std::memcpy(&length, length_field.data(), length_field.size());
+  if (length > kMaxNpyHeaderBytes - kAlignment) {
+    fail("its .npy header has ", length, " bytes, and must be under 1 MiB.");
+  }
   return HeaderParser(take(bytes, length)).parse();
+}
+
+void check_data_size(const TensorType& type, uint64_t size) {
+  check_shape(type.shape);
+  if (std::cmp_not_equal(size, type.num_bytes())) {
+    fail("its header says ", to_string(type), ", which is ", type.num_bytes(), " bytes, but ", size,
+         " follow.", std::cmp_less(size, type.num_bytes()) ? " The file is truncated." : "");
+  }
 }
 
 // The source has its first axis fastest, so count through it and keep track of the target.
@@ -194,14 +207,16 @@ void copy_from_fortran_order(std::string_view bytes, const TensorType& type, cha
 
 }  // namespace
 
+void check_npy_start(std::string_view start, uint64_t size) {
+  std::string_view rest = start;
+  const Header header = take_header(rest);
+  check_data_size(header.type, size - (start.size() - rest.size()));
+}
+
 Array decode_npy(std::string_view bytes) {
   const auto [type, big_endian, fortran_order] = take_header(bytes);
-  check_shape(type.shape);
-  if (std::ssize(bytes) != type.num_bytes()) {
-    fail("its header says ", to_string(type), ", which is ", type.num_bytes(), " bytes, but ",
-         bytes.size(), " follow.",
-         std::ssize(bytes) < type.num_bytes() ? " The file is truncated." : "");
-  }
+  check_data_size(type, bytes.size());
+  check_arrays_fit_memory(bytes.size());
   Array array = allocate_host_array(type);
   char* const begin = static_cast<char*>(data_of(array));
   char* const end = begin + bytes.size();

@@ -12,6 +12,11 @@ inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 inline bool looks_like_npy(std::string_view bytes) { return bytes.starts_with(kNpyMagic); }
 
+inline constexpr size_t kMaxNpyHeaderBytes = size_t{1} << 20;
+
+// Fails as decode_npy would on a file of `size` bytes, from its first kMaxNpyHeaderBytes alone.
+void check_npy_start(std::string_view start, uint64_t size);
+
 // A new row-major, little-endian array, however the file has it.
 Array decode_npy(std::string_view bytes);
 

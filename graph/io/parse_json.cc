@@ -4,13 +4,16 @@
 #include <unordered_map>
 #include <utility>
 
+#include "absl/hash/hash.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "nlohmann/json.hpp"
 #include "plait/graph/element.h"
 #include "plait/graph/io/forms.h"
-#include "plait/graph/io/repeated_key.h"
+#include "plait/graph/io/json_document.h"
+#include "plait/graph/io/limits.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/graph/io/survey.h"
 #include "plait/graph/nearest_name.h"
 
 namespace plait::internal {
@@ -18,17 +21,35 @@ namespace {
 
 using Json = nlohmann::json;
 
-// A JSON value that knows where it is. Each reader fails on a value of another kind.
+// A subgraph is five values deeper. The slack lets the reader name the limit on subgraphs.
+constexpr size_t kMaxJsonDepth = 5 * (kMaxGraphDepth + 8);
+
+// The way from `from` to `target`, such as ".graph.nodes[3].op".
+std::optional<std::string> find_path(const Json& from, const Json* target) {
+  if (&from == target) return "";
+  if (!from.is_structured()) return std::nullopt;
+  size_t index = 0;
+  for (auto item = from.begin(); item != from.end(); ++item, ++index) {
+    const std::optional<std::string> rest = find_path(*item, target);
+    if (!rest) continue;
+    return from.is_array() ? absl::StrCat("[", index, "]", *rest)
+                           : absl::StrCat(".", quote_if_needed(item.key()), *rest);
+  }
+  return std::nullopt;
+}
+
+// A JSON value that can tell where it is. Each reader fails on a value of another kind.
 class Field {
  public:
-  Field(const Json& json, std::string path) : json_(&json), path_(std::move(path)) {}
+  Field(const Json& json, const Json& root) : json_(&json), root_(&root) {}
 
   const Json& json() const { return *json_; }
   bool has(const std::string& key) const { return json_->contains(key); }
 
   template <class... Pieces>
   [[noreturn]] void fail_here(const Pieces&... pieces) const {
-    fail(path_, path_.empty() ? "" : ": ", pieces...);
+    const std::string path = find_path(*root_, json_).value_or("");
+    fail(path.empty() ? "" : path.substr(1) + ": ", pieces...);
   }
   template <class Body>
   auto located(const Body& body) const {
@@ -41,7 +62,7 @@ class Field {
 
   Field operator[](const std::string& key) const {
     if (!has(key)) fail_here("expected an object with the field ", quote(key), ".");
-    return {json_->at(key), absl::StrCat(path_, path_.empty() ? "" : ".", quote_if_needed(key))};
+    return {json_->at(key), *root_};
   }
   std::vector<std::string> keys() const {
     if (!json_->is_object()) fail_here("expected an object.");
@@ -59,9 +80,7 @@ class Field {
   std::vector<Field> items() const {
     if (!json_->is_array()) fail_here("expected a list.");
     std::vector<Field> items;
-    for (const Json& item : *json_) {
-      items.emplace_back(item, absl::StrCat(path_, "[", items.size(), "]"));
-    }
+    for (const Json& item : *json_) items.emplace_back(item, *root_);
     return items;
   }
 
@@ -119,7 +138,7 @@ class Field {
 
  private:
   const Json* json_;
-  std::string path_;
+  const Json* root_;
 };
 
 // Reads one graph, and makes another Reader for each subgraph, which has ids of its own.
@@ -228,37 +247,40 @@ class Reader {
   const WeightsReader& weights_;
   int depth_;
   GraphData graph_;
-  std::unordered_map<int64_t, Definition> values_;
+  // std::hash would let a file choose ids that all fall in one bucket.
+  std::unordered_map<int64_t, Definition, absl::Hash<int64_t>> values_;
 };
 
-Json parse(std::string_view text) {
-  try {
-    return Json::parse(text, nullptr, /*allow_exceptions=*/true, /*ignore_comments=*/true);
-  } catch (const Json::parse_error& error) {
-    // The library's message has an id and a place before the first colon.
-    const std::string message = error.what();
-    const size_t at = std::clamp<size_t>(error.byte, 1, text.size() + 1) - 1;
-    Scanner(text).fail_at(at, "this is not valid JSON", message.substr(message.find(": "), 200),
-                          ".");
-  } catch (const Json::out_of_range&) {
-    fail("a number is too large for a double.");
+[[noreturn]] void fail_on(const JsonFault& fault, std::string_view text) {
+  using Kind = JsonFault::Kind;
+  const Scanner in(text);
+  const size_t at = std::min(fault.position, text.size());
+  if (fault.kind == Kind::large_number) in.fail_at(at, "a number is too large for a double.");
+  if (fault.kind == Kind::repeated_key) {
+    in.fail_at(at, "the field ", quote(fault.detail), " is given twice.");
   }
+  if (fault.kind == Kind::too_deep) {
+    in.fail_at(at, "the JSON nests too deep. Subgraphs may nest ", kMaxGraphDepth, " deep.");
+  }
+  in.fail_at(at, "this is not valid JSON: ", fault.detail, ".");
 }
 
 }  // namespace
 
 Graph read_json_form(std::string_view text, WeightsReader& weights) {
-  const Json json = parse(text);
-  if (const auto repeated = find_repeated_key(text)) {
-    Scanner(text).fail_at(repeated->position, "the field ", quote(repeated->key),
-                          " is given twice.");
+  survey_text(text, Form::json);
+  JsonDocument document;
+  if (const auto fault =
+          document.parse(text, {.max_depth = kMaxJsonDepth, .allow_comments = true})) {
+    fail_on(*fault, text);
   }
-  const Field file(json, "");
+  const Field file(document.root(), document.root());
   if (!file.has("plait")) fail("this JSON is not a Plait graph: it has no field \"plait\".");
   check_format_version(file["plait"].integer());
   file.allow_only({"plait", "weights", "graph"});
   if (file.has("weights")) weights.open(file["weights"].text());
   GraphData graph = Reader(weights, 0).read_graph(file["graph"]);
+  check_file_limits(graph);
   check_graph(graph);
   return Graph(std::move(graph));
 }

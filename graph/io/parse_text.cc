@@ -1,4 +1,5 @@
 // Text to graphs. Each node is checked as it is read, so that a type error has a line too.
+#include <map>
 #include <set>
 #include <unordered_map>
 #include <utility>
@@ -7,11 +8,15 @@
 #include "plait/graph/buffer.h"
 #include "plait/graph/element.h"
 #include "plait/graph/io/forms.h"
+#include "plait/graph/io/limits.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/graph/io/survey.h"
 #include "plait/graph/nearest_name.h"
 
 namespace plait::internal {
 namespace {
+
+constexpr const char* kGraphStart = "a Plait graph, which starts with 'graph {'";
 
 // Reads "item, item" and then `close`. A trailing comma is fine.
 template <class ReadItem>
@@ -99,7 +104,7 @@ class Parser {
 
   GraphData read_graph() && {
     in_.located(in_.position(), [&] { check_graph_depth(depth_); });
-    if (!in_.accept("graph")) in_.fail_expected("a Plait graph, which starts with 'graph {'");
+    if (!in_.accept("graph")) in_.fail_expected(kGraphStart);
     in_.expect('{');
     while (!in_.accept('}')) {
       if (in_.at('%')) {
@@ -188,6 +193,7 @@ class Parser {
 
   void add_node(Node node, const std::vector<Result>& results, size_t position) {
     const char* op = info(node.op).name;
+    in_.located(position, [&] { check_operand_counts(node.operands.size(), results.size()); });
     try {
       graph_.add_node(std::move(node));
     } catch (const Error& error) {
@@ -212,13 +218,15 @@ class Parser {
     Attributes attributes = result ? implied_attributes(op, *result) : Attributes();
     if (!in_.accept('{')) return attributes;
     std::set<std::string> names;
+    std::map<std::string, Attribute> given;  // Setting them out of order takes quadratic time.
     read_list(in_, '}', [&] {
       const size_t position = in_.position();
       const std::string name(in_.word("an attribute's name"));
       claim(names, name, "attribute", position);
       in_.expect('=');
-      attributes.set(name, read_attribute(result));
+      given.emplace(name, read_attribute(result));
     });
+    for (auto& [name, value] : given) attributes.set(name, std::move(value));
     return attributes;
   }
 
@@ -286,6 +294,15 @@ class Parser {
   std::set<std::string> output_names_;
 };
 
+// Returns whether there is one.
+bool read_version(Scanner& in) {
+  if (!in.accept("plait")) return false;
+  const size_t position = in.position();
+  const int64_t version = in.integer("the format version");
+  in.located(position, [&] { check_format_version(version); });
+  return true;
+}
+
 }  // namespace
 
 Op op_named(std::string_view name) {
@@ -297,13 +314,21 @@ Op op_named(std::string_view name) {
   fail("the op ", quote(name), " is unknown.", did_you_mean(name, names));
 }
 
+void check_text_start(std::string_view start) {
+  Scanner in(start);
+  // After long comments, the first words may be cut short.
+  if (in.position() > start.size() / 2) return;
+  Scanner ahead = in;
+  if (ahead.accept("plait") && ahead.position() > start.size() / 2) return;
+  if (!read_version(in) && !in.accept("weights") && !in.accept("graph")) {
+    in.fail_expected(kGraphStart);
+  }
+}
+
 Graph read_text_form(std::string_view text, WeightsReader& weights) {
   Scanner in(text);
-  if (in.accept("plait")) {
-    const size_t position = in.position();
-    const int64_t version = in.integer("the format version");
-    in.located(position, [&] { check_format_version(version); });
-  }
+  read_version(in);
+  survey_text(text, Form::text);
   if (in.accept("weights")) {
     const size_t position = in.position();
     const std::string file = in.quoted("a file name");
@@ -312,6 +337,7 @@ Graph read_text_form(std::string_view text, WeightsReader& weights) {
   const size_t start = in.position();
   GraphData graph = Parser(in, weights, 0).read_graph();
   if (!in.at_end()) in.fail_expected("nothing after the graph");
+  check_file_limits(graph);
   in.located(start, [&] { check_graph(graph); });
   return Graph(std::move(graph));
 }

@@ -1,10 +1,10 @@
 // The binary form in protobuf's text format.
-#include <climits>
-
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/text_format.h"
 #include "plait/graph/io/forms.h"
+#include "plait/graph/io/limits.h"
+#include "plait/graph/io/survey.h"
 #include "plait/proto/graph.pb.h"
 
 namespace plait::internal {
@@ -39,7 +39,8 @@ std::string write_pbtxt_form(const GraphData& graph, WeightsWriter* weights) {
 }
 
 Graph read_pbtxt_form(std::string_view text, WeightsReader& weights) {
-  if (text.size() >= INT_MAX) fail("the graph exceeds protobuf's limit of 2 GiB.");
+  if (text.size() > kMaxBinaryBytes) fail("the graph exceeds protobuf's limit of 2 GiB.");
+  survey_text(text, Form::pbtxt);
   FirstError error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
@@ -49,7 +50,9 @@ Graph read_pbtxt_form(std::string_view text, WeightsReader& weights) {
   // A newer file might not parse, and its version is then the better message.
   if (parsed || file.format_version() != 0) check_format_version(file.format_version());
   if (!parsed) fail(error.text);
-  return read_binary_form(file.SerializeAsString(), weights);
+  const std::string bytes = file.SerializeAsString();
+  file.clear_graph();  // It is many times the size of the bytes.
+  return read_binary_form(bytes, weights);
 }
 
 }  // namespace plait::internal

@@ -1,7 +1,6 @@
 // Graphs to and from proto/graph.proto.
 #include <algorithm>
 #include <array>
-#include <climits>
 #include <cmath>
 #include <limits>
 #include <unordered_map>
@@ -9,7 +8,9 @@
 
 #include "google/protobuf/io/coded_stream.h"
 #include "plait/graph/io/forms.h"
+#include "plait/graph/io/limits.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/graph/io/survey.h"
 #include "plait/proto/graph.pb.h"
 
 namespace plait::internal {
@@ -56,7 +57,7 @@ TensorType decode_type(const proto::TensorType& stored) {
 }
 
 void check_message_size(size_t size) {
-  if (size >= INT_MAX) {
+  if (size > kMaxBinaryBytes) {
     fail_with(absl::StatusCode::kResourceExhausted,
               "the graph exceeds protobuf's limit of 2 GiB. Use save, which keeps large constants "
               "in a file of their own.");
@@ -146,15 +147,15 @@ class Encoder {
   int depth_ = 0;
 };
 
-// Leaves to the verifier whatever it checks.
+// Leaves to the survey and the verifier whatever they check.
 class Decoder {
  public:
   Decoder(const proto::GraphFile& file, const WeightsReader& weights)
       : file_(file), weights_(weights) {}
 
   GraphData decode_graph(const proto::Graph& stored) {
-    check_graph_depth(depth_++);
     GraphData graph;
+    graph.nodes.reserve(stored.nodes_size());
     for (const proto::Input& input : stored.inputs()) {
       graph.add_input(input.name(), decode_type(input.type()));
     }
@@ -169,7 +170,6 @@ class Decoder {
       graph.outputs.push_back({output.name(), output.value()});
     }
     graph.transforms.assign(stored.transforms().begin(), stored.transforms().end());
-    --depth_;
     return graph;
   }
 
@@ -237,22 +237,17 @@ class Decoder {
 
   const proto::GraphFile& file_;
   const WeightsReader& weights_;
-  int depth_ = 0;
 };
 
 void parse_file(std::string_view bytes, proto::GraphFile& file) {
   if (!is_binary_form(bytes)) fail("this is not a Plait graph in the binary form.");
-  if (bytes.size() >= INT_MAX) fail("the graph exceeds protobuf's limit of 2 GiB.");
-  const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
-  const int size = static_cast<int>(bytes.size());
-
-  // The version comes first, since a newer file might not parse.
-  google::protobuf::io::CodedInputStream start(data + 1, size - 1);
-  if (uint32_t version = 0; start.ReadVarint32(&version)) check_format_version(version);
-
-  google::protobuf::io::CodedInputStream stream(data, size);
+  check_binary_version(bytes);
+  if (bytes.size() > kMaxBinaryBytes) fail("the graph exceeds protobuf's limit of 2 GiB.");
+  survey_binary_form(bytes);
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
   stream.SetRecursionLimit(kMaxMessageDepth);
-  if (!file.ParseFromCodedStream(&stream) || !stream.ConsumedEntireMessage() || !file.complete()) {
+  if (!file.ParseFromCodedStream(&stream) || !stream.ConsumedEntireMessage()) {
     fail("the graph is truncated or damaged.");
   }
   check_format_version(file.format_version());
@@ -270,11 +265,28 @@ std::string write_binary_form(const GraphData& graph, WeightsWriter* weights) {
   return file.SerializeAsString();
 }
 
+void check_binary_version(std::string_view start) {
+  const std::string_view digits = start.substr(1, 10);
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(digits.data()),
+                                                static_cast<int>(digits.size()));
+  uint64_t version = 0;
+  if (!stream.ReadVarint64(&version)) return;
+  try {
+    check_format_version(static_cast<int64_t>(version));
+  } catch (const Error& error) {
+    // An ONNX model starts with its own version, under the same tag.
+    const bool may_be_onnx = version >= 3 && version < 20;
+    fail_with(error.code(), error.what(),
+              may_be_onnx ? " If this is an ONNX model, use 'plait import'." : "");
+  }
+}
+
 Graph read_binary_form(std::string_view bytes, WeightsReader& weights) {
   proto::GraphFile file;
   parse_file(bytes, file);
   if (!file.weights_file().empty()) weights.open(file.weights_file());
   GraphData graph = Decoder(file, weights).decode_graph(file.graph());
+  check_file_limits(graph);
   check_graph(graph);
   return Graph(std::move(graph));
 }

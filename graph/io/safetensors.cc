@@ -14,7 +14,8 @@
 #include "plait/graph/element.h"
 #include "plait/graph/fail.h"
 #include "plait/graph/io/file.h"
-#include "plait/graph/io/repeated_key.h"
+#include "plait/graph/io/json_document.h"
+#include "plait/graph/io/limits.h"
 #include "plait/graph/io/scanner.h"
 #include "plait/graph/shape.h"
 
@@ -28,6 +29,7 @@ using Json = nlohmann::json;
 constexpr size_t kAlignment = 64;
 constexpr size_t kLengthBytes = sizeof(uint64_t);
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+constexpr size_t kMaxHeaderDepth = 64;  // Tensors need 3. The rest is for others' metadata.
 
 std::string dtype_name(DType dtype) { return absl::AsciiStrToUpper(to_string(dtype)); }
 
@@ -114,12 +116,17 @@ std::vector<StoredTensor> read_header(std::string_view bytes) {
   if (length > kMaxHeaderBytes || kLengthBytes + length > bytes.size()) {
     fail("it is truncated, or is not a safetensors file.");
   }
-  const char* header = bytes.data() + kLengthBytes;
-  const Json entries = Json::parse(header, header + length, nullptr, /*allow_exceptions=*/false);
-  if (!entries.is_object()) fail("it is not a safetensors file: it has no JSON header.");
-  if (const auto repeated = find_repeated_key(bytes.substr(kLengthBytes, length))) {
-    fail("its header has ", quote(repeated->key), " twice.");
+  JsonDocument header;
+  const std::optional<JsonFault> fault = header.parse(
+      bytes.substr(kLengthBytes, length), {.max_depth = kMaxHeaderDepth, .allow_comments = false});
+  if (fault && fault->kind == JsonFault::Kind::repeated_key) {
+    fail("its header has ", quote(fault->detail), " twice.");
   }
+  if (fault && fault->kind == JsonFault::Kind::too_deep) {
+    fail("its header nests more than ", kMaxHeaderDepth, " deep.");
+  }
+  const Json& entries = header.root();
+  if (fault || !entries.is_object()) fail("it is not a safetensors file: it has no JSON header.");
 
   std::vector<StoredTensor> tensors;
   for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
@@ -134,7 +141,7 @@ std::vector<StoredTensor> read_header(std::string_view bytes) {
 }
 
 // The format wants every byte to belong to one tensor. That bounds the memory of copies, and
-// exposes a name that the header has twice.
+// exposes a damaged offset, which would give a tensor another's elements.
 void check_tensors_fill_file(std::vector<StoredTensor>& tensors, std::string_view bytes) {
   std::ranges::sort(tensors, {}, [](const StoredTensor& tensor) {
     return std::pair(tensor.bytes.data(), tensor.bytes.size());
@@ -193,7 +200,9 @@ NamedArrays map_safetensors(const std::string& path) {
   const auto file = std::make_shared<const MappedFile>(path);
   NamedArrays arrays;
   try {
-    for (const auto& [name, type, bytes] : read_header(file->bytes())) {
+    std::vector<StoredTensor> tensors = read_header(file->bytes());
+    check_tensors_fill_file(tensors, file->bytes());
+    for (const auto& [name, type, bytes] : tensors) {
       arrays.emplace(
           name, ArrayAccess::make(type, std::make_shared<MappedBuffer>(file, bytes, type.dtype)));
     }
@@ -210,6 +219,7 @@ bool looks_like_safetensors(std::string_view bytes) {
 NamedArrays copy_safetensors(std::string_view bytes) {
   std::vector<StoredTensor> tensors = read_header(bytes);
   check_tensors_fill_file(tensors, bytes);
+  check_arrays_fit_memory(bytes.size());
   NamedArrays arrays;
   for (const auto& [name, type, data] : tensors) {
     arrays.emplace(name, value_or_throw(Array::from_bytes(type, data.data(), data.size())));

@@ -3,6 +3,7 @@
 #include "plait/graph/io/file.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/graph_files.h"
+#include "plait/graph/io/limits.h"
 
 namespace plait {
 
@@ -15,13 +16,13 @@ absl::Status save(const Graph& graph, const std::string& path, const SaveOptions
 absl::StatusOr<Graph> load(const std::string& path) {
   return guarded([&] {
     internal::check_path("load", path);
-    internal::WeightsReader weights(path);
-    return internal::read_graph(internal::read_file(path), path, weights);
+    return internal::load_graph(path);
   });
 }
 
 absl::StatusOr<std::string> serialize(const Graph& graph) {
   return guarded([&] {
+    internal::check_file_limits(graph.data());
     internal::check_graph(graph.data());
     return internal::write_binary_form(graph.data(), nullptr);
   });

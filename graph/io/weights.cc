@@ -40,15 +40,18 @@ std::string find_own_weights(const fs::path& graph_path) {
   // Both forms name the file at their start.
   const absl::StatusOr<std::string> start = guarded([&] { return read_file(graph_path, 4096); });
   if (!start.ok()) return "";
-  const size_t end = start->find(kExtension);
-  if (end == std::string::npos || end < kDigestDigits) return "";
-  const std::string digest = start->substr(end - kDigestDigits, kDigestDigits);
-  if (digest.find_first_not_of("0123456789abcdef") != std::string::npos) return "";
-  std::string name = absl::StrCat(graph_path.filename().string(), ".", digest, kExtension);
   const auto mentions = [&](const std::string& text) {
     return start->find(text) != std::string::npos;
   };
-  return mentions(name) || mentions(quote(name)) ? name : "";
+  // The graph's own name may have the extension in it.
+  for (size_t end = start->find(kExtension, kDigestDigits); end != std::string::npos;
+       end = start->find(kExtension, end + 1)) {
+    const std::string digest = start->substr(end - kDigestDigits, kDigestDigits);
+    if (digest.find_first_not_of("0123456789abcdef") != std::string::npos) continue;
+    std::string name = absl::StrCat(graph_path.filename().string(), ".", digest, kExtension);
+    if (mentions(name) || mentions(quote(name))) return name;
+  }
+  return "";
 }
 
 }  // namespace
@@ -101,7 +104,7 @@ void WeightsWriter::commit(const std::string& graph_bytes) const {
   if (!name.empty()) write_safetensors(folder / name, arrays_);
   try {
     replace_file(graph_path_, {graph_bytes});
-  } catch (const Error&) {
+  } catch (...) {
     if (is_new) fs::remove(folder / name, ignored);
     throw;
   }

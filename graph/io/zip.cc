@@ -29,6 +29,7 @@ constexpr uint16_t kUtf8Flag = 1 << 11;
 constexpr uint16_t kStored = 0;
 constexpr uint16_t kDeflated = 8;
 constexpr uint16_t kFirstOf1980 = 0x21;
+constexpr uint64_t kBestDeflateRatio = 1032;  // 258 bytes from two bits
 
 [[noreturn]] void fail_damaged() { fail("the zip archive is truncated or damaged."); }
 
@@ -143,18 +144,20 @@ ZipEntry read_entry(Cursor& directory, std::string_view archive) {
   if (local.take(local_name_size) != entry.name) fail_damaged();
   local.take(local_extras_size);
   entry.stored = local.take(stored_size);
+  if (entry.size > stored_size * (entry.deflated ? kBestDeflateRatio : 1)) fail_damaged();
   return entry;
 }
 
-// Memory grows with what really comes out, never with what the archive claims.
-std::string inflate_entry(const ZipEntry& entry) {
+// Stops once it has `enough`. Of what it reserves, it touches only what really comes out.
+std::string inflate_entry(const ZipEntry& entry, uint64_t enough) {
   z_stream stream{};
   if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) throw std::bad_alloc();
   const absl::Cleanup end_stream = [&] { inflateEnd(&stream); };
   Cursor input(entry.stored);
   std::string content;
   std::vector<char> chunk(size_t{1} << 16);
-  for (int status = Z_OK; status != Z_STREAM_END;) {
+  content.reserve(std::min(entry.size, enough) + chunk.size());
+  for (int status = Z_OK; status != Z_STREAM_END && content.size() < enough;) {
     if (stream.avail_in == 0) {
       const std::string_view next = input.take(std::min(input.left(), chunk.size()));
       stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(next.data()));
@@ -163,6 +166,7 @@ std::string inflate_entry(const ZipEntry& entry) {
     stream.next_out = reinterpret_cast<Bytef*>(chunk.data());
     stream.avail_out = chunk.size();
     status = inflate(&stream, Z_NO_FLUSH);
+    if (status == Z_MEM_ERROR) throw std::bad_alloc();
     content.append(chunk.data(), chunk.size() - stream.avail_out);
     if ((status != Z_OK && status != Z_STREAM_END) || content.size() > entry.size) fail_damaged();
   }
@@ -189,8 +193,15 @@ std::vector<ZipEntry> list_zip(std::string_view archive) {
   return entries;
 }
 
+std::string inflate_start(const ZipEntry& entry, size_t count) {
+  std::string start = inflate_entry(entry, count);
+  if (start.size() < count) fail_damaged();
+  start.resize(count);
+  return start;
+}
+
 std::string_view extract(const ZipEntry& entry, std::string& inflated) {
-  if (entry.deflated) inflated = inflate_entry(entry);
+  if (entry.deflated) inflated = inflate_entry(entry, UINT64_MAX);
   const std::string_view content = entry.deflated ? inflated : entry.stored;
   if (content.size() != entry.size) fail_damaged();
   if (add_to_crc(0, content) != entry.crc) fail("its checksum is wrong. The file is damaged.");

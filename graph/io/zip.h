@@ -24,6 +24,9 @@ bool is_zip_name(std::string_view name);
 
 std::vector<ZipEntry> list_zip(std::string_view archive);
 
+// The first `count` bytes of a deflated entry that claims to have more.
+std::string inflate_start(const ZipEntry& entry, size_t count);
+
 // The entry's content, checked against its size and CRC: a view of the archive or of `inflated`.
 std::string_view extract(const ZipEntry& entry, std::string& inflated);
 

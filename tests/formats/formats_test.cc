@@ -1,7 +1,10 @@
 // Files that earlier releases wrote still open, and still compute what they did. If this fails,
 // mend the reader or add a migration. Never write the files again.
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <fstream>
+#include <iterator>
 #include <map>
 #include <string>
 
@@ -35,6 +38,23 @@ TEST(Version1, EveryOpKeepsItsMeaning) {
 TEST(Version1, EveryFormOpensWithItsWeights) {
   for (const char* form : {".pb", ".txt", ".json", ".pbtxt"}) {
     expect_as_recorded("tests/formats/version1/layer", form);
+  }
+}
+
+TEST(Version1, TheSameFileOfANewerVersionIsRefusedByName) {
+  const std::string path = testing::TempDir() + "/newer";
+  for (const std::string form : {".pb", ".txt", ".json", ".pbtxt"}) {
+    std::ifstream sample("tests/formats/version1/layer" + form, std::ios::binary);
+    std::string bytes(std::istreambuf_iterator<char>(sample), {});
+    ++bytes.at(bytes.find(form == ".pb" ? '\1' : '1'));
+    // Nor need the rest be in this version's syntax, or within its limits.
+    for (const std::string& rest : {std::string(), std::string(2'000'000, '{')}) {
+      std::ofstream(path, std::ios::binary) << bytes << rest;
+      const absl::Status status = load(path).status();
+      EXPECT_EQ(status.code(), absl::StatusCode::kUnimplemented) << status;
+      EXPECT_THAT(std::string(status.message()),
+                  testing::HasSubstr("format version 2, and this Plait reads up to version 1"));
+    }
   }
 }
 

@@ -86,7 +86,7 @@ TEST(Json, ErrorsSayWhere) {
                "sum: gives f16[2]");
   const std::string deep = std::string(1'000'000, '[') + std::string(1'000'000, ']');
   expect_error(read(R"({"plait": 1, "graph": )" + deep + "}").status(),
-               "graph: expected an object");
+               "g:1:382: the JSON nests too deep");
 }
 
 TEST(Pbtxt, ErrorsSayWhere) {
@@ -94,7 +94,7 @@ TEST(Pbtxt, ErrorsSayWhere) {
   expect_error(read("format_version: 2\nnew_field: 1").status(), "format version 2");
   std::string deep = "format_version: 1 graph {";
   for (int i = 0; i < 100'000; ++i) deep += "nodes { attributes { graph {";
-  expect_error(read(deep).status(), "too deep");
+  expect_error(read(deep + std::string(300'001, '}')).status(), "too deep");
 }
 
 }  // namespace

@@ -42,7 +42,9 @@ bool has(const Names& names, const std::string& name) {
 }
 
 NamedArrays read_arrays(const std::string& path) {
-  if (path == kStandardStream) return decode_arrays(read_input(path), input_name(path));
+  if (path == kStandardStream) {
+    return decode_arrays(read_input(path, check_arrays_start), input_name(path));
+  }
   return value_or_throw(load_arrays(path));
 }
 

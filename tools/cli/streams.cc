@@ -20,9 +20,9 @@ namespace {
 namespace fs = std::filesystem;
 
 // The standard streams may have been left non-blocking by another program.
-bool should_retry(int descriptor, int16_t event) {
+bool should_retry(int descriptor) {
   if (errno != EAGAIN) return errno == EINTR;
-  pollfd ready{.fd = descriptor, .events = event};
+  pollfd ready{.fd = descriptor, .events = POLLOUT};
   ::poll(&ready, 1, -1);
   return true;
 }
@@ -31,7 +31,7 @@ bool should_retry(int descriptor, int16_t event) {
 int write_to(int descriptor, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
-    if (count < 0 && !should_retry(descriptor, POLLOUT)) return errno;
+    if (count < 0 && !should_retry(descriptor)) return errno;
     if (count > 0) bytes.remove_prefix(count);
   }
   return 0;
@@ -43,18 +43,12 @@ std::string input_name(const std::string& path) {
   return path == kStandardStream ? "<stdin>" : path;
 }
 
-std::string read_input(const std::string& path) {
+std::string read_input(const std::string& path, StartCheck check) {
   if (path.empty()) fail("a file name is empty.");
-  if (path != kStandardStream) return read_file(path);
+  if (path != kStandardStream) return read_checked(path, check);
   static bool was_read = false;
   if (std::exchange(was_read, true)) fail("standard input (-) can be read only once.");
-  std::string bytes;
-  std::vector<char> chunk(size_t{1} << 16);
-  while (const ssize_t count = ::read(STDIN_FILENO, chunk.data(), chunk.size())) {
-    if (count < 0 && !should_retry(STDIN_FILENO, POLLIN)) fail_to("read", "standard input");
-    if (count > 0) bytes.append(chunk.data(), count);
-  }
-  return bytes;
+  return read_checked(STDIN_FILENO, input_name(path), check);
 }
 
 bool is_standard_output(const std::string& path) {

@@ -5,13 +5,16 @@
 #include <string_view>
 #include <vector>
 
+#include "plait/graph/io/file.h"
+
 namespace plait::internal::cli {
 
 inline constexpr const char* kStandardStream = "-";
 
 // How messages name `path`.
 std::string input_name(const std::string& path);
-std::string read_input(const std::string& path);
+// `check`, if there is one, may refuse a long input by its start.
+std::string read_input(const std::string& path, StartCheck check = nullptr);
 
 // Fails on what would keep write_output from working, before any time is spent on the content.
 void check_output(const std::string& path, bool is_binary);

@@ -1,0 +1,17 @@
+// A parsed graph takes many times the memory of its file. A survey is one pass over the bytes that
+// builds nothing, and fails on a file that is truncated or has too many nodes.
+#pragma once
+
+#include <string_view>
+
+#include "plait/graph/io/graph_files.h"
+
+namespace plait::internal {
+
+// Also checks the nesting, and what the names in provenance come to.
+void survey_binary_form(std::string_view bytes);
+
+// For the text form, JSON and pbtxt. It leaves a small file to the parser, which says more.
+void survey_text(std::string_view text, Form form);
+
+}  // namespace plait::internal
