@@ -1,0 +1,258 @@
+"""Records Nodes as Plait's ops."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from plait import _core
+from plait._arrays import dtype_name
+from plait._core import Tensor, ops
+from plait._error import Error
+from plait._torch import region_calls
+from plait._torch.constants import Constants, as_constant
+from plait._torch.converters import CONVERTERS
+from plait._torch.converters.registry import HALF_TYPES, Call, Unsupported, as_type, is_float
+from plait._torch.expansion import Expansions
+from plait._torch.nodes import Node, Region, Site, Special, Type, in_order, map_leaves, nodes_in
+from plait._torch.patterns import fuse_patterns
+from plait._torch.write_back import write_back
+
+KEY_NAME = "random_key"
+_KEYS_PER_SPLIT = 64
+
+
+class _NeedsKey(Exception):
+    """The graph draws random numbers, and must be recorded again with one more input."""
+
+
+@dataclass
+class _Shared:
+    """What holds for one graph and all graphs inside it."""
+
+    constants: Constants = field(default_factory=Constants)
+    expansions: Expansions = field(default_factory=Expansions)
+    refusals: dict[tuple[str, str], list[Site]] = field(default_factory=dict)  # by op and reason
+
+
+def build_graph(inputs: Mapping[str, Node], outputs: Mapping[str, Node]) -> _core.Graph:
+    fuse_patterns(outputs.values())
+    shared = _Shared()
+    with (
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False) if torch.cuda.is_initialized() else _NO_SCOPE,
+        torch.device("cpu"),
+    ):
+        graph = Builder(shared).graph_of(inputs, outputs)
+    if shared.refusals:
+        raise Error(_report(shared.refusals))
+    return graph
+
+
+_NO_SCOPE = contextlib.nullcontext()
+
+
+def _report(refusals: dict[tuple[str, str], list[Site]]) -> str:
+    lines = [f"from_torch: the program uses {len(refusals)} op(s) that Plait cannot import:"]
+    for (op, reason), sites in refusals.items():
+        more = f" and {len(sites) - 1} more call(s)" if len(sites) > 1 else ""
+        lines.append(f"  {op} at {sites[0]}{more}" + (f": {reason}" if reason else ""))
+    return "\n".join(lines)
+
+
+def _check_type(type: Type | list[Type]) -> str:
+    if isinstance(type, list):
+        raise Unsupported
+    if type.problem:
+        raise Unsupported(type.problem)
+    return dtype_name(type.dtype)
+
+
+def _placeholder(type: Any) -> Any:
+    """Stands for a refused op's result, so that the ops after it are checked too."""
+    if isinstance(type, list):
+        return [_placeholder(item) for item in type]
+    try:
+        return ops.zeros(type.shape, _check_type(type))
+    except (Unsupported, Error):
+        return None
+
+
+def _as_traced(value: Any, type: Any) -> Any:
+    if isinstance(type, list):
+        return [_as_traced(item, part) for item, part in zip(value, type, strict=True)]
+    if isinstance(value, Unsupported):  # one of several results, which may well go unread
+        return value
+    if value.shape == (1,) and not type.shape:
+        value = ops.reshape(value, [])
+    if value.shape != type.shape:
+        raise Unsupported(f"Plait's result would be {value}, not of shape {list(type.shape)}")
+    return as_type(value, dtype_name(type.dtype))
+
+
+class Builder:
+    """Works inside one trace."""
+
+    def __init__(self, shared: _Shared, draw: Callable[[], Tensor] | None = None) -> None:
+        self._shared = shared
+        self._values: dict[Node, Any] = {}
+        self._constant_nodes: dict[int, Node] = {}  # by the id of a value
+        self._draw = draw
+        self._caller: Node | None = None  # whose decomposition this records
+
+    def graph_of(self, inputs: Mapping[str, Node], outputs: Mapping[str, Node]) -> _core.Graph:
+        """A graph of its own, which has KEY_NAME as its last input if it needs that."""
+        types = []
+        for name, node in inputs.items():
+            try:
+                types.append((name, _check_type(node.type), list(node.type.shape)))
+            except (Unsupported, Error) as error:
+                raise Error(f"from_torch: the input '{name}': {error}") from None
+
+        def body(tensors: list[Tensor]) -> list[tuple[str, Tensor]]:
+            builder = Builder(self._shared, _keys_from(tensors[len(inputs) :]))
+            given = dict(zip(inputs.values(), tensors, strict=False))
+            results = builder.record(given, list(outputs.values()))
+            return list(zip(outputs, results, strict=True))
+
+        try:
+            return _core.capture(body, types)
+        except _NeedsKey:
+            if KEY_NAME in inputs:
+                raise Error(f"from_torch: the name '{KEY_NAME}' is taken by an argument.") from None
+            return _core.capture(body, [*types, (KEY_NAME, "u32", [2])])
+
+    def nested(self, draw: Callable[[], Tensor] | None = None) -> "Builder":
+        return Builder(self._shared, draw or self._draw)
+
+    def new_key(self) -> Tensor:
+        assert self._draw is not None
+        return self._draw()
+
+    def record(self, given: Mapping[Node, Tensor], results: list[Node]) -> list[Tensor]:
+        self._values.update(given)
+        for node in in_order(results, self._values, _computed_operands):
+            self._values[node] = self._value_or_placeholder(node)
+        return [ops.zeros([]) if self._values[x] is None else self._values[x] for x in results]
+
+    def value_of(self, node: Node) -> Any:
+        return self._values[node]
+
+    def _value_or_placeholder(self, node: Node) -> Any:
+        site = (self._caller or node).site
+        _core.set_origin(site.file, site.line, site.scope)
+        try:
+            if node.is_constant:
+                return self._constant(node)
+            is_convertible = node.op in CONVERTERS or isinstance(node.op, Special | Region)
+            if any(self._values[x] is None for x in node.operands()):
+                if is_convertible or self._shared.expansions.has(node.op):
+                    return _placeholder(node.type)
+                raise Unsupported
+            value = self._compute(node)
+        except (Unsupported, Error) as error:
+            self._refuse(node, error)
+            return _placeholder(node.type)
+        if node.reads_gradient and not node.has_gradient:
+            return map_leaves(value, Tensor, lambda x: ops.stop_gradient(x) if is_float(x) else x)
+        return value
+
+    def _refuse(self, node: Node, error: Exception) -> None:
+        call = node.args[0] if node.op is Special.ITEM else node
+        reason = str(error).removeprefix(f"{node.site}: ").partition("\n")[0]
+        if self._caller is not None:
+            reason = f"it needs {_name_of(call)}" + (f" ({reason})" if reason else "")
+            call = self._caller
+        sites = self._shared.refusals.setdefault((_name_of(call), reason), [])
+        if not any(site is call.site for site in sites):  # a graph may be recorded twice
+            sites.append(call.site)
+
+    def _constant(self, node: Node) -> Tensor:
+        _check_type(node.type)
+        value = as_constant(self._shared.constants.value(node))
+        self._constant_nodes[id(value)] = node
+        return value
+
+    def _known(self, value: Any) -> Any:
+        node = self._constant_nodes.get(id(value))
+        return None if node is None else self._shared.constants.value(node)
+
+    def _compute(self, node: Node) -> Any:
+        args, kwargs = map_leaves((node.args, node.kwargs), Node, self._values.__getitem__)
+        if node.op is Special.ITEM:
+            if isinstance(item := args[0][args[1]], Unsupported):
+                raise item
+            return item
+        if node.op is Special.KEEP_GRADIENT:
+            return region_calls.keep_gradient(*args)
+        if isinstance(node.op, Region):
+            return region_calls.call(self, node.op, args)
+        types = node.type if isinstance(node.type, list) else [node.type]
+        for type in types:
+            _check_type(type)
+        if not types:
+            return []
+        call = Call(node.op, types[0], self._known, self.new_key)
+        converter = write_back if node.op is Special.WRITE_BACK else CONVERTERS.get(node.op)
+        # What PyTorch's autocast computes in f32 gets its operands in f32.
+        widens = bool(node.site.autocast) and call.dtype == "f32"
+        if widens:
+            args = map_leaves(args, Tensor, _widened)
+        with _autocast_as_traced(node, call.dtype):
+            value = converter(call, *args, **kwargs) if converter else NotImplemented
+            if value is NotImplemented:
+                value = self._expand(node, widens)
+            return _as_traced(value, node.type)
+
+    def _expand(self, node: Node, widens: bool) -> Any:
+        expansion = self._shared.expansions.of(node, widens)
+        operands = nodes_in((node.args, node.kwargs))
+        values = [_widened(self._values[x]) if widens else self._values[x] for x in operands]
+        builder = self.nested()
+        builder._caller = self._caller or node
+        builder._constant_nodes = dict(self._constant_nodes)
+        given = dict(zip(expansion.inputs, values, strict=True))
+        builder.record(given, expansion.results)
+        results = [builder._values[x] for x in expansion.results]
+        if any(result is None for result in results):
+            return _placeholder(node.type)
+        return results if isinstance(node.type, list) else results[0]
+
+
+def _computed_operands(node: Node) -> list[Node]:
+    return [] if node.is_constant else node.operands()
+
+
+def _name_of(node: Node) -> str:
+    if isinstance(node.op, Region):
+        return type(node.op).__name__
+    names = {Special.WRITE_BACK: "a write", Special.CONSTANT: "a constant"}
+    return names.get(node.op) or str(node.args[0] if node.op is Special.TRACKED_NORM else node.op)
+
+
+def _widened(x: Tensor) -> Tensor:
+    return ops.cast(x, "f32") if x.dtype in HALF_TYPES else x
+
+
+def _autocast_as_traced(node: Node, dtype: str) -> Any:
+    """Under torch.autocast, an op is lowered just if PyTorch's policy lowered it."""
+    if node.site.autocast is None:
+        return _NO_SCOPE
+    is_lowered = bool(node.site.autocast) and dtype == dtype_name(node.site.autocast)
+    return _core.autocast_scope(dtype if is_lowered else "bf16", is_lowered)
+
+
+def _keys_from(key: list[Tensor]) -> Callable[[], Tensor]:
+    def keys() -> Iterator[Tensor]:
+        rest = key[0]
+        while True:
+            batch = ops.random_split(rest, _KEYS_PER_SPLIT)
+            yield from (ops.select(batch, 0, row) for row in range(1, _KEYS_PER_SPLIT))
+            rest = ops.select(batch, 0, 0)
+
+    def missing() -> Tensor:
+        raise _NeedsKey
+
+    return keys().__next__ if key else missing

@@ -1,0 +1,29 @@
+"""For each ATen op that Plait has, a function that records it. Importing this registers them."""
+
+from plait._torch.converters import (
+    arithmetic,
+    attention,
+    elementwise,
+    indexing,
+    layers,
+    losses,
+    random,
+    reductions,
+    shapes,
+    windows,
+)
+from plait._torch.converters.registry import CONVERTERS
+
+__all__ = [
+    "CONVERTERS",
+    "arithmetic",
+    "attention",
+    "elementwise",
+    "indexing",
+    "layers",
+    "losses",
+    "random",
+    "reductions",
+    "shapes",
+    "windows",
+]

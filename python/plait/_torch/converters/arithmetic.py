@@ -1,0 +1,179 @@
+"""Elementwise ops of several operands."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from plait._core import Tensor, ops
+from plait._torch.converters.promotion import Operand, promoted, rounded
+from plait._torch.converters.registry import (
+    FLOAT_TYPES,
+    HALF_TYPES,
+    Call,
+    Unsupported,
+    as_type,
+    converts,
+    is_float,
+)
+
+Binary = Callable[[Any, Any], Tensor]
+
+
+def _plain(names: str, op: Binary, for_bools: Binary | None = None) -> None:
+    def convert(call: Call, a: Operand, b: Operand) -> Tensor:
+        chosen = for_bools if for_bools and call.dtype == "bool" else op
+        return chosen(*promoted(call, a, b))
+
+    converts(names)(convert)
+
+
+def _logical(name: str, op: Binary) -> None:
+    converts(name)(lambda _, a, b: op(as_type(a, "bool"), as_type(b, "bool")))
+
+
+_plain("eq.Tensor eq.Scalar", ops.equal)
+_plain("ne.Tensor ne.Scalar", ops.not_equal)
+_plain("lt.Tensor lt.Scalar", ops.less)
+_plain("le.Tensor le.Scalar", ops.less_equal)
+_plain("gt.Tensor gt.Scalar", ops.greater)
+_plain("ge.Tensor ge.Scalar", ops.greater_equal)
+_plain("maximum", ops.maximum, ops.logical_or)
+_plain("minimum", ops.minimum, ops.logical_and)
+_plain("atan2", ops.atan2)
+_plain("floor_divide", ops.floor_divide)
+_plain("remainder.Tensor remainder.Scalar", ops.remainder)
+_plain("bitwise_and.Tensor bitwise_and.Scalar", ops.bitwise_and, ops.logical_and)
+_plain("bitwise_or.Tensor bitwise_or.Scalar", ops.bitwise_or, ops.logical_or)
+_plain("bitwise_xor.Tensor bitwise_xor.Scalar", ops.bitwise_xor, ops.not_equal)
+_logical("logical_and", ops.logical_and)
+_logical("logical_or", ops.logical_or)
+_logical("logical_xor", ops.not_equal)
+
+
+def scaled(x: Any, factor: float) -> Any:
+    if factor == 1:
+        return x
+    if not isinstance(x, Tensor):
+        return x * factor
+    return ops.multiply(as_type(x, "f32") if x.dtype in HALF_TYPES else x, factor)
+
+
+@converts("add.Tensor add.Scalar")
+def add(call: Call, a: Operand, b: Operand, alpha: float = 1) -> Tensor:
+    a, b = promoted(call, a, b, may_widen=True)
+    if call.dtype == "bool":
+        return ops.logical_or(a, b if alpha else False)
+    return ops.add(a, scaled(b, alpha))
+
+
+@converts("sub.Tensor sub.Scalar")
+def subtract(call: Call, a: Operand, b: Operand, alpha: float) -> Tensor:
+    a, b = promoted(call, a, b, may_widen=True)
+    return ops.subtract(a, scaled(b, alpha))
+
+
+@converts("rsub.Tensor rsub.Scalar")
+def subtract_from(call: Call, a: Operand, b: Operand, alpha: float) -> Tensor:
+    return subtract(call, b, a, alpha)
+
+
+@converts("mul.Tensor mul.Scalar")
+def multiply(call: Call, a: Operand, b: Operand) -> Tensor:
+    op = ops.logical_and if call.dtype == "bool" else ops.multiply
+    return op(*promoted(call, a, b, may_widen=True))
+
+
+@converts("div.Tensor div.Scalar div.Tensor_mode")
+def divide(call: Call, a: Operand, b: Operand, rounding_mode: str | None = None) -> Tensor:
+    a, b = promoted(call, a, b, may_widen=rounding_mode is None)
+    if rounding_mode is None:
+        return ops.divide(a, b)
+    if rounding_mode == "floor":
+        return ops.floor_divide(a, b)
+    if call.dtype in FLOAT_TYPES:
+        return truncated(ops.divide(a, b))
+    floored = ops.floor_divide(a, b)
+    was_lowered = ops.logical_and(ops.less(floored, 0), ops.not_equal(ops.remainder(a, b), 0))
+    return ops.where(was_lowered, ops.add(floored, 1), floored)
+
+
+def truncated(x: Tensor) -> Tensor:
+    return ops.where(ops.less(x, 0), ops.ceil(x), ops.floor(x))
+
+
+@converts("fmod.Tensor fmod.Scalar")
+def fmod(call: Call, a: Operand, b: Operand) -> Tensor:
+    x, y = promoted(call, a, b)
+    is_negative = ops.less(x, 0)
+    magnitude = ops.where(is_negative, ops.negate(x), x)  # unlike abs, it has a slope at 0
+    rest = ops.remainder(magnitude, ops.abs(y) if isinstance(y, Tensor) else abs(y))
+    return ops.where(is_negative, ops.negate(rest), rest)
+
+
+_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
+    2: ops.square,
+    0.5: ops.sqrt,
+    -0.5: ops.rsqrt,
+    -1: ops.reciprocal,
+}
+
+
+@converts("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
+def power(call: Call, base: Any, exponent: Any) -> Tensor:
+    if call.dtype in FLOAT_TYPES:
+        if not isinstance(exponent, Tensor) and exponent in _POWERS:
+            return _POWERS[exponent](as_type(base, call.dtype))
+        if not isinstance(exponent, Tensor) and exponent == 0:  # whose slope is 0 even at NaN
+            return ops.ones(call.shape, call.dtype)
+        return ops.pow(*promoted(call, base, exponent, may_widen=True))
+    if isinstance(exponent, Tensor):
+        raise Unsupported("a power of integers needs a number as its exponent")
+    result = ops.ones(call.shape, call.dtype)
+    for bit in f"{exponent:b}":
+        result = ops.multiply(result, result)
+        result = ops.multiply(result, base) if bit == "1" else result
+    return result
+
+
+@converts("where.self where.ScalarSelf where.ScalarOther where.Scalar")
+def where(call: Call, condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    if not isinstance(a, Tensor) and not isinstance(b, Tensor):
+        a = ops.full([], rounded(a, call.dtype), call.dtype)
+    return ops.where(as_type(condition, "bool"), *promoted(call, a, b))
+
+
+def fill_value(call: Call, value: Operand) -> Operand:
+    """What is stored when `value` is written into a tensor of the call's type."""
+    if not isinstance(value, Tensor):
+        return rounded(value, call.dtype)
+    known = None if value.rank else call.known(value)
+    return as_type(value, call.dtype) if known is None else rounded(known.item(), call.dtype)
+
+
+@converts("masked_fill.Scalar masked_fill.Tensor")
+def masked_fill(call: Call, x: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    return ops.where(mask, fill_value(call, value), x)
+
+
+@converts("clamp clamp.Tensor clamp_min clamp_min.Tensor")
+def clamp(call: Call, x: Tensor, low: Any, high: Any = None) -> Tensor:
+    x, *bounds = promoted(call, x, *(bound for bound in (low, high) if bound is not None))
+    low, high = None if low is None else bounds[0], None if high is None else bounds[-1]
+    if call.dtype not in FLOAT_TYPES:
+        x = x if low is None else ops.maximum(x, low)
+        return x if high is None else ops.minimum(x, high)
+    return ops.clamp(x, -math.inf if low is None else low, math.inf if high is None else high)
+
+
+@converts("clamp_max clamp_max.Tensor")
+def clamp_max(call: Call, x: Tensor, high: Operand) -> Tensor:
+    return clamp(call, x, None, high)
+
+
+@converts("hardtanh")
+def hardtanh(call: Call, x: Tensor, low: float, high: float) -> Tensor:
+    """Unlike clamp, it has no slope at the bounds."""
+    if not is_float(x):
+        return clamp(call, x, int(low), int(high))
+    x, low, high = promoted(call, x, low, high)
+    return ops.where(ops.less_equal(x, low), low, ops.where(ops.greater_equal(x, high), high, x))

@@ -1,0 +1,98 @@
+"""Elementwise ops of one operand, activations, casts and copies."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from plait._core import Tensor, ops
+from plait._torch.converters.arithmetic import fill_value, truncated
+from plait._torch.converters.registry import Call, as_type, converts, is_float
+
+Unary = Callable[[Tensor], Tensor]
+
+
+def _in_result_type(name: str, op: Unary) -> None:
+    converts(name)(lambda call, x: op(as_type(x, call.dtype)))
+
+
+def _rounding(name: str, op: Unary) -> None:
+    converts(name)(lambda _, x: op(x) if is_float(x) else x)
+
+
+for _name in """abs relu reciprocal sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan asin acos
+atan sinh cosh tanh erf erfinv sigmoid silu log_sigmoid logical_not""".split():
+    _in_result_type(_name, getattr(ops, _name))
+_in_result_type("neg", ops.negate)
+_rounding("floor", ops.floor)
+_rounding("ceil", ops.ceil)
+_rounding("round", ops.round)
+_rounding("trunc", truncated)
+
+
+@converts("sign sgn")
+def sign(_: Call, x: Tensor) -> Tensor:
+    if is_float(x):
+        return ops.where(ops.is_nan(x), 0, ops.sign(x))
+    return x if x.dtype == "bool" else ops.sign(x)
+
+
+@converts("isnan")
+def is_nan(_: Call, x: Tensor) -> Tensor:
+    return ops.not_equal(x, x)
+
+
+@converts("isfinite")
+def is_finite(call: Call, x: Tensor) -> Tensor:
+    return ops.is_finite(x) if is_float(x) else ops.ones(call.shape, "bool")
+
+
+@converts("bitwise_not")
+def bitwise_not(_: Call, x: Tensor) -> Tensor:
+    if x.dtype == "bool":
+        return ops.logical_not(x)
+    return ops.bitwise_xor(x, {"u8": 0xFF, "u32": 0xFFFFFFFF}.get(x.dtype, -1))
+
+
+@converts("gelu")
+def gelu(_: Call, x: Tensor, approximate: str) -> Tensor:
+    return ops.gelu_tanh(x) if approximate == "tanh" else ops.gelu(x)
+
+
+@converts("leaky_relu")
+def leaky_relu(_: Call, x: Tensor, slope: float) -> Tensor:
+    return ops.leaky_relu(x, slope)
+
+
+@converts("elu")
+def elu(_: Call, x: Tensor, alpha: float, scale: float, input_scale: float) -> Any:
+    return ops.elu(x, alpha) if scale == input_scale == 1 else NotImplemented
+
+
+@converts("softplus")
+def softplus(_: Call, x: Tensor, beta: float, threshold: float) -> Any:
+    if beta <= 0:
+        return NotImplemented
+    if threshold >= 20 and x.dtype != "f64":  # from there on it rounds to `x` anyway
+        return ops.softplus(x, beta)
+    return ops.where(ops.greater(ops.multiply(x, beta), threshold), x, ops.softplus(x, beta))
+
+
+@converts("alias clone contiguous detach")
+def same_value(_: Call, x: Tensor, **layout: Any) -> Tensor:
+    return x
+
+
+@converts("to.dtype to.device to.dtype_layout _to_copy type_as")
+def cast(call: Call, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """A cast to the present type is kept, since a later autocast may change that type."""
+    names_type = any(isinstance(value, torch.dtype) for value in (*args, *kwargs.values()))
+    return ops.cast(x, call.dtype) if names_type and is_float(x) else as_type(x, call.dtype)
+
+
+@converts("copy fill.Tensor fill.Scalar zero")
+def overwritten(call: Call, x: Tensor, value: Any = 0, non_blocking: bool = False) -> Tensor:
+    value = fill_value(call, value)
+    if isinstance(value, Tensor):
+        return ops.broadcast_to(value, call.shape)
+    return ops.full(call.shape, value, call.dtype)

@@ -1,0 +1,51 @@
+"""Random draws. They have PyTorch's distributions, and come from the graph's key."""
+
+from typing import Any
+
+from plait._core import Tensor, ops
+from plait._torch.converters.registry import Call, Unsupported, converts
+
+
+def _key(call: Call, options: dict[str, Any]) -> Tensor:
+    if options.get("generator") is not None:
+        raise Unsupported("with a generator of its own")
+    return call.new_key()
+
+
+@converts("dropout")
+def dropout(call: Call, x: Tensor, rate: float, is_training: bool) -> Tensor:
+    if not is_training or rate == 0:
+        return x
+    return ops.multiply(x, 0) if rate == 1 else ops.dropout(x, rate, call.new_key())
+
+
+@converts("rand rand_like")
+def rand(call: Call, _: Any, **options: Any) -> Tensor:
+    return ops.random_uniform(_key(call, options), call.shape, call.dtype)
+
+
+@converts("randn randn_like")
+def randn(call: Call, _: Any, **options: Any) -> Tensor:
+    return ops.random_normal(_key(call, options), call.shape, call.dtype)
+
+
+@converts("uniform")
+def uniform(call: Call, x: Tensor, low: float, high: float, **options: Any) -> Tensor:
+    return ops.add(ops.multiply(rand(call, x, **options), high - low), low)
+
+
+@converts("normal_functional")
+def normal(call: Call, x: Tensor, mean: float, deviation: float, **options: Any) -> Tensor:
+    return ops.add(ops.multiply(randn(call, x, **options), deviation), mean)
+
+
+@converts("bernoulli bernoulli.p bernoulli.Tensor")
+def bernoulli(call: Call, x: Tensor, probability: Any = None, **options: Any) -> Tensor:
+    probability = x if probability is None else probability
+    return ops.random_bernoulli(_key(call, options), call.shape, probability)
+
+
+@converts("randint randint.low")
+def randint(call: Call, *args: Any, **options: Any) -> Tensor:
+    low, high = (0, *args[:-1])[-2:]
+    return ops.random_integers(_key(call, options), call.shape, low, high)

@@ -1,0 +1,142 @@
+"""Ops that move elements by a fixed rule."""
+
+import math
+from typing import Any
+
+import torch
+
+from plait._core import Tensor, ops
+from plait._torch.constants import as_constant
+from plait._torch.converters.promotion import rounded
+from plait._torch.converters.registry import Call, as_type, converts, pad_axis
+
+
+@converts("""view reshape _unsafe_view flatten.using_ints unflatten.int unsqueeze squeeze
+squeeze.dim squeeze.dims view_as reshape_as""")
+def reshape(call: Call, x: Tensor, *_: Any) -> Tensor:
+    return ops.reshape(x, call.shape)
+
+
+@converts("expand expand_as")
+def expand(call: Call, x: Tensor, _: Any, implicit: bool = False) -> Tensor:
+    return ops.broadcast_to(x, call.shape)
+
+
+@converts("permute")
+def permute(_: Call, x: Tensor, axes: list[int]) -> Tensor:
+    return ops.transpose(x, [axis % x.rank for axis in axes])
+
+
+@converts("transpose.int t")
+def transpose(_: Call, x: Tensor, a: int = 0, b: int = -1) -> Tensor:
+    return ops.swap_axes(x, a, b) if x.rank > 1 else x
+
+
+@converts("slice.Tensor")
+def slice_axis(
+    call: Call, x: Tensor, axis: int, start: int | None, stop: int | None, step: int
+) -> Tensor:
+    if tuple(call.shape) == x.shape:
+        return x
+    return ops.slice(x, axis, *slice(start, stop, step).indices(x.shape[axis]))
+
+
+@converts("select.int")
+def select(_: Call, x: Tensor, axis: int, index: int) -> Tensor:
+    return ops.select(x, axis, index)
+
+
+@converts("unbind.int")
+def unbind(_: Call, x: Tensor, axis: int) -> list[Tensor]:
+    return [ops.select(x, axis, index) for index in range(x.shape[axis])]
+
+
+@converts("split.Tensor split_with_sizes unsafe_split.Tensor")
+def split(_: Call, x: Tensor, sizes: int | list[int], axis: int) -> list[Tensor]:
+    if isinstance(sizes, int):
+        whole, rest = divmod(x.shape[axis], max(sizes, 1))
+        sizes = [sizes] * whole + [rest] * (rest > 0 or whole == 0)
+    return ops.split(x, sizes, axis)
+
+
+@converts("cat")
+def concat(call: Call, parts: list[Tensor], axis: int) -> Tensor:
+    # A part of shape [0] fits any others.
+    kept = [as_type(part, call.dtype) for part in parts if part.shape != (0,)]
+    if not kept:
+        return ops.zeros(call.shape, call.dtype)
+    return ops.concat(kept, axis) if len(kept) > 1 else kept[0]
+
+
+@converts("stack")
+def stack(call: Call, parts: list[Tensor], axis: int) -> Tensor:
+    return ops.stack([as_type(part, call.dtype) for part in parts], axis)
+
+
+@converts("flip")
+def flip(_: Call, x: Tensor, axes: list[int]) -> Tensor:
+    return ops.flip(x, axes) if x.rank else x
+
+
+@converts("roll")
+def roll(call: Call, x: Tensor, shifts: list[int], axes: list[int]) -> Tensor:
+    if not axes:
+        return ops.reshape(roll(call, ops.flatten(x), shifts, [0]), call.shape)
+    for shift, axis in zip(shifts, axes, strict=True):
+        x = ops.roll(x, shift, axis)
+    return x
+
+
+@converts("repeat")
+def repeat(_: Call, x: Tensor, counts: list[int]) -> Tensor:
+    return ops.tile(ops.reshape(x, [1] * (len(counts) - x.rank) + [*x.shape]), counts)
+
+
+@converts("tril")
+def tril(_: Call, x: Tensor, diagonal: int) -> Tensor:
+    return ops.tril(x, diagonal)
+
+
+@converts("triu")
+def triu(_: Call, x: Tensor, diagonal: int) -> Tensor:
+    return ops.triu(x, diagonal)
+
+
+@converts("unfold")
+def unfold(call: Call, x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    if not x.rank:
+        return ops.broadcast_to(x, call.shape)
+    positions = torch.arange(x.shape[axis]).unfold(0, size, step)
+    return ops.move_axis(ops.take(x, axis, as_constant(positions)), axis % x.rank + 1, -1)
+
+
+@converts("diagonal")
+def diagonal(call: Call, x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    axes = [first % x.rank, second % x.rank]
+    x = ops.transpose(x, [axis for axis in range(x.rank) if axis not in axes] + axes)
+    columns, count = x.shape[-1], call.shape[-1]
+    flat = ops.reshape(x, [*x.shape[:-2], math.prod(x.shape[-2:])])
+    start = offset if offset >= 0 else -offset * columns
+    return ops.slice(flat, -1, start, start + count * (columns + 1), columns + 1)
+
+
+@converts("constant_pad_nd")
+def pad_with_value(call: Call, x: Tensor, widths: list[int], value: float) -> Tensor:
+    pairs = zip(widths[::2], widths[1::2], strict=True)
+    for axis, (before, after) in zip(range(x.rank - 1, -1, -1), pairs, strict=False):
+        x = pad_axis(x, axis, max(before, 0), max(after, 0), rounded(value, call.dtype))
+        if before < 0 or after < 0:
+            x = ops.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+    return x
+
+
+@converts("pad")
+def pad(call: Call, x: Tensor, widths: list[int], mode: str, value: float | None) -> Tensor:
+    if mode == "constant":
+        return pad_with_value(call, x, widths, value or 0)
+    for pair in range(len(widths) // 2):
+        axis = x.rank - 1 - pair
+        positions = torch.arange(x.shape[axis], dtype=torch.float64)[None, None]
+        padded = torch.nn.functional.pad(positions, widths[2 * pair : 2 * pair + 2], mode)
+        x = ops.take(x, axis, as_constant(padded[0, 0].long()))
+    return x

@@ -1,0 +1,162 @@
+"""Convolutions, pooling and resizing."""
+
+import math
+from typing import Any
+
+import torch
+
+from plait._core import Tensor, ops
+from plait._torch.constants import as_constant
+from plait._torch.converters.registry import Call, Unsupported, converts, pad_axis
+
+Ints = int | list[int]
+
+
+def _per_axis(values: Ints, count: int) -> list[int]:
+    values = [values] if isinstance(values, int) else values
+    return values * count if len(values) == 1 else values
+
+
+def _spatial_rank(call: Call) -> int:
+    """From a name such as max_pool2d."""
+    return next(int(letter) for letter in call.op.overloadpacket.__name__ if letter.isdigit())
+
+
+@converts("conv1d conv2d conv3d conv1d.padding conv2d.padding conv3d.padding")
+def convolution(
+    _: Call,
+    x: Tensor,
+    weight: Tensor,
+    bias: Any,
+    stride: Ints,
+    padding: Ints | str,
+    dilation: Ints,
+    groups: int,
+) -> Tensor:
+    rank = weight.rank - 2
+    stride, dilation = _per_axis(stride, rank), _per_axis(dilation, rank)
+    if isinstance(padding, str):
+        spans = [step * (size - 1) for step, size in zip(dilation, weight.shape[2:], strict=True)]
+        totals = spans if padding == "same" else [0] * rank
+        for axis, total in enumerate(totals, -rank):
+            x = pad_axis(x, axis, 0, total % 2)
+        padding = [total // 2 for total in totals]
+    op = (ops.conv1d, ops.conv2d, ops.conv3d)[rank - 1]
+    return op(x, weight, bias, stride, _per_axis(padding, rank), dilation, groups)
+
+
+@converts("conv_transpose1d conv_transpose2d.input conv_transpose3d.input")
+def transposed_convolution(
+    _: Call,
+    x: Tensor,
+    weight: Tensor,
+    bias: Any,
+    stride: Ints,
+    padding: Ints,
+    output_padding: Ints,
+    groups: int,
+    dilation: Ints,
+) -> Tensor:
+    rank = weight.rank - 2
+    op = (ops.conv_transpose1d, ops.conv_transpose2d, ops.conv_transpose3d)[rank - 1]
+    a, b, c, d = (_per_axis(option, rank) for option in (stride, padding, output_padding, dilation))
+    return op(x, weight, bias, a, b, c, d, groups)
+
+
+def _overhangs(call: Call, x: Tensor, *options: list[int]) -> list[int]:
+    """How far the last windows of `ceil_mode` reach past the padding."""
+    rank = len(options[0])
+    axes = zip(call.shape[-rank:], x.shape[-rank:], *options, strict=True)
+    return [
+        max((count - 1) * stride + (window - 1) * dilation + 1 - size - 2 * padding, 0)
+        for count, size, window, stride, padding, dilation in axes
+    ]
+
+
+@converts("max_pool1d max_pool2d max_pool3d")
+def max_pool(
+    call: Call, x: Tensor, window: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil: bool
+) -> Tensor:
+    rank = _spatial_rank(call)
+    options = [_per_axis(option, rank) for option in (window, stride or window, padding, dilation)]
+    for axis, overhang in enumerate(_overhangs(call, x, *options), -rank):
+        x = pad_axis(x, axis, 0, overhang, -math.inf)
+    return (ops.max_pool1d, ops.max_pool2d, ops.max_pool3d)[rank - 1](x, *options)
+
+
+@converts("avg_pool1d avg_pool2d avg_pool3d")
+def avg_pool(
+    call: Call,
+    x: Tensor,
+    window: Ints,
+    stride: Ints,
+    padding: Ints,
+    ceil: bool,
+    counts_padding: bool,
+    divisor: int | None = None,
+) -> Tensor:
+    rank = _spatial_rank(call)
+    options = [_per_axis(option, rank) for option in (window, stride or window, padding, 1)]
+    # Plait divides by the whole window. This corrects that where PyTorch counts fewer places.
+    volume = math.prod(options[0])
+    factors = torch.ones((), dtype=torch.float64)
+    for axis, overhang in enumerate(_overhangs(call, x, *options), -rank):
+        width, step, margin, _ = (option[axis] for option in options)
+        starts = torch.arange(call.shape[axis], dtype=torch.float64) * step - margin
+        counted = margin if counts_padding else 0
+        counts = (starts + width).clamp(max=x.shape[axis] + counted) - starts.clamp(min=-counted)
+        factors = factors[..., None] * (width / counts)
+        x = pad_axis(x, axis, 0, overhang)
+    means = (ops.avg_pool1d, ops.avg_pool2d, ops.avg_pool3d)[rank - 1](x, *options)
+    if divisor is not None:
+        return ops.multiply(means, volume / divisor)
+    if (factors == 1).all():
+        return means
+    return ops.multiply(means, as_constant(factors if x.dtype == "f64" else factors.float()))
+
+
+@converts("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d")
+def adaptive_avg_pool(call: Call, x: Tensor, _: Any) -> Tensor:
+    rank = _spatial_rank(call)
+    if call.shape[-rank:] == [1] * rank:
+        return ops.mean(x, list(range(-rank, 0)), True)
+    return ops.adaptive_avg_pool(x, call.shape[-rank:])
+
+
+@converts("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d")
+def adaptive_max_pool(call: Call, x: Tensor, _: Any) -> list[Any]:
+    rank = _spatial_rank(call)
+    sizes = list(zip(x.shape[-rank:], call.shape[-rank:], strict=True))
+    if any(not new or old % new for old, new in sizes):
+        raise Unsupported("the new sizes must divide the old ones")
+    window = [old // new for old, new in sizes]
+    pooled = (ops.max_pool1d, ops.max_pool2d, ops.max_pool3d)[rank - 1](x, window)
+    return [pooled, Unsupported("with return_indices")]
+
+
+@converts("""upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec
+_upsample_nearest_exact1d.vec _upsample_nearest_exact2d.vec _upsample_nearest_exact3d.vec""")
+def upsample_nearest(call: Call, x: Tensor, size: Any, scales: Any) -> Tensor:
+    """PyTorch finds its positions with rounded ratios, so it is asked for them."""
+    rank = _spatial_rank(call)
+    for axis in range(rank):
+        old, new = x.shape[2 + axis], call.shape[2 + axis]
+
+        def only_here(values: Any, neutral: float, axis: int = axis) -> Any:
+            return values and [value if i == axis else neutral for i, value in enumerate(values)]
+
+        ramp = torch.arange(old).float().reshape(1, 1, *only_here(x.shape[2:], 1))
+        positions = call.op(ramp, only_here(size, 1), only_here(scales, 1.0)).flatten().long()
+        if new % old == 0 and torch.equal(positions, torch.arange(new) // (new // old)):
+            x = ops.repeat_interleave(x, new // old, 2 + axis)
+        else:
+            x = ops.take(x, 2 + axis, as_constant(positions))
+    return x
+
+
+@converts("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec")
+def upsample_linear(call: Call, x: Tensor, size: Any, align_corners: bool, scales: Any) -> Any:
+    sizes = zip(x.shape[2:], call.shape[2:], scales or (), strict=False)
+    if not align_corners and any(old * scale != new for old, new, scale in sizes):
+        return NotImplemented  # the positions follow the scale, not the sizes
+    return ops.upsample_linear(x, call.shape[2:], align_corners)

@@ -1,0 +1,204 @@
+"""A captured PyTorch program: a graph of ATen ops in which nothing is mutated."""
+
+import enum
+import itertools
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+aten = torch.ops.aten
+
+
+class Special(enum.Enum):
+    """The ops that ATen lacks, with their arguments."""
+
+    INPUT = enum.auto()  # of the graph or of a region
+    CONSTANT = enum.auto()  # tensor
+    ITEM = enum.auto()  # a node with several results, position
+    WRITE_BACK = enum.auto()  # base, a View, the view's new value
+    KEEP_GRADIENT = enum.auto()  # the node that gets the gradient, the node that gives the value
+    TRACKED_NORM = enum.auto()  # a norm's op and arguments; it gives the new statistics too
+
+
+@dataclass(frozen=True)
+class Type:
+    """What is known of a tensor while it is traced."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    device: Any
+    stride: tuple[int, ...] = ()
+    offset: int = 0
+    problem: str = ""  # why Plait has no such tensor
+
+    def make(self) -> Any:
+        """An uninitialised tensor of this type and layout."""
+        if len(self.stride) != len(self.shape):
+            return torch.empty(self.shape, dtype=self.dtype, device=self.device)
+        return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=self.device)
+
+
+def type_of(value: Any) -> Any:
+    """A Type, or a list of them for an op with several results."""
+    if isinstance(value, list | tuple):
+        return [type_of(item) for item in value]
+    if not isinstance(value, torch.Tensor):
+        return Type((), None, None, problem="it turns a tensor's value into a Python value")
+    if value.layout != torch.strided or value.is_nested:
+        return Type((), value.dtype, value.device, problem="its result is not a dense tensor")
+    if not all(isinstance(size, int) for size in value.shape):
+        return Type((), value.dtype, value.device, problem="its result's shape depends on data")
+    return Type(
+        tuple(value.shape), value.dtype, value.device, value.stride(), value.storage_offset()
+    )
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where an op was called, and in which modes."""
+
+    file: str = ""
+    line: int = 0
+    scope: str = ""
+    grad_enabled: bool = True
+    autocast: Any = None  # the half type, False in a region that turns it off, or None
+    names_type: bool = False  # `x.float()`, unlike `x.to(device)`
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+_serial_numbers = itertools.count()
+
+
+def next_serial_number() -> int:
+    """Every node that is made later has a larger one."""
+    return next(_serial_numbers)
+
+
+@dataclass(eq=False, repr=False)
+class Region:
+    """The op of a node that stands for a call of a function, whose body has inputs of its own."""
+
+    start: int = field(default_factory=next_serial_number)
+    inputs: list["Node"] = field(default_factory=list)
+    results: list["Node"] = field(default_factory=list)
+
+    def roots(self) -> list["Node"]:
+        return self.results
+
+    def captured(self) -> list["Node"]:
+        """The nodes from before the call that the body reads, other than constants."""
+        found: dict[Node, None] = {}
+
+        def inner_operands(node: Node) -> Iterable[Node]:
+            if node.serial_number > self.start:
+                return node.operands()
+            if not node.is_constant:
+                found[node] = None
+            return ()
+
+        in_order(self.roots(), operands=inner_operands)
+        return list(found)
+
+
+class Node:
+    """An op with its arguments, which are in the schema's order and have its defaults."""
+
+    def __init__(
+        self, op: Any, args: Iterable[Any], type: Any, site: Site, kwargs: Any = None
+    ) -> None:
+        self.op = op
+        self.args = tuple(args)
+        self.kwargs: dict[str, Any] = dict(kwargs or {})
+        self.type = type
+        self.site = site
+        self.serial_number = next_serial_number()
+        operands = list(nodes_in((self.args, self.kwargs)))
+        is_open = op is Special.INPUT or isinstance(op, Region)
+        is_random = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+        self.is_constant: bool = not (is_open or is_random) and all(
+            operand.is_constant for operand in operands
+        )
+        may_be_float = isinstance(type, list) or getattr(type.dtype, "is_floating_point", False)
+        # Whether a gradient would pass through it if nothing stopped that.
+        self.reads_gradient: bool = may_be_float and (
+            is_open or any(operand.has_gradient for operand in operands)
+        )
+        self.has_gradient: bool = (
+            self.reads_gradient and site.grad_enabled and op != aten.detach.default
+        )
+
+    def operands(self) -> list["Node"]:
+        captured = self.op.captured() if isinstance(self.op, Region) else []
+        return [*nodes_in((self.args, self.kwargs)), *captured]
+
+    def item(self, position: int) -> "Node":
+        return Node(Special.ITEM, (self, position), self.type[position], self.site)
+
+
+@dataclass(frozen=True)
+class View:
+    """A call of a view op, apart from the tensor that it is applied to."""
+
+    op: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    position: int | None = None  # among several results
+
+    @staticmethod
+    def of(node: Node) -> "View":
+        call, position = node.args if node.op is Special.ITEM else (node, None)
+        # A further operand, as in `view_as`, only lends its shape.
+        args = map_leaves(call.args[1:], Node, lambda operand: operand.type)
+        return View(call.op, tuple(args), call.kwargs, position)
+
+    def __call__(self, tensor: Any) -> Any:
+        result = self.op(tensor, *map_leaves(self.args, Type, Type.make), **self.kwargs)
+        return result if self.position is None else result[self.position]
+
+
+def nodes_in(tree: Any) -> Iterator[Node]:
+    if isinstance(tree, Node):
+        yield tree
+    elif isinstance(tree, list | tuple | dict):
+        for branch in tree.values() if isinstance(tree, dict) else tree:
+            yield from nodes_in(branch)
+
+
+def map_leaves(tree: Any, kind: type, fn: Callable[[Any], Any]) -> Any:
+    """An op's arguments, with `fn` applied to those of the class `kind`."""
+    if isinstance(tree, kind):
+        return fn(tree)
+    if isinstance(tree, list | tuple):
+        return [map_leaves(branch, kind, fn) for branch in tree]
+    if isinstance(tree, dict):
+        return {key: map_leaves(branch, kind, fn) for key, branch in tree.items()}
+    return tree
+
+
+def in_order(
+    roots: Iterable[Node],
+    done: Container[Node] = (),
+    operands: Callable[[Node], Iterable[Node]] = Node.operands,
+) -> list[Node]:
+    """The nodes that `roots` need, each after its operands, and otherwise as they were called."""
+    needed: dict[Node, list[Node]] = {}
+    pending = list(roots)
+    while pending:
+        node = pending.pop()
+        if node not in needed and node not in done:
+            needed[node] = list(operands(node))
+            pending += needed[node]
+    ordered: dict[Node, None] = {}
+    # A rewrite gives old nodes new operands, so the serial numbers alone are no order.
+    pending = sorted(needed, key=lambda node: -node.serial_number)
+    while pending:
+        waits_for = [x for x in needed[pending[-1]] if x in needed and x not in ordered]
+        if waits_for:
+            pending += waits_for
+        else:
+            ordered[pending.pop()] = None
+    return list(ordered)

@@ -1,0 +1,53 @@
+"""The new value of a tensor after a view of it was written."""
+
+import math
+
+import torch
+
+from plait._core import Tensor, ops
+from plait._torch.constants import as_constant
+from plait._torch.converters.registry import Call, Unsupported, as_type, overloads, pad_axis
+from plait._torch.nodes import View, aten
+
+_RESHAPES = overloads("""view reshape _unsafe_view flatten.using_ints unflatten.int unsqueeze squeeze
+squeeze.dim squeeze.dims view_as reshape_as alias detach to.dtype to.device to.dtype_layout to.other
+type_as""")
+
+
+def write_back(call: Call, base: Tensor, view: View, value: Tensor) -> Tensor:
+    if view.op in _RESHAPES:
+        return ops.reshape(value, base.shape)
+    if view.op == aten.select.int:
+        axis, index = view.args
+        return _with_range(base, axis, index % base.shape[axis], ops.unsqueeze(value, axis))
+    if view.op == aten.slice.Tensor and view.args[3] == 1:
+        axis, start, stop, _ = view.args
+        return _with_range(base, axis, slice(start, stop).indices(base.shape[axis])[0], value)
+    if view.op in (aten.as_strided.default, aten.view.dtype):
+        raise Unsupported(f"it writes through {view.op}")
+    return _by_positions(call, base, view, as_type(value, base.dtype))
+
+
+def _with_range(base: Tensor, axis: int, start: int, value: Tensor) -> Tensor:
+    if value.shape == base.shape:
+        return value
+    # Not a concat, which would be built anew for each of a loop's writes.
+    after = base.shape[axis] - start - value.shape[axis]
+    sizes = [size if i == axis % base.rank else 1 for i, size in enumerate(value.shape)]
+    is_new = pad_axis(ops.ones(sizes, "bool"), axis, start, after, False)
+    return ops.where(is_new, pad_axis(value, axis, start, after, False), base)
+
+
+def _by_positions(call: Call, base: Tensor, view: View, value: Tensor) -> Tensor:
+    """PyTorch applies the view to the elements' own positions."""
+    count = math.prod(base.shape)
+    numbered = torch.arange(count).reshape(base.shape)
+    positions = view(numbered).flatten()
+    if positions.unique().numel() < positions.numel():
+        raise Unsupported(f"it writes through {view.op}, whose elements share memory")
+    if not positions.numel():
+        return base
+    sources = torch.full([count], -1).index_copy(0, positions, torch.arange(positions.numel()))
+    sources = sources.reshape(base.shape)
+    moved = ops.take(ops.reshape(value, [positions.numel()]), 0, as_constant(sources.clamp(min=0)))
+    return ops.where(as_constant(sources >= 0), moved, base)

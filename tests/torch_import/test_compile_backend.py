@@ -1,0 +1,144 @@
+"""torch.compile(backend="plait") against eager PyTorch."""
+
+import copy
+
+import pytest
+import torch
+from models import TASKS
+from test_regions import Clipped
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import plait
+import plait._torch.backend  # an installed package has an entry point instead
+
+
+@pytest.fixture(autouse=True)
+def fresh_dynamo():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The programs that Plait has run."""
+    programs, run = [], plait.Program._run
+    monkeypatch.setattr(plait.Program, "_run", lambda *a: programs.append(a[0]) or run(*a))
+    return programs
+
+
+def compiled(fn, **options):
+    return torch.compile(fn, backend="plait", **options)
+
+
+def test_training_with_batch_norm_and_a_last_smaller_batch(device, runs):
+    model = nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.ReLU(True), nn.Linear(6, 2))
+    model, twin = model.to(device), copy.deepcopy(model).to(device)
+    batches = [torch.randn(size, 4, device=device) for size in (8, 8, 5)]
+    for module, call in ((model, compiled(model, fullgraph=True)), (twin, twin)):
+        optimizer = torch.optim.SGD(module.parameters(), 0.1)
+        for x in batches:
+            optimizer.zero_grad()
+            call(x).square().mean().backward()
+            optimizer.step()
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+    assert not model[1].running_mean.requires_grad
+    assert (len(runs), len(set(runs))) == (6, 4)
+
+
+def with_a_graph_break(x, w):
+    y = (x @ w).t().sin()
+    y = y * 2 if y.sum() > 0 else y
+    return y.t().view(-1)
+
+
+def with_views_and_writes(x, w):
+    y = x @ w
+    x[0] *= 2
+    with torch.no_grad():
+        w.add_(1)
+    return y, y[1], x[:, 1], y.argmax(), y.detach()
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        with_a_graph_break,
+        lambda x, w: Clipped.apply(x @ w, 0.5),
+        lambda x, w: checkpoint(lambda y: (y @ w).sin(), x, use_reentrant=False),
+        lambda x, w: x.sin() * w.detach().sum(),
+    ],
+)
+def test_results_and_gradients(fn):
+    args = [torch.randn(3, 3, requires_grad=True) for _ in range(2)]
+    ours, theirs = compiled(fn)(*args), fn(*args)
+    torch.testing.assert_close(ours, theirs)
+    gradients = [torch.autograd.grad(y.cos().sum(), args, allow_unused=True) for y in (ours, theirs)]
+    torch.testing.assert_close(*gradients)
+
+
+def test_writes_reach_the_inputs_and_views_stay_views():
+    def outcome(fn):
+        torch.manual_seed(0)
+        leaf, w = torch.randn(3, 3, requires_grad=True), torch.randn(3, 3)
+        x = leaf * 1
+        y, row, column, position, detached = fn(x, w.requires_grad_())
+        row.add_(5)
+        column.mul_(3)
+        assert not detached.requires_grad
+        return x, w, y, position, detached, torch.autograd.grad((x * x).sum(), leaf)
+
+    torch.testing.assert_close(*map(outcome, (compiled(with_views_and_writes), with_views_and_writes)))
+
+
+def test_a_number_may_change_between_calls():
+    scaled = compiled(lambda x, factor, count: x[:count] * factor)
+    for factor, count in ((0.5, 2), (1.5, 3), (2.5, 4), (1.5, 2)):
+        assert scaled(torch.ones(5), factor, count).tolist() == [factor] * count
+
+
+def test_autocast_and_no_grad_around_the_call(device):
+    layer, x = nn.Linear(4, 4).to(device), torch.randn(2, 4, device=device)
+    call = compiled(layer, options={"numerics": "relaxed"})
+    with torch.autocast(x.device.type, torch.bfloat16):
+        torch.testing.assert_close(call(x), layer(x))
+    with torch.no_grad():
+        assert not call(x).requires_grad
+    with torch.inference_mode():
+        torch.testing.assert_close(call(x), layer(x))
+
+
+def test_dropout_follows_the_seed_and_its_gradient_the_mask(device):
+    drop, x = compiled(nn.Dropout(0.5)), torch.ones(100, device=device, requires_grad=True)
+    first, second = drop(x), drop(x)
+    torch.manual_seed(0)
+    assert torch.equal(drop(x), first)
+    assert not torch.equal(first, second)
+    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
+
+
+@pytest.mark.parametrize("name", ["gpt2"])
+def test_a_transformers_model(name, device, runs):
+    task = TASKS[name]("small")
+    model, batch = task.model.to(device), [x.to(device) for x in task.batch]
+
+    def gradients(module):
+        return torch.autograd.grad(task.run(module, *batch)[0], list(model.parameters()))
+
+    torch.testing.assert_close(gradients(compiled(model)), gradients(model))
+    assert runs
+
+
+def test_refusals():
+    x = torch.ones(4, requires_grad=True)
+    with pytest.raises(plait.Error, match=r"aten.lgamma.default at \S+test_compile_backend.py"):
+        compiled(lambda x: x.lgamma())(x)
+    with pytest.raises(plait.Error, match="no second derivatives"):
+        torch.autograd.grad(compiled(lambda x: x.sin().sum())(x), x, create_graph=True)
+    with pytest.raises(plait.Error, match="shares memory"):
+        compiled(lambda a, b: a.add_(1) + b)(x.detach()[:3], x.detach()[1:])
+    with pytest.raises(RuntimeError, match="only the options"):
+        compiled(lambda x: x + 1, options={"fast": True})(x)
+    with pytest.raises(RuntimeError, match="torch.func"):
+        compiled(torch.func.vmap(lambda x: x + 1))(x)
+    assert x.tolist() == [1] * 4

@@ -1,0 +1,89 @@
+"""torch.func's transforms, autograd.Functions and random draws inside a captured function."""
+
+import pytest
+import torch
+from comparison import check
+from torch.func import grad, grad_and_value, vmap
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import plait
+
+W, XS = torch.randn(4, 3, dtype=torch.float64), torch.randn(5, 4, dtype=torch.float64)
+
+
+def loss(w, x):
+    return (x @ w).tanh().square().sum()
+
+
+class Clipped(torch.autograd.Function):
+    """Its gradient is not that of its forward pass."""
+
+    @staticmethod
+    def forward(context, x, bound):
+        y = x.exp()
+        context.save_for_backward(y)
+        context.bound = bound
+        return y
+
+    @staticmethod
+    def backward(context, dy):
+        return dy * context.saved_tensors[0].clamp(max=context.bound), None
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda w, xs: vmap(grad(loss), (None, 0))(w, xs),
+        lambda w, xs: grad_and_value(loss, (0, 1))(w, xs),
+        lambda w, xs: grad(lambda p: (loss(p["w"], xs), p["w"] * 2), has_aux=True)({"w": w}),
+        lambda w, xs: vmap(lambda x: x[:4] @ w, 1, 1, chunk_size=2)(xs),
+        lambda w, xs: grad(lambda w: grad(loss, 1)(w, xs).square().sum())(w),
+        lambda w, xs: Clipped.apply(xs @ w, 0.5).sin(),
+        lambda w, xs: checkpoint(loss, w, xs, use_reentrant=False),
+    ],
+)
+def test_values_and_gradients(fn):
+    check(fn, W, XS)
+
+
+def test_a_custom_gradient_holds_for_each_example():
+    graph = plait.from_torch(lambda x: Clipped.apply(x, 0.5).sum(), XS[0]).grad().vmap(5)
+    torch.testing.assert_close(graph.compile("cpu")(XS), XS.exp().clamp(max=0.5))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: functional.dropout(x, 0.3),
+        lambda x: functional.dropout2d(x.view(-1, 100, 1, 1), 0.3),
+        lambda x: torch.rand(x.shape) + torch.rand_like(x),
+        lambda x: torch.randn(x.shape) - torch.randn_like(x),
+        lambda x: x.clone().uniform_(-1, 3),
+        lambda x: x.clone().normal_(2, 3),
+        lambda x: torch.bernoulli(x * 0.2) + x.clone().bernoulli_(0.6) + x.clone().bernoulli_(x / 3),
+        lambda x: torch.randint(5, x.shape) + torch.randint(-3, 9, x.shape),
+        lambda x: functional.scaled_dot_product_attention(*[x.view(-1, 4, 1)] * 3, dropout_p=0.4),
+    ],
+)
+def test_draws_have_pytorchs_distribution_and_follow_the_key(draw):
+    torch.manual_seed(0)
+    x = torch.ones(20000)
+    program = plait.from_torch(draw, x).compile("reference")
+    ours, theirs = program(x, plait.make_key(1)), draw(x)
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    assert torch.equal(ours, program(x, random_key=plait.make_key(1)))
+    assert not torch.equal(ours, program(x, plait.make_key(2)))
+    spread = float(theirs.float().std())
+    assert abs(ours.float().mean() - theirs.float().mean()) < 0.05 * spread  # 5 standard errors
+    assert abs(ours.float().std() - spread) < 0.05 * spread
+
+
+def test_vmap_draws_as_its_randomness_says():
+    def rows(randomness):
+        graph = plait.from_torch(vmap(lambda x: x + torch.rand(4), randomness=randomness), XS * 0)
+        return graph.compile("reference")(XS * 0, plait.make_key(0)).unique(dim=0).shape[0]
+
+    assert (rows("same"), rows("different")) == (1, 5)
+    with pytest.raises(plait.Error, match="randomness"):
+        rows("error")
