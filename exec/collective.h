@@ -16,8 +16,8 @@ struct Collective {
     all_reduce,
     all_gather,      // along the first axis
     reduce_scatter,  // likewise
-    // One step with one argument, a bool that decides which collectives run. Fails unless all ranks
-    // have the same.
+    // One step, which fails unless all ranks have the same: a bool that decides which collectives
+    // run, as its argument, or else a hash of the plan's collectives, as its only `elements`.
     agreement,
   };
 

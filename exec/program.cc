@@ -11,6 +11,7 @@
 #include "plait/exec/cuda/backend.h"
 #include "plait/exec/executable.h"
 #include "plait/exec/overlaps.h"
+#include "plait/exec/parallel/rank_executable.h"
 #include "plait/exec/plan/plan.h"
 #include "plait/exec/reference/reference.h"
 #include "plait/graph/buffer.h"
@@ -222,7 +223,8 @@ absl::StatusOr<Program> compile(const Graph& graph, const CompileOptions& option
     compiled->stream = options.stream;
     compiled->allocator = options.allocator;
     compiled->donors = internal::plan_options_for(graph, options).donors;
-    compiled->executable = internal::make_executable(graph, options);
+    compiled->executable = internal::make_rank_executable(
+        graph, options, [&] { return internal::make_executable(graph, options); });
     return Program(std::move(compiled));
   });
 }

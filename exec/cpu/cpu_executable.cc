@@ -14,6 +14,7 @@
 #include "plait/exec/cpu/memory.h"
 #include "plait/exec/cpu/thread_pool.h"
 #include "plait/exec/cpu/tiled_kernel.h"
+#include "plait/exec/parallel/collective_step.h"
 #include "plait/exec/plan/walk.h"
 #include "plait/graph/buffer.h"
 #include "plait/graph/fail.h"
@@ -132,6 +133,10 @@ class CpuExecutable final : public Executable, private Machine {
   void run(const Step& step, std::span<void*> arguments) override {
     if (const auto* gemm = std::get_if<Gemm>(&step.work)) {
       run_gemm(*gemm, arguments[0], arguments[1], arguments[2], threads_, instructions_);
+      return;
+    }
+    if (std::holds_alternative<Collective>(step.work)) {
+      run_collective_step(plan_, step, arguments, *this, nullptr);
       return;
     }
     const std::optional<TiledKernel>& kernel = kernels_[step.id];

@@ -1,6 +1,7 @@
 #include "plait/exec/cuda/launcher.h"
 
 #include "absl/container/inlined_vector.h"
+#include "plait/exec/parallel/collective_step.h"
 
 namespace plait::internal::cuda {
 namespace {
@@ -35,6 +36,8 @@ void Launcher::run(const Step& step, std::span<void*> arguments) {
     attention->run(compiled_.cudnn.value(),
                    attention_tensors(std::get<Attention>(step.work), arguments), workspace_,
                    stream_);
+  } else if (std::holds_alternative<Collective>(step.work)) {
+    run_collective_step(compiled_.plan, step, arguments, *this, stream_);
   } else {
     launch(std::get<LoadedKernel>(code), step, arguments);
   }

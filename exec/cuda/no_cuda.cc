@@ -1,4 +1,5 @@
 #include "plait/exec/cuda/backend.h"
+#include "plait/exec/parallel/nccl.h"
 #include "plait/graph/fail.h"
 
 namespace plait::internal::cuda {
@@ -34,6 +35,16 @@ void lend_memory(const Array& array, const Stream& /*stream*/) {
 
 std::unique_ptr<Executable> make_executable(const Graph& /*graph*/, const CompileOptions& options) {
   fail_without_cuda(options.device.index);
+}
+
+int count_devices() { return 0; }
+
+void wait_for_default_stream(int device) { fail_without_cuda(device); }
+
+std::string make_nccl_id() { fail_without_cuda(0); }
+
+std::shared_ptr<Transport> make_nccl_transport(const NcclJoin& join) {
+  fail_without_cuda(join.device);
 }
 
 }  // namespace plait::internal::cuda

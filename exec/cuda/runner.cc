@@ -35,8 +35,9 @@ Runner::Runner(Context& context, const Graph& graph, const CompileOptions& optio
                       options.allocator)),
       bindings_(context, compiled_.plan, options.allocator) {
   const double launches = count_launches(compiled_.plan);
+  // NCCL needs all ranks to capture alike, and which runs do depends on their addresses.
   if (options.use_cuda_graphs && !branches_on_data(compiled_.plan) &&
-      launches <= kMaxLaunchesForGraph) {
+      compiled_.plan.collectives == 0 && launches <= kMaxLaunchesForGraph) {
     run_uses_graphs_ = launches >= kMinLaunchesForGraph;
     // A direct call of a library allocates on the host.
     run_into_uses_graphs_ =

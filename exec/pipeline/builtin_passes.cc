@@ -5,6 +5,7 @@
 #include "plait/exec/reference/fold_constants.h"
 #include "plait/graph/type_rules_subgraph.h"
 #include "plait/rewrite/autocast.h"
+#include "plait/rewrite/data_parallel.h"
 #include "plait/rewrite/decompose_graph.h"
 #include "plait/rewrite/grad.h"
 #include "plait/rewrite/jacobian.h"
@@ -80,6 +81,21 @@ Pass::Function configure_vmap(const PassOptions& given) {
   return [options](const Graph& graph) { return vmap(graph, options); };
 }
 
+Pass::Function configure_data_parallel(const PassOptions& given) {
+  constexpr const char* kExample = "data_parallel(ranks=4, axes={x: 0})";
+  given.require("ranks", kExample);
+  given.require("axes", kExample);
+  GraphDataParallelOptions options = {.ranks = given.integer(given.word("ranks").value()),
+                                      .allow_gather = given.flag("allow_gather").value_or(true)};
+  for (const auto& [input, axis] : given.pairs("axes")) {
+    options.axes[input.text] = given.integer(axis);
+  }
+  for (const auto& [output, axis] : given.pairs("out_axes")) {
+    options.out_axes[output.text] = axis.text == "none" ? none : std::optional(given.integer(axis));
+  }
+  return [options](const Graph& graph) { return data_parallel(graph, options); };
+}
+
 CastClass cast_class_named(const PassOptions& given, const Word& name) {
   return static_cast<CastClass>(
       given.choice(name, {kCastClassNames.begin(), kCastClassNames.end()}));
@@ -119,6 +135,11 @@ std::vector<BuiltinPass> builtin_passes() {
       {"axes", "{x: 0}", "The mapped inputs and their batch axes. Required."},
       {"out_axes", "{out: 1}", "The outputs' batch axes, or none. Default: 0."},
       {"chunk_size", "2", "Takes this many examples at a time. Default: all."}};
+  const std::vector<OptionHelp> data_parallel_options = {
+      {"ranks", "4", "The number of processes. Required."},
+      {"axes", "{x: 0}", "The sharded inputs and their batch axes. Required."},
+      {"out_axes", "{out: 0}", "The sharded outputs' axes. Default: none."},
+      {"allow_gather", "false", "Fails if an op needs all of a sharded value."}};
   const std::vector<OptionHelp> autocast_options = {
       {"dtype", "bf16", "The half type. Default: f16."},
       {"policy", "{tanh: float32}", "By op: lower, float32, promote, follow_first or keep_traced."},
@@ -143,6 +164,8 @@ std::vector<BuiltinPass> builtin_passes() {
       {"hessian", "Gives hessian.<output>.<input>.<input>.", wrt, derivative<hessian>},
       {"vmap", "Maps the graph over a batch. Inputs that axes does not name are shared.",
        vmap_options, configure_vmap},
+      {"data_parallel", "Gives one rank's part of a graph of the whole batch.",
+       data_parallel_options, configure_data_parallel},
       {"sum",
        "Totals the first output, so that grad can follow vmap.",
        {},

@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "plait/exec/plan/collective_graphs.h"
 #include "plait/exec/plan/direct_products.h"
 #include "plait/exec/plan/ordered_scatters.h"
 #include "plait/exec/plan/per_sample.h"
@@ -190,7 +191,7 @@ GraphData lower(GraphData graph, const PlanOptions& options) {
   for (Node& node : graph.nodes) node.provenance.made_by = info(node.op).name;
   const auto simplify = [&] { graph = simplify_for_execution(std::move(graph), options.relaxed); };
 
-  graph = expanded(std::move(graph), options);
+  graph = expanded(lower_collectives(std::move(graph), options), options);
   simplify();
   graph = fold_small_constants(std::move(graph));
 

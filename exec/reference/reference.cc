@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "plait/exec/reference/collective_ops.h"
 #include "plait/exec/reference/evaluation.h"
 #include "plait/graph/fail.h"
 #include "plait/rewrite/derived_graph.h"
@@ -75,6 +76,7 @@ std::vector<Array> evaluate_as(Op reported_op, const GraphData& graph, const Nod
   if (family == Family::call || family == Family::control) {
     return evaluate_subgraph_op(node, operands, types);
   }
+  if (family == Family::collective) return evaluate_collective(node, operands, types);
   const Evaluator evaluate = evaluator_of(node.op);
   if (evaluate == nullptr) return evaluate_decomposition(node, operands, types);
   if (types[0].num_elements() == 0) return {allocate_host_array(types[0])};

@@ -1,6 +1,7 @@
 // Calls, branches and loops, by interpreting their graphs.
 #include <cstring>
 
+#include "plait/exec/reference/collective_ops.h"
 #include "plait/exec/reference/evaluation.h"
 #include "plait/graph/buffer.h"
 #include "plait/trace/subgraph.h"
@@ -10,7 +11,11 @@ namespace {
 
 using Arrays = std::vector<Array>;
 
-bool is_true(const Array& scalar) { return value_or_throw(scalar.to_vector<int64_t>())[0] != 0; }
+bool is_true(const Node& control, const Array& predicate) {
+  const bool holds = value_or_throw(predicate.to_vector<int64_t>())[0] != 0;
+  check_ranks_agree(control, holds);
+  return holds;
+}
 
 Array element_of(const Array& sequence, int64_t position) {
   Array element = allocate_host_array({sequence.dtype(), without(sequence.shape(), {0})});
@@ -48,9 +53,11 @@ Arrays evaluate_scan(const Attributes& scan, const Arrays& operands, const Types
   return chained(carries, stacked);
 }
 
-Arrays evaluate_while_loop(const Attributes& loop, const Arrays& operands) {
+Arrays evaluate_while_loop(const Node& node, const Arrays& operands) {
+  const Attributes& loop = node.attributes;
   auto [carries, shared, none] = loop_operands(loop, operands);
-  while (is_true(evaluate_graph(subgraph_of(loop, "condition"), chained(carries, shared))[0])) {
+  while (
+      is_true(node, evaluate_graph(subgraph_of(loop, "condition"), chained(carries, shared))[0])) {
     carries = evaluate_graph(subgraph_of(loop), chained(carries, shared));
   }
   return carries;
@@ -64,12 +71,12 @@ Arrays evaluate_subgraph_op(const Node& node, const Arrays& operands, const Type
       return operands;
     case Op::cond:
       return evaluate_graph(
-          subgraph_of(node.attributes, is_true(operands[0]) ? "if_true" : "if_false"),
+          subgraph_of(node.attributes, is_true(node, operands[0]) ? "if_true" : "if_false"),
           {operands.begin() + 1, operands.end()});
     case Op::scan:
       return evaluate_scan(node.attributes, operands, results);
     case Op::while_loop:
-      return evaluate_while_loop(node.attributes, operands);
+      return evaluate_while_loop(node, operands);
     default:
       return evaluate_graph(subgraph_of(node.attributes), operands);
   }

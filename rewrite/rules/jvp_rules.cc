@@ -4,6 +4,7 @@
 
 #include "plait/rewrite/decompose.h"
 #include "plait/rewrite/derived_graph.h"
+#include "plait/rewrite/rules/collective_rules.h"
 #include "plait/rewrite/rules/vjp_rules.h"
 #include "plait/rewrite/subgraphs/derivatives.h"
 #include "plait/trace/ops.h"
@@ -128,6 +129,7 @@ JvpRule rule_of_family(Op op) {
   if (has_decomposition(op)) return by_decomposition;
   if (info(op).family == Family::contraction) return by_product_rule;
   if (info(op).family == Family::view) return linear_in_data;
+  if (info(op).family == Family::collective) return collective_tangents;
   if (find_vjp_rule(op) == nullptr) return nullptr;
   return info(op).family == Family::elementwise ? by_partials : by_transposed_vjp;
 }

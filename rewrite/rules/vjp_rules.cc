@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "plait/graph/element.h"
+#include "plait/rewrite/rules/collective_rules.h"
 #include "plait/trace/ops.h"
 
 namespace plait::internal {
@@ -18,6 +19,7 @@ VjpTable all_rules() {
   rules.merge(contraction_vjp_rules());
   rules.merge(composite_vjp_rules());
   rules.merge(subgraph_vjp_rules());
+  rules.merge(collective_vjp_rules());
   return rules;
 }
 

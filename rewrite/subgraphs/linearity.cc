@@ -96,7 +96,8 @@ Form primitive_form(const Node& node, const Forms& operands, DType result) {
   }
   const Family family = info(node.op).family;
   if (family == Family::contraction) return product_of(first, operands[1]);
-  return family == Family::view ? combination_of(node, operands) : nonlinear_in(operands);
+  const bool moves_data = family == Family::view || family == Family::collective;
+  return moves_data ? combination_of(node, operands) : nonlinear_in(operands);
 }
 
 Forms cond_forms(const Attributes& cond, const Forms& operands) {

@@ -1,0 +1,180 @@
+#include "plait/rewrite/data_parallel.h"
+
+#include "absl/strings/str_join.h"
+#include "plait/graph/name_trees.h"
+#include "plait/graph/nearest_name.h"
+#include "plait/rewrite/sharding/partition.h"
+#include "plait/rewrite/subgraphs/unused_work.h"
+#include "plait/trace/replayer.h"
+
+namespace plait {
+namespace internal {
+namespace {
+
+using Axis = std::optional<int64_t>;
+using AxesByKey = std::map<std::string, Axis>;
+
+constexpr int64_t kMaxRanks = int64_t{1} << 24;
+constexpr const char* kWholeHint = "\nFor a value that all ranks hold whole, give no axis.";
+
+void check_ranks(int64_t ranks) {
+  if (ranks >= 1 && ranks <= kMaxRanks) return;
+  Trace::current().fail_here("ranks must be from 1 to ", kMaxRanks, ", not ", ranks,
+                             ". Give it the communicator's ranks().");
+}
+
+// `axis` counted from the start.
+int64_t checked_axis(int64_t axis, const std::string& name, const TensorType& type) {
+  if (axis < -type.rank() || axis >= type.rank()) {
+    Trace::current().fail_here("axis ", axis, " is out of range for '", name, "' (",
+                               to_string(type), ").", kWholeHint);
+  }
+  return axis < 0 ? axis + type.rank() : axis;
+}
+
+Placements placements_for(const GraphData& graph, const std::vector<NamedValue>& values,
+                          const std::vector<Axis>& axes, int64_t ranks) {
+  Placements placements(values.size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Axis& asked = axes[i];
+    if (!asked) continue;
+    const TensorType& type = graph.types[values[i].value];
+    const int64_t axis = checked_axis(*asked, values[i].name, type);
+    if (type.shape[axis] % ranks != 0) {
+      Trace::current().fail_here("axis ", axis, " of '", values[i].name, "' (", to_string(type),
+                                 ") does not divide among ", ranks, " ranks.\nPad the batch, and ",
+                                 "mask the padding out of the loss.");
+    }
+    placements[i] = Placement::sharded({axis});
+  }
+  return placements;
+}
+
+std::vector<Axis> axes_by_name(const std::vector<NamedValue>& values, const AxesByKey& axes) {
+  std::vector<Axis> result(values.size());
+  const NameTrees trees(values);
+  // A key sorts before the longer keys under it, which therefore overwrite it.
+  for (const auto& [key, axis] : axes) {
+    for (const size_t i : trees.covered_by(key)) result[i] = axis;
+  }
+  return result;
+}
+
+void check_keys(const std::vector<NamedValue>& values, const AxesByKey& axes, const char* kind) {
+  const NameTrees trees(values);
+  for (const auto& [key, axis] : axes) {
+    if (!trees.covered_by(key).empty()) continue;
+    const std::vector<std::string> names = names_of(values);
+    fail("data_parallel: the graph has no ", kind, " '", key, "'.",
+         did_you_mean(key, with_tree_names(names)), " Its ", kind,
+         "s are: ", names.empty() ? "none" : absl::StrJoin(names, ", "), ".");
+  }
+}
+
+// `caller` is the line for errors, and for the collectives of the inputs and outputs.
+Graph shard_graph(const GraphData& whole, const std::vector<Axis>& in_axes,
+                  const std::vector<Axis>& out_axes, const Ranks& ranks, Provenance caller) {
+  Trace trace(Trace::Kind::root);
+  caller.made_by = kDataParallel;
+  trace.origin() = Origin{.name = kDataParallel, .provenance = std::move(caller)};
+  check_ranks(ranks.count);
+  const GraphData graph = without_unused_work(whole);
+  if (const Node* node = find_collective(graph)) {
+    trace.fail_here("the function has a collective already: ", location_prefix(node->provenance),
+                    info(node->op).name, ".\nWrite it for the whole batch, as for one process.");
+  }
+  PlacedValues inputs;
+  for (const Placement& placement : placements_for(graph, graph.inputs, in_axes, ranks.count)) {
+    const auto& [name, value] = graph.inputs[inputs.size()];
+    TensorType type = graph.types[value];
+    if (placement.is_sharded()) type.shape = local_shape(type.shape, placement.cut, ranks);
+    inputs.push_back({trace.add_input(name, type), placement});
+  }
+  for (Placed& input : inputs) {
+    if (!input.placement.is_whole()) continue;
+    input.tensor = record(Op::replicated, {input.tensor}, {{"ranks", ranks.count}});
+  }
+  const PlacedValues outputs =
+      partition(graph, inputs, ranks, placements_for(graph, graph.outputs, out_axes, ranks.count));
+  GraphData part = without_unused_work(trace.finish(tensors_of(outputs), names_of(graph.outputs)));
+  part.transforms = whole.transforms;
+  part.transforms.emplace_back(kDataParallel);
+  return finish_pass(std::move(part), kDataParallel);
+}
+
+// One entry for each of `count` trees.
+std::vector<Axis> axis_for_each(const std::vector<Axis>& axes, size_t count, const char* option,
+                                const char* trees) {
+  if (axes.size() == count) return axes;
+  if (axes.size() > 1) {
+    Trace::current().fail_here(option, " has ", axes.size(), " entries for ", count, " ", trees,
+                               ". Give one for each, or a single one for all.");
+  }
+  std::vector<Axis> same_for_all(count, axes.empty() ? Axis() : axes[0]);
+  return same_for_all;
+}
+
+AxesByKey result_axes(const DataParallelCall& call) {
+  const std::vector<Axis> axes = axis_for_each(
+      call.options.out_axes, call.result_elements.value_or(1), "out_axes", "result(s)");
+  if (!call.result_elements) return {{kResultName, axes[0]}};
+  AxesByKey by_name;
+  for (size_t i = 0; i < axes.size(); ++i) by_name[absl::StrCat(kResultName, ".", i)] = axes[i];
+  return by_name;
+}
+
+}  // namespace
+
+Tensors call_data_parallel(const FlatFunction& fn, const DataParallelCall& call) {
+  const Call user(kDataParallel, call.location);
+  const TransformCall transform = {kDataParallel, call.location};
+  const Ranks ranks = {call.options.ranks, call.options.allow_gather};
+  check_ranks(ranks.count);
+  const std::vector<size_t>& starts = call.arguments.starts;
+  std::vector<Axis> in_axes;
+  size_t position = 0;
+  for (const Axis& axis :
+       axis_for_each(call.options.in_axes, starts.size() - 1, "in_axes", "argument(s)")) {
+    in_axes.resize(starts[++position], axis);
+  }
+  if (!any_set(presence_of(in_axes))) {
+    user.fail("no tensor is sharded, so there is no batch. Give an argument an axis in in_axes.");
+  }
+  std::vector<NamedType> whole = argument_types(transform, call.arguments);
+  for (size_t i = 0; i < whole.size(); ++i) {
+    auto& [name, type] = whole[i];
+    const Axis& axis = in_axes[i];
+    if (!axis) continue;
+    check_shape(joined(type.shape, {ranks.count}));
+    type.shape[checked_axis(*axis, name, type)] *= ranks.count;
+  }
+  const AxesByKey out_axes = result_axes(call);
+  const InnerGraph inner = capture_inner(transform, Nesting::nested, fn, whole);
+  const GraphData& graph = inner.graph.data();
+  const Provenance caller = {.file = call.location.file_name(),
+                             .line = static_cast<int32_t>(call.location.line())};
+  return replay_inner(
+      transform, shard_graph(graph, in_axes, axes_by_name(graph.outputs, out_axes), ranks, caller),
+      call.arguments.leaves.values, inner.closures);
+}
+
+}  // namespace internal
+
+absl::StatusOr<Graph> data_parallel(const Graph& graph, const GraphDataParallelOptions& options) {
+  return internal::guarded([&] {
+    const internal::GraphData& whole = graph.data();
+    if (options.axes.empty()) {
+      internal::fail("data_parallel: no input is sharded. Give one an axis.");
+    }
+    const internal::AxesByKey axes(options.axes.begin(), options.axes.end());
+    internal::check_keys(whole.inputs, axes, "input");
+    internal::check_keys(whole.outputs, options.out_axes, "output");
+    return internal::as_replayed(
+        internal::shard_graph(whole, internal::axes_by_name(whole.inputs, axes),
+                              internal::axes_by_name(whole.outputs, options.out_axes),
+                              {options.ranks, options.allow_gather}, {}),
+        internal::kDataParallel);
+  });
+}
+
+}  // namespace plait
