@@ -60,6 +60,7 @@ class Benchmark:
         self.results = Results(hardware, command, {name: Row() for name in cli.workloads})
         # These serve every row whose first call is not timed.
         self.plait, self.eager = self.launcher.plait(), self.launcher.peer("eager")
+        self.tuned: dict[str, Path] = {}  # the caches of `compile-max`, by workload
 
     def announce(self, name: str, what: str, reply: Reply) -> None:
         elapsed = time.monotonic() - self.started
@@ -75,6 +76,8 @@ class Benchmark:
             self.draw_and_check()
             if self.cli.skip_timing:
                 return
+            if "compile-max" in self.cli.peers:
+                self.tune_side_by_side(stack.enter_context(self.empty_caches()))
             if self.eager.process:
                 attempt(self.eager, "ready")  # its start must not overlap a timed section
             for name in self.cli.workloads:
@@ -118,6 +121,21 @@ class Benchmark:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             yield Path(folder)
 
+    def tune_side_by_side(self, caches: Path) -> None:
+        """`compile-max` takes minutes for a row, and leaves most cores and the GPU idle."""
+
+        def tune(name: str) -> None:
+            with self.launcher.peer("compile-max", caches / name) as worker:
+                reply = attempt(worker, f"tune {name}")
+            if "error" in reply:
+                self.results.rows[name].peers["compile-max"] = reply
+            else:
+                self.tuned[name] = caches / name
+            self.announce(name, "compile-max is tuned", reply)
+
+        with ThreadPoolExecutor(self.cli.jobs) as tuning:
+            list(tuning.map(tune, self.cli.workloads))
+
     def time_plait(self, name: str) -> None:
         row, (first, *others) = self.results.rows[name], self.cli.numerics
         if self.cli.quick:
@@ -148,6 +166,11 @@ class Benchmark:
         for peer in dict.fromkeys(named):
             if peer == "eager":
                 row.peers[peer] = attempt(self.eager, f"time {name}")
+            elif peer == "compile-max":
+                if name in self.tuned:
+                    with self.launcher.peer(peer, self.tuned[name]) as worker:
+                        reply = attempt(worker, f"time {name}")
+                    row.peers[peer] = with_first_call_as("warm_s", reply)
             else:
                 with self.empty_caches() as caches, self.launcher.peer(peer, caches) as worker:
                     row.peers[peer] = with_first_call_as("cold_s", attempt(worker, f"time {name}"))
@@ -196,7 +219,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", choices=["cpu", "cuda"], default=device)
     parser.add_argument("--binary", type=Path, default=DEFAULT_BINARY, help="//tools/benchmark")
     jobs = max(1, min(5, len(os.sched_getaffinity(0)) // 3))
-    parser.add_argument("--jobs", type=int, default=jobs, help="workloads to check at a time")
+    parser.add_argument("--jobs", type=int, default=jobs, help="rows to check or tune at a time")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for one measurement")
     cli = parser.parse_args()
     cli.peers = [peer for peer in cli.peers if peer != "none"]

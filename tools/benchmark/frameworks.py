@@ -1,7 +1,9 @@
 """PyTorch and JAX behind one set of operations, so that each workload is written once."""
 
 import contextlib
+import fcntl
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 Tensor = Any
@@ -69,6 +71,19 @@ class Torch:
         mode = {"compile": "reduce-overhead", "compile-max": "max-autotune"}[peer]
         compiled: Function = self.torch.compile(fn, mode=mode, fullgraph=True, dynamic=False)
         return compiled
+
+    def take_turns_in_tuning(self, lock: Path) -> None:
+        """So that processes which compile side by side do not disturb each other's timings."""
+        from torch._inductor.runtime.benchmarking import benchmarker
+
+        time_kernel = benchmarker.benchmark_gpu
+
+        def in_turn(*args: Any, **kwargs: Any) -> Any:
+            with lock.open("w") as file:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                return time_kernel(*args, **kwargs)
+
+        benchmarker.benchmark_gpu = in_turn
 
     def wait(self, _: Any) -> None:
         if self.device == "cuda":

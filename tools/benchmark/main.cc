@@ -21,6 +21,7 @@ ABSL_FLAG(bool, autocast, true, "use the workload's half type; with --noautocast
 ABSL_FLAG(double, batch_seconds, 0.15, "how long each of the seven timed batches should take");
 ABSL_FLAG(bool, profile, false, "also print the time of each step to stderr");
 ABSL_FLAG(bool, plan, false, "print the plan and run nothing; needs no GPU");
+ABSL_FLAG(bool, source, false, "for --plan: also print the kernels");
 ABSL_FLAG(bool, serve, false, "answer compare.py's requests on stdin");
 ABSL_FLAG(std::string, data, "", "for --serve: the folder of the inputs; by default random data");
 ABSL_FLAG(int, shared_file, -1, "for --serve: the descriptor of a file to put outputs in");
@@ -47,7 +48,8 @@ Trial settings_from_flags() {
 
 void report(const Trial& trial) {
   if (absl::GetFlag(FLAGS_plan)) {
-    std::cout << internal::plan_report(trial.capture(), trial.options);
+    std::cout << internal::plan_report(trial.capture(), trial.options,
+                                       {.source = absl::GetFlag(FLAGS_source)});
     return;
   }
   std::cout << time_calls(trial) << '\n' << std::flush;

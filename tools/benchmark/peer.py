@@ -2,7 +2,8 @@
 
 Usage: peer.py PEER DEVICE DATA BATCH_SECONDS AUTOCAST, where AUTOCAST is True or False.
 
-A request is a line on stdin, `ready` or `time WORKLOAD`, and a reply is a line of JSON.
+A request is a line on stdin: `ready`, `time WORKLOAD`, or `tune WORKLOAD`, which only fills the
+caches. A reply is a line of JSON.
 """
 
 import gc
@@ -18,15 +19,26 @@ from pathlib import Path
 from typing import Any
 
 import inputs
-from frameworks import Jax, Torch
+from frameworks import Function, Jax, Torch
 from workloads import WORKLOADS
 
 
-def measure(ops: Torch | Jax, peer: str, folder: Path, batch_seconds: float) -> dict[str, Any]:
+def prepare(ops: Torch | Jax, peer: str, folder: Path) -> tuple[Function, list[Any]]:
     args = inputs.load(folder, ops.put)
     leaves = list(inputs.flatten(args, "").values())
     fn = ops.prepare(WORKLOADS[folder.name].program(ops), peer, leaves)
     ops.wait(args)
+    return fn, args
+
+
+def tune(ops: Torch, peer: str, folder: Path) -> None:
+    ops.take_turns_in_tuning(folder.with_name("tuning.lock"))
+    fn, args = prepare(ops, peer, folder)
+    ops.wait(fn(*args))
+
+
+def measure(ops: Torch | Jax, peer: str, folder: Path, batch_seconds: float) -> dict[str, Any]:
+    fn, args = prepare(ops, peer, folder)
 
     def seconds_per_call(calls: int) -> float:
         start = time.perf_counter()
@@ -58,6 +70,8 @@ def main() -> None:
         try:
             if request.startswith("time "):
                 reply = measure(ops, peer, Path(data) / request.split()[1], float(batch_seconds))
+            elif request.startswith("tune ") and isinstance(ops, Torch):
+                tune(ops, peer, Path(data) / request.split()[1])
         except Exception as error:
             reply = {"error": "".join(traceback.format_exception_only(error))}
         gc.collect()
