@@ -1,6 +1,7 @@
 #include "plait/rewrite/differentiated_inputs.h"
 
 #include "absl/strings/str_join.h"
+#include "plait/graph/name_trees.h"
 #include "plait/graph/nearest_name.h"
 #include "plait/trace/replayer.h"
 #include "plait/trace/trace.h"
@@ -11,10 +12,6 @@ namespace {
 std::string not_a_float(const std::string& name, const TensorType& type) {
   return absl::StrCat("cannot differentiate by '", name, "', which is ", to_string(type),
                       ". Only floats have gradients.\n");
-}
-
-bool is_in_tree(const std::string& name, const std::string& root) {
-  return name == root || name.starts_with(root + ".");
 }
 
 }  // namespace
@@ -28,11 +25,11 @@ std::vector<size_t> chosen_inputs(const char* transform, const GraphData& graph,
     roots.push_back(first.substr(0, first.find('.')));
   }
   std::vector<size_t> chosen;
+  const NameTrees trees(graph.inputs);
   for (const std::string& root : roots) {
     const size_t count_before = chosen.size();
-    for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    for (const size_t i : trees.covered_by(root)) {
       const auto& [name, value] = graph.inputs[i];
-      if (!is_in_tree(name, root)) continue;
       if (!is_float(graph.types[value].dtype)) {
         fail(transform, ": ", not_a_float(name, graph.types[value]), "Name float inputs in wrt.");
       }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "plait/graph/name_trees.h"
 #include "plait/graph/nearest_name.h"
 #include "plait/rewrite/batch_replay.h"
 #include "plait/rewrite/rules/vmap_rules.h"
@@ -87,30 +88,23 @@ Graph map_graph(const GraphData& graph, const BatchLayout& layout, Provenance ca
   return finish_pass(std::move(batched), kVmap);
 }
 
-bool covers(const std::string& key, const std::string& name) {
-  return name.starts_with(key) && (name.size() == key.size() || name[key.size()] == '.');
-}
-
 template <class AxesByKey>
 std::vector<Axis> axes_by_name(const std::vector<NamedValue>& values, const AxesByKey& axes,
                                Axis otherwise) {
   std::vector<Axis> result(values.size(), otherwise);
+  const NameTrees trees(values);
   // A key sorts before the longer keys under it, which therefore overwrite it.
   for (const auto& [key, axis] : axes) {
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (covers(key, values[i].name)) result[i] = axis;
-    }
+    for (const size_t i : trees.covered_by(key)) result[i] = axis;
   }
   return result;
 }
 
 template <class AxesByKey>
 void check_keys(const std::vector<NamedValue>& values, const AxesByKey& axes, const char* kind) {
+  const NameTrees trees(values);
   for (const auto& entry : axes) {
-    const auto is_covered = [&](const NamedValue& value) {
-      return covers(entry.first, value.name);
-    };
-    if (std::ranges::any_of(values, is_covered)) continue;
+    if (!trees.covered_by(entry.first).empty()) continue;
     std::string names;
     for (const NamedValue& value : values) {
       absl::StrAppend(&names, names.empty() ? "" : ", ", value.name);
