@@ -16,37 +16,43 @@ class ArenaAllocator {
   int64_t size() const { return size_; }
 
   int64_t take(int64_t bytes) {
-    auto best = gaps_.end();
-    for (auto gap = gaps_.begin(); gap != gaps_.end(); ++gap) {
-      if (gap->second >= bytes && (best == gaps_.end() || gap->second < best->second)) best = gap;
-    }
-    if (best == gaps_.end()) return grow(bytes);
-    const auto [offset, length] = *best;
-    gaps_.erase(best);
-    if (length > bytes) gaps_[offset + bytes] = length - bytes;
+    const auto best = by_length_.lower_bound({bytes, 0});
+    if (best == by_length_.end()) return grow(bytes);
+    const auto [length, offset] = *best;
+    close_gap(offset);
+    if (length > bytes) open_gap(offset + bytes, length - bytes);
     return offset;
   }
 
   void release(int64_t offset, int64_t bytes) {
-    if (const auto next = gaps_.find(offset + bytes); next != gaps_.end()) {
-      bytes += next->second;
-      gaps_.erase(next);
-    }
-    const auto gap = gaps_.emplace(offset, bytes).first;
-    if (gap == gaps_.begin()) return;
-    if (auto& [start, length] = *std::prev(gap); start + length == offset) {
-      length += bytes;
-      gaps_.erase(gap);
-    }
+    if (gaps_.contains(offset + bytes)) bytes += close_gap(offset + bytes);
+    const int64_t start = join_gap_before(offset);
+    open_gap(start, offset + bytes - start);
   }
 
  private:
+  void open_gap(int64_t offset, int64_t length) {
+    gaps_.emplace(offset, length);
+    by_length_.emplace(length, offset);
+  }
+
+  // Returns its length.
+  int64_t close_gap(int64_t offset) {
+    const int64_t length = gaps_.extract(offset).mapped();
+    by_length_.erase({length, offset});
+    return length;
+  }
+
+  // Closes the gap that ends at `offset` and returns its start, or else returns `offset`.
+  int64_t join_gap_before(int64_t offset) {
+    const auto next = gaps_.lower_bound(offset);
+    if (next == gaps_.begin()) return offset;
+    const auto [start, length] = *std::prev(next);
+    return start + length == offset ? offset - close_gap(start) : offset;
+  }
+
   int64_t grow(int64_t bytes) {
-    int64_t offset = size_;
-    if (!gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_) {
-      offset = gaps_.rbegin()->first;
-      gaps_.erase(offset);
-    }
+    const int64_t offset = join_gap_before(size_);
     size_ = offset + bytes;
     if (size_ > 16 * kMaxElements) {
       fail_with(absl::StatusCode::kResourceExhausted, "the program needs over ", size_, " bytes.");
@@ -54,13 +60,12 @@ class ArenaAllocator {
     return offset;
   }
 
-  std::map<int64_t, int64_t> gaps_;  // lengths by offset
+  std::map<int64_t, int64_t> gaps_;                  // lengths by offset
+  std::set<std::pair<int64_t, int64_t>> by_length_;  // the same, as (length, offset)
   int64_t size_ = 0;
 };
 
-int64_t aligned_bytes(const PlannedBuffer& buffer) {
-  return ceil_div(buffer.bytes(), kBufferAlignment) * kBufferAlignment;
-}
+int64_t aligned_bytes(const PlannedBuffer& buffer) { return aligned_size(buffer.bytes()); }
 
 // The most recently dead buffers stay unused while they fit into `spare_bytes`.
 void assign_offsets(Routine& routine, const Lifetimes& lifetimes, int64_t spare_bytes) {

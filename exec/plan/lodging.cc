@@ -55,7 +55,7 @@ void lodge_in_outputs(Routine& routine) {
                            [&](int id) { return lifetimes.last_use[id]; });
   for (const int id : lodgers) {
     PlannedBuffer& lodger = routine.buffers[id];
-    const int64_t bytes = ceil_div(lodger.bytes(), kBufferAlignment) * kBufferAlignment;
+    const int64_t bytes = aligned_size(lodger.bytes());
     auto entry = hosts.lower_bound(bytes);
     for (int asked = 0; entry != hosts.end() && asked < kMaxHostsAsked; ++entry, ++asked) {
       const auto [free_bytes, host] = *entry;

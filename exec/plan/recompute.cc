@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "plait/exec/plan/lower.h"
+#include "plait/exec/plan/roots.h"
 
 namespace plait::internal {
 namespace {
@@ -27,6 +28,8 @@ class Recomputer {
     }
   }
 
+  bool has_copied() const { return has_copied_; }
+
   // Call for each node in order.
   Tensors operator()(const Node& node, const Replayer& values) {
     if (info(node.op).family != Family::contraction && node.op != Op::linear) return {};
@@ -34,26 +37,19 @@ class Recomputer {
     Tensors operands = values.tensors_of(node.operands);
     ++calls_;
     for (size_t i = 0; i < operands.size(); ++i) {
-      const ValueId root = root_of(node.operands[i]);
+      const ValueId root =
+          root_of(graph_, producers_, node.operands[i], [](ValueId) { return false; });
       const std::optional<int> previous = std::exchange(last_call_[root], calls_);
       if (!previous || calls_ - *previous <= kMinCallsBetween || last_reader_[root] > now) continue;
       if (const auto nodes = nodes_to_copy(node.operands[i], now)) {
         operands[i] = copy_of(*nodes, values);
+        has_copied_ = true;
       }
     }
     return Trace::current().append(node.op, operands, node.attributes);
   }
 
  private:
-  ValueId root_of(ValueId value) const {
-    while (producers_[value] != kNoNode) {
-      const Node& node = graph_.nodes[producers_[value]];
-      if (node.op != Op::reshape && node.op != Op::transpose) break;
-      value = node.operands[0];
-    }
-    return value;
-  }
-
   // The nodes from values that are at hand to `target`. At least one of those must be as large as
   // the target and be read later, so that the copy can share that reader's kernel.
   std::optional<std::set<NodeId>> nodes_to_copy(ValueId target, NodeId now) const {
@@ -106,12 +102,16 @@ class Recomputer {
   std::vector<NodeId> last_reader_;
   std::vector<std::optional<int>> last_call_;  // that read it so far, as a count of calls
   int calls_ = 0;
+  bool has_copied_ = false;
 };
 
 }  // namespace
 
-GraphData with_activations_recomputed(const GraphData& graph) {
-  return without_dead_nodes(replace_nodes(graph, Recomputer(graph)));
+std::optional<GraphData> with_activations_recomputed(const GraphData& graph) {
+  Recomputer recomputer(graph);
+  GraphData result = replace_nodes(graph, std::ref(recomputer));
+  if (!recomputer.has_copied()) return std::nullopt;
+  return without_dead_nodes(std::move(result));
 }
 
 }  // namespace plait::internal

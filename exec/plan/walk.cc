@@ -130,7 +130,7 @@ void run_control(const Control& control, std::span<void*> arguments, const Frame
 
 ControlScratch::ControlScratch(const Control& control) {
   const auto take = [this](int64_t size) {
-    return std::exchange(bytes, bytes + ceil_div(size, kBufferAlignment) * kBufferAlignment);
+    return std::exchange(bytes, bytes + aligned_size(size));
   };
   take(std::ranges::max(control.bodies | std::views::transform(&Routine::arena_bytes)));
   if (control.op == Op::cond) return;

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 #include <span>
-#include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "plait/exec/plan/plan.h"
 
 namespace plait::internal {
@@ -39,7 +39,7 @@ struct ControlScratch {
 
   // For each input and then output of a loop's body. A carry's output has a second buffer here. So
   // has an element of a sequence, if its place in the sequence is not aligned. Otherwise -1.
-  std::vector<int64_t> slots;
+  absl::InlinedVector<int64_t, 32> slots;
   int64_t flag = 0;
   int64_t bytes = 0;
 };
