@@ -41,12 +41,21 @@ TEST_F(Dump, TheOutputsNameDecidesTheFormat) {
                                                                       {"a.pbtxt", "format_version"},
                                                                       {"a.pb", "\b"},
                                                                       {"a.dot", "digraph"},
+                                                                      {"a.mlir", "// XLA"},
                                                                       {"a.html", "<!"}}) {
     EXPECT_EQ(output_of("plait dump model.txt -o " + name), "");
     EXPECT_THAT(read(name), ::testing::StartsWith(start));
   }
   EXPECT_THAT(output_of("plait dump model.pb"), HasSubstr("model.cc"));
   EXPECT_THAT(output_of("plait dump model.pb --no-provenance"), Not(HasSubstr("model.cc")));
+}
+
+TEST_F(Dump, StableHloHoldsTheWeights) {
+  const Array ones = filled_array({f32, {200, 200}}, 1);
+  require_ok(save(value_of(capture([&] { return exp(constant(ones)); })), path("w.pb")));
+  std::string bytes;
+  for (int i = 0; i < 200 * 200; ++i) bytes += "0000803f";
+  EXPECT_TRUE(output_of("plait dump w.pb --format stablehlo").find(bytes) != std::string::npos);
 }
 
 TEST_F(Dump, WeightsAreReferredToOrCopiedAsFits) {

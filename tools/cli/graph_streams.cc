@@ -8,14 +8,10 @@
 
 namespace plait::internal::cli {
 
-GraphInput parse_graph_input(const std::string& bytes, const std::string& path) {
-  GraphInput input{.weights = WeightsReader(path)};
-  input.graph = read_graph(bytes, input_name(path), input.weights);
-  return input;
-}
-
 GraphInput read_graph_input(const std::string& path) {
-  return parse_graph_input(read_input(path), path);
+  GraphInput input{.weights = WeightsReader(path)};
+  input.graph = read_graph(read_input(path, check_graph_start), input_name(path), input.weights);
+  return input;
 }
 
 std::string output_format(const Arguments& arguments) {
@@ -23,7 +19,7 @@ std::string output_format(const Arguments& arguments) {
   const std::string path = arguments.value("output", kStandardStream);
   const std::map<std::string, std::string> by_extension = {
       {".txt", "text"}, {".json", "json"}, {".pbtxt", "pbtxt"}, {".dot", "dot"},
-      {".gv", "dot"},   {".html", "html"}, {".htm", "html"}};
+      {".gv", "dot"},   {".html", "html"}, {".htm", "html"},    {".mlir", "stablehlo"}};
   const auto known = by_extension.find(std::filesystem::path(path).extension());
   if (known != by_extension.end()) return known->second;
   for (const char* picture : {".svg", ".png", ".pdf"}) {
@@ -39,6 +35,7 @@ Form form_named(const std::string& format) {
   if (format == "dot" || format == "html") {
     fail("a drawing is not a graph that plait can read again. Use 'plait dump' for ", format, ".");
   }
+  if (format == "stablehlo") fail("plait cannot read StableHLO again. Use 'plait dump' for it.");
   return format == "text" ? Form::text : form_of_path("." + format);
 }
 

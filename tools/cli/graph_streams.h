@@ -15,10 +15,9 @@ struct GraphInput {
 };
 
 // The weights of a graph on standard input are looked for in the working folder.
-GraphInput parse_graph_input(const std::string& bytes, const std::string& path);
 GraphInput read_graph_input(const std::string& path);
 
-// `--format`, or else what the name of `--output` implies: text, binary, json, pbtxt, dot or html.
+// `--format`, or else what the name of `--output` implies: one of the formats of `dump`.
 std::string output_format(const Arguments& arguments);
 Form form_named(const std::string& format);
 

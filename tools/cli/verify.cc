@@ -1,3 +1,4 @@
+#include "absl/strings/match.h"
 #include "plait/graph/fail.h"
 #include "plait/tools/cli/command.h"
 #include "plait/tools/cli/graph_streams.h"
@@ -9,9 +10,12 @@ namespace {
 
 int verify_file(const Arguments& arguments) {
   const std::string& path = arguments.operands[0];
-  const std::string bytes = read_input(path);
-  const absl::StatusOr<Graph> graph = guarded([&] { return parse_graph_input(bytes, path).graph; });
+  const absl::StatusOr<Graph> graph = guarded([&] { return read_graph_input(path).graph; });
   if (!graph.ok()) {
+    // A fault in the content starts with the file's name. Anything else kept it from being read.
+    if (!absl::StartsWith(graph.status().message(), input_name(path) + ":")) {
+      throw_if_error(graph.status());
+    }
     complain(std::string(graph.status().message()));
     return kFound;
   }

@@ -1,0 +1,73 @@
+// What can be told from a module's text. xla_test.py runs the modules.
+#include <gmock/gmock.h>
+
+#include "plait/plait.h"
+#include "plait/tests/laws/variants.h"
+#include "plait/tests/support/status.h"
+#include "plait/tools/stablehlo/stablehlo.h"
+
+namespace plait::test {
+namespace {
+
+using internal::to_stablehlo;
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+template <class Fn, class... Types>
+std::string module_of(const Fn& fn, const Types&... types) {
+  return value_of(to_stablehlo(value_of(capture(fn, types...))));
+}
+
+TEST(StableHlo, EverySampleAndItsDerivativeIsExported) {
+  for (const Sample& sample : small_samples()) {
+    for (const Sample& form : {sample, per_sample_gradient_of(sample, f16)}) {
+      EXPECT_EQ(to_stablehlo(graph_of(form)).status(), absl::OkStatus()) << form.name;
+    }
+  }
+}
+
+TEST(StableHlo, KeepsNamesScopesAndLines) {
+  using Named = std::map<std::string, Tensor>;
+  int line = 0;
+  const auto layer = [&](const Named& in) {
+    const NameScope scope("block");
+    line = __LINE__ + 1;
+    return Named{{"scores", softmax(in.at("a\"b"))}};
+  };
+  const std::string text =
+      module_of(layer, std::map<std::string, TensorType>{{"a\"b", {f32, {2, 3}}}});
+  EXPECT_THAT(text, ContainsRegex(R"(%0: tensor<2x3xf32> \{plait.name = "[a-z0-9]*\.a\\22b"\})"));
+  EXPECT_THAT(text, ContainsRegex(R"(tensor<2x3xf32> \{plait.name = "[a-z.]*scores"\})"));
+  EXPECT_THAT(text, HasSubstr(absl::StrCat(R"(loc("block/softmax"(")", __FILE__, "\":", line)));
+}
+
+// XLA's CPU gives the same results without these, but other devices do not.
+TEST(StableHlo, ProductsAskForFullPrecision) {
+  const auto layers = [](const Tensor& x) {
+    return conv1d(linear(x, select(x, 0, 0), sum(x, {0, 1})), x);
+  };
+  const std::string wide = module_of(layers, TensorType{f32, {2, 2, 2}});
+  EXPECT_THAT(wide, HasSubstr("precision = [HIGHEST, HIGHEST]"));
+  EXPECT_THAT(wide, HasSubstr("[#stablehlo<precision HIGHEST>, #stablehlo<precision HIGHEST>]"));
+  const std::string half = module_of(layers, TensorType{bf16, {2, 2, 2}});
+  EXPECT_THAT(half, ContainsRegex("dot_general[^\n]*xbf16>\\) -> tensor<[0-9x]*f32>"));
+  EXPECT_THAT(half, ContainsRegex("convolution[^\n]*xbf16>\\) -> tensor<[0-9x]*f32>"));
+}
+
+TEST(StableHlo, IndicesThatAnOpMakesForItselfAreNotChecked) {
+  const TensorType image = {f32, {1, 1, 5}};
+  EXPECT_THAT(module_of([](const Tensor& x) { return upsample_linear(x, {7}); }, image),
+              Not(HasSubstr("index_out_of_range")));
+  EXPECT_THAT(module_of([](const Tensor& x) { return take(x, 2, cast(x, i32)); }, image),
+              HasSubstr("index_out_of_range"));
+}
+
+TEST(StableHlo, ACollectiveOpIsRefusedByName) {
+  const auto total = [](const Tensor& x) { return all_reduce(x, 2); };
+  EXPECT_TRUE(fails_with(to_stablehlo(value_of(capture(total, TensorType{f32, {2}}))).status(),
+                         {"module_test.cc:", "all_reduce", "cannot be exported"}));
+}
+
+}  // namespace
+}  // namespace plait::test
