@@ -2,6 +2,7 @@
 // therefore follows that library's own rules for reuse.
 #include "plait/exec/program.h"
 
+#include "plait/exec/executable.h"
 #include "plait/graph/buffer.h"
 #include "plait/python/extension/bindings.h"
 
@@ -27,7 +28,7 @@ void run(const Program& program, const Arrays& inputs, const Arrays& outputs,
   check_types(program.inputs(), inputs);
   if (stream) {
     throw_if_error(program.run_into(inputs, outputs, *stream));
-    if (!defer_errors) throw_if_error(synchronize(*stream));
+    if (!defer_errors) internal::StreamAccess::state(*stream)->wait_if_checking();
   } else if (program.device().kind == Device::Kind::cuda) {
     const Arrays results = internal::value_or_throw(program.run(inputs));
     for (size_t i = 0; i < results.size(); ++i) {
