@@ -1,6 +1,6 @@
 """Calls of PyTorch that between them reach every converter and decomposition.
 
-A line is an expression. Its free names are tensors, from TENSORS, and become the arguments.
+Commas and line ends part the calls. The names in TENSORS become the arguments of a call.
 """
 
 import math
@@ -24,6 +24,7 @@ def _tensors() -> dict[str, Any]:
         "edge": torch.tensor([-6, -3, -1, -0.5, 0, 0, 0.5, 1, 1.5, 2.5, 3, 6, 30]).double(),
         "odd": torch.tensor([-math.inf, math.nan, math.inf, -0.0, 2]).double(),
         "f": torch.randn(3, 4),
+        "many": torch.ones(20000),
         "fs": torch.tensor(1.001),
         "h": torch.tensor([1, 0.1, -3, 100]).half(),
         "bh": torch.randn(3, 4).bfloat16(),
@@ -48,13 +49,13 @@ TENSORS = _tensors()
 
 ELEMENTWISE = """
 x.abs(), edge.abs(), n.abs(), -x, -n, edge.relu(), n.relu(), edge.sign(), n.sgn(), b.sign()
-p.reciprocal(), p.sqrt(), p.rsqrt(), p.log(), p.log1p(), p.log2(), p.log10(), p.erfinv()
-x.exp(), x.expm1(), x.exp2(), x.sigmoid(), x.erf(), x.tanh(), x.sinh(), x.cosh(), n.exp(), b.cos()
-x.sin(), x.cos(), x.tan(), p.asin(), p.acos(), x.atan(), x.deg2rad(), x.rad2deg(), x.atan2(y)
-edge.floor(), edge.ceil(), edge.round(), edge.trunc(), edge.frac(), n.floor(), x.round(decimals=1)
-odd.isnan(), odd.isinf(), odd.isfinite(), odd.isposinf(), odd.isneginf(), n.isnan(), n.isfinite()
-odd.nan_to_num(1, 2, 3), odd.detach().sign(), odd.detach().relu(), odd.detach().clamp(0, 1)
-~b, ~n, ~byte, x.logical_not(), b & c, b | c, b ^ c, n & d, n | 3, byte ^ 9, n & 6, b | True
+p.reciprocal(), p.sqrt(), p.rsqrt(), p.log(), p.log1p(), p.log2(), p.log10(), p.erfinv(), x.exp()
+x.expm1(), x.exp2(), x.sigmoid(), x.erf(), x.tanh(), x.sinh(), x.cosh(), n.exp(), b.cos(), x.sin()
+x.cos(), x.tan(), p.asin(), p.acos(), x.atan(), x.deg2rad(), x.rad2deg(), x.atan2(y), edge.floor()
+edge.ceil(), edge.round(), edge.trunc(), edge.frac(), n.floor(), x.round(decimals=1), odd.isnan()
+odd.isinf(), odd.isfinite(), odd.isposinf(), odd.isneginf(), n.isnan(), n.isfinite()
+odd.nan_to_num(1, 2, 3), odd.detach().sign(), odd.detach().relu(), odd.detach().clamp(0, 1), ~b, ~n
+~byte, x.logical_not(), b & c, b | c, b ^ c, n & d, n | 3, byte ^ 9, n & 6, b | True
 n.logical_and(v), b.logical_or(n), n.logical_xor(c), b + c, b * c, b.maximum(c), b.minimum(c)
 x == y, x != 0, x < v, x <= 0.5, x > y, x >= 0, n == 0, n != d, n < 0.5, n <= d, b > 0, b >= c
 x + v, x.add(y, alpha=-2.5), n.add(3, alpha=2), x - 1, x.sub(col, alpha=3), 2 - x, torch.rsub(x, y)
@@ -62,18 +63,20 @@ x * y, x * 3, n * 0.5, x / p, 2 / p, n / d, n / 2, b * 2.5, b + 1, byte + byte, 
 aten.add.Scalar(x, 2), aten.sub.Scalar(x, 2, 3), aten.mul.Scalar(x, 2), aten.div.Scalar(x, 3)
 n // d, n % d, n % -3, n.fmod(d), n.fmod(3), n.div(d, rounding_mode="trunc"), (x // p).detach()
 x % p, x % -0.7, x.fmod(-p), edge.fmod(4), x.div(p, rounding_mode="trunc")
-x.div(-0.3, rounding_mode="floor"), n.div(-2, rounding_mode="floor")
-x**2, x**3, p**0.5, p**-0.5, p**-1, p**1.7, edge**0, edge**1, p**y, 2**x, n**3, n**0, n**2.0
-edge.maximum(edge.flip(0)), edge.minimum(-edge), torch.max(x, v), n.maximum(v)
-edge.clamp(-1, 1), edge.clamp(min=0), edge.clamp_max(0.5), edge.clamp_min(1), edge.clamp(2, 1)
-x.clamp(-p, p), x.clamp_min(v), x.clamp_max(v), n.clamp(-3, 1), n.clamp(max=0.5), x.clamp(p, -p)
-torch.where(mask, x, v), torch.where(b, 1, 0), torch.where(b, 1.5, n), torch.where(mask, x, 0)
-x.masked_fill(b, -math.inf), x.masked_fill(mask, s), n.masked_fill(b, 2.7), c.masked_fill(b, 0)
-x.addcmul(y, v, value=2), x.addcdiv(y, p, value=-1), x.lerp(y, 0.3), x.lerp(y, p), x.square()
-torch.logaddexp(x * 500, v), torch.logaddexp(edge, -edge), torch.xlogy(edge, edge.abs() + 1)
-x.float(), f.double(), x.long(), n.bool(), x.bool(), f.half(), f.to(x), n.type_as(x), f.to("cpu")
-x.to("cpu", torch.float32), aten._to_copy(f, dtype=torch.float64), x.clone(), x.t().contiguous()
-x.detach() * x, aten.alias(x), x.data * x, x.to(torch.float64)
+x.div(-0.3, rounding_mode="floor"), n.div(-2, rounding_mode="floor"), x**2, x**3, p**0.5, p**-0.5
+p**-1, p**1.7, edge**0, edge**1, p**y, 2**x, n**3, n**0, n**2.0, edge.maximum(edge.flip(0))
+edge.minimum(-edge), torch.max(x, v), n.maximum(v), edge.clamp(-1, 1), edge.clamp(min=0)
+edge.clamp_max(0.5), edge.clamp_min(1), edge.clamp(2, 1), x.clamp(-p, p), x.clamp_min(v)
+x.clamp_max(v), n.clamp(-3, 1), n.clamp(max=0.5), x.clamp(p, -p), torch.where(mask, x, v)
+torch.where(b, 1, 0), torch.where(b, 1.5, n), torch.where(mask, x, 0), x.masked_fill(b, -math.inf)
+x.masked_fill(mask, s), n.masked_fill(b, 2.7), c.masked_fill(b, 0), x.addcmul(y, v, value=2)
+x.addcdiv(y, p, value=-1), x.lerp(y, 0.3), x.lerp(y, p), x.square(), torch.logaddexp(x * 500, v)
+torch.logaddexp(edge, -edge), torch.xlogy(edge, edge.abs() + 1), x.float(), f.double(), x.long()
+n.bool(), x.bool(), f.half(), f.to(x), n.type_as(x), f.to("cpu"), x.to("cpu", torch.float32)
+aten._to_copy(f, dtype=torch.float64), x.clone(), x.t().contiguous(), odd.fmax(odd.roll(1))
+edge.fmin(-edge), x.dist(y, 3), x.detach().heaviside(y.detach()), torch.isin(n, d), x.detach() * x
+aten.alias(x), x.data * x, x.to(torch.float64)
+aten.to(f, dtype=torch.float64, layout=torch.strided)
 """
 
 # A tensor without axes counts for less in PyTorch's promotion than in Plait's.
@@ -81,8 +84,8 @@ PROMOTION = """
 h * fs, fs + h, h / s, f * s, byte + one, d * one, n * fs, s * fs, h.maximum(fs), h.clamp(max=fs)
 h == fs, h < fs, h == 0.1, h > 1e-9, torch.where(b, h, fs), byte // one, h * n, h + bh, h * 1e-7
 h + 1e9, h * 0.1, bh * 0.3, bh.masked_fill(mask, -1e9), torch.cat([h, n]), torch.stack([v, h])
-h * torch.tensor(2.5), n * torch.tensor(2.5), byte * torch.tensor(3), h.clone().add_(f[0])
-bh.sum(), bh.mean(1), bh.softmax(1, torch.float32), h.sum(dtype=torch.float64), d.sum(dtype=d.dtype)
+h * torch.tensor(2.5), n * torch.tensor(2.5), byte * torch.tensor(3), h.clone().add_(f[0]), bh.sum()
+bh.mean(1), bh.softmax(1, torch.float32), h.sum(dtype=torch.float64), d.sum(dtype=d.dtype)
 F.layer_norm(bh, [4], f[0], f[1]), F.group_norm(bh, 2, f[0], f[1]), F.mse_loss(bh.float(), f)
 """
 
@@ -90,56 +93,67 @@ ACTIVATIONS = """
 F.gelu(edge), F.gelu(edge, approximate="tanh"), F.silu(edge), F.logsigmoid(edge), F.mish(edge)
 F.elu(edge, 0.7), F.selu(edge), F.celu(edge, 0.5), F.leaky_relu(edge, 0.2), F.prelu(line, v)
 F.softplus(edge), F.softplus(edge, 2, 1), F.softplus(x, -1), F.softplus(f), F.softsign(edge)
-F.hardtanh(edge), F.relu6(edge), F.hardsigmoid(edge.float()), F.hardswish(edge), F.hardtanh(n, -1, 3)
-F.threshold(edge, 0.5, 9), F.hardshrink(edge), F.softshrink(edge), F.tanhshrink(x), F.glu(x)
-x.softmax(0), cube.log_softmax(1), s.softmax(0), F.softmin(x, -1), F.dropout(x, 0.5, False)
+F.hardtanh(edge), F.relu6(edge), F.hardsigmoid(edge.float()), F.hardswish(edge)
+F.hardtanh(n, -1, 3), F.threshold(edge, 0.5, 9), F.hardshrink(edge), F.softshrink(edge)
+F.tanhshrink(x), F.glu(x), x.softmax(0), cube.log_softmax(1), s.softmax(0), F.softmin(x, -1)
+F.dropout(x, 0.5, False)
 0.5 * x * (1.0 + torch.tanh(math.sqrt(2.0 / math.pi) * (x + 0.044715 * torch.pow(x, 3.0))))
 0.5 * x * (1.0 + torch.tanh(math.sqrt(2.0 / math.pi) * (y + 0.044715 * torch.pow(x, 3.0))))
 """
 
 SHAPES = """
 x.view(2, -1), x.t().reshape(-1), cube.flatten(1), x.unflatten(1, (2, 2)), s.flatten(), x.view_as(m)
-col.squeeze(), col.squeeze(0), col.squeeze((0, 1)), x.unsqueeze(-1), x.reshape_as(m), none.view(4, 0)
-col.expand(2, -1, 4), v.expand_as(x), cube.permute(-1, 0, 1), cube.transpose(0, -1), v.t(), x.T
-cube.mT, cube.movedim(0, 2), s.transpose(0, -1), aten._unsafe_view(x, [12]), x.broadcast_to(2, 3, 4)
-x[1], x[:, -1], x[1:], x[:, ::3], x[-2:9], x[2:1], cube[..., None, 1:3], x.narrow(1, -3, 2), x[:]
-x.split(3, 1), x.split([1, 0, 2]), x.chunk(2), x.unbind(1), x.tensor_split(3, 1)
-x.unsafe_split(2), torch.cat([x, none, y]), torch.cat([x, x.new_empty(0)], -1), torch.hstack([x, col])
-torch.stack([x, y], -1), x.flip(0, -1), s.flip(0), x.roll(5), x.roll((1, -1), (0, 1)), x.rot90()
-x.repeat(2, 1, 2), x.tile(2), x.repeat_interleave(2, -2), x.repeat_interleave(2), x.repeat(0, 1)
-cube.tril(), x.triu(1), mask.tril(-1), cube.diagonal(1, 2, 0), x.diagonal(-1), x.diagonal(7)
-x.trace(), v.diag(), x.diag(1), x.diag_embed(1), line.unfold(-1, 3, 2), line.unfold(1, 2, 1)
-F.pad(x, (1, 2)), F.pad(x, (-1, 2, 1, -2), value=3), F.pad(n, (1, 1), value=2.5), F.pad(b, (0, 1))
-F.pad(img, (2, 1, 0, 3), "reflect"), F.pad(line, (3, -1), "replicate"), F.pad(line, (1, 2), "circular")
-aten.constant_pad_nd(x, [0, 1], 2), torch.meshgrid(u, v, indexing="xy"), torch.broadcast_tensors(col, v)
-F.pixel_shuffle(img, 2), F.pixel_unshuffle(q[:, :, :2], 2), F.channel_shuffle(img, 2)
+col.squeeze(), col.squeeze(0), col.squeeze((0, 1)), x.unsqueeze(-1), x.reshape_as(m)
+none.view(4, 0), col.expand(2, -1, 4), v.expand_as(x), cube.permute(-1, 0, 1), cube.transpose(0, -1)
+v.t(), x.T, cube.mT, cube.movedim(0, 2), s.transpose(0, -1), aten._unsafe_view(x, [12])
+x.broadcast_to(2, 3, 4), x[1], x[:, -1], x[1:], x[:, ::3], x[-2:9], x[2:1], cube[..., None, 1:3]
+x.narrow(1, -3, 2), x[:], x.split(3, 1), x.split([1, 0, 2]), x.chunk(2), x.unbind(1)
+x.tensor_split(3, 1), x.unsafe_split(2), torch.cat([x, none, y]), torch.cat([x, x.new_empty(0)], -1)
+torch.hstack([x, col]), torch.stack([x, y], -1), x.flip(0, -1), s.flip(0), x.roll(5)
+x.roll((1, -1), (0, 1)), x.rot90(), x.repeat(2, 1, 2), x.tile(2), x.repeat_interleave(2, -2)
+x.repeat_interleave(2), x.repeat(0, 1), cube.tril(), x.triu(1), mask.tril(-1)
+cube.diagonal(1, 2, 0), x.diagonal(-1), x.diagonal(7), x.trace(), v.diag(), x.diag(1)
+x.diag_embed(1), line.unfold(-1, 3, 2), line.unfold(1, 2, 1), F.pad(x, (1, 2))
+F.pad(x, (-1, 2, 1, -2), value=3), F.pad(n, (1, 1), value=2.5), F.pad(b, (0, 1))
+F.pad(img, (2, 1, 0, 3), "reflect"), F.pad(line, (3, -1), "replicate")
+F.pad(line, (1, 2), "circular"), aten.constant_pad_nd(x, [0, 1], 2)
+torch.meshgrid(u, v, indexing="xy"), torch.broadcast_tensors(col, v), F.pixel_shuffle(img, 2)
+F.pixel_unshuffle(q[:, :, :2], 2), F.channel_shuffle(img, 2), F.fold(line[..., :6], (3, 4), 2)
 F.unfold(img, 2, padding=1, stride=2), x + torch.arange(4), x * torch.eye(3, 4), torch.zeros_like(x)
-x + torch.ones(4).cumsum(0).erfc(), x.new_full((2,), 3), v * torch.polar(torch.ones(4), torch.ones(4)).real
+x + torch.ones(4).cumsum(0).erfc(), x.new_full((2,), 3)
+v * torch.polar(torch.ones(4), torch.ones(4)).real
 """
 
 INDEXING = """
-x[i], x[:, neg], x[i, neg], x[ij], cube[:, i, neg], cube[one, :, ij], img[:, ij, :, once], x[one], cube[..., -one, None, one]
-x[[0, 2]], x[[0, 1], [3, -1]], x[i[:, None], d[:1]], cube[1, i], img[:, :, i, i], x[torch.arange(2)]
-x.index_select(1, i), x.index_select(0, one), x.index_select(1, torch.arange(1, 3)), x.take_along_dim(ij[:1].T[:1], 1)
-x.gather(1, ij), x.gather(0, ij[:1]), x.gather(-1, ij[:1, :1]), s.gather(0, one * 0), x.gather(0, ij[:0])
-x.scatter(1, ij, y[:2, :2]), x.scatter(0, ij[:1], 2.5), x.scatter_add(1, ij * 0, y.detach()), mask.scatter(1, ij, True)
-x.index_add(0, i, y, alpha=2), x.index_copy(0, once, y[:2]), x.index_fill(1, once, 2), x.index_fill(0, i, s)
-x.index_put((once,), v), x.index_put((i, neg), u, True), cube.index_put((ij[:1] // 2, once), s)
-x.index_put((mask,), s), x.index_put((mask[:, 0],), v, True), x.index_put((torch.tensor([True, False, True]),), y[:2])
-F.embedding(ij, x), F.embedding(i, x, padding_idx=-1), F.embedding(torch.arange(1, 3)[None], x), F.one_hot(ij, 4)
+x[i], x[:, neg], x[i, neg], x[ij], cube[:, i, neg], cube[one, :, ij], img[:, ij, :, once], x[one]
+cube[..., -one, None, one], x[[0, 2]], x[[0, 1], [3, -1]], x[i[:, None], d[:1]], cube[1, i]
+img[:, :, i, i], x[torch.arange(2)], x.index_select(1, i), x.index_select(0, one)
+x.index_select(1, torch.arange(1, 3)), x.take_along_dim(ij[:1].T[:1], 1), x.gather(1, ij)
+x.gather(0, ij[:1]), x.gather(-1, ij[:1, :1]), s.gather(0, one * 0), x.gather(0, ij[:0])
+x.scatter(1, ij, y[:2, :2]), x.scatter(0, ij[:1], 2.5), x.scatter_add(1, ij * 0, y.detach())
+mask.scatter(1, ij, True), x.index_add(0, i, y, alpha=2), x.index_copy(0, once, y[:2])
+x.index_fill(1, once, 2), x.index_fill(0, i, s), x.index_put((once,), v)
+x.index_put((i, neg), u, True), cube.index_put((ij[:1] // 2, once), s), x.index_put((mask,), s)
+x.index_put((mask[:, 0],), v, True), x.index_put((torch.tensor([True, False, True]),), y[:2])
+x.take(neg), x.masked_scatter(b, m), x.select_scatter(u, 1, -1)
+x.slice_scatter(y[:, :2], 1, 1, None, 2), x.clone().copy_(v), x.clone().fill_(s)
+n.clone().fill_(2.5), x.clone().zero_(), F.embedding(ij, x), F.embedding(i, x, padding_idx=-1)
+F.embedding(torch.arange(1, 3)[None], x), F.one_hot(ij, 4)
 """
 
 REDUCTIONS = """
 x.sum(), cube.sum((0, -1), True), x.sum([]), s.sum(0), b.sum(), none.sum(0), x.mean(), cube.mean(-2)
 x.prod(), edge.prod(0), n.prod(), x.cumsum(1), b.cumsum(0), edge.cumprod(0), s.cumsum(0)
 edge.abs().amin(), x.amax(1, True), edge.abs().min(), x.max(), x.max(1), x.min(0, True), s.max(0)
-x.argmax(), x.argmin(1), x.argmax(keepdim=True), odd.argmax(), s.argmax(0), x.detach().aminmax(dim=0)
-mask.any(), mask.all(1), mask.any(0, True), n.all(), byte.any(), mask.any((0, 1)), mask.all(())
-x.logsumexp(1), n.logsumexp(0), x.var(), x.var(1, False), cube.std((0, 2), keepdim=True), x.var(0, correction=2)
-torch.var_mean(x, 1), torch.std_mean(x), odd[1:2].nansum(), n.count_nonzero(), mask.count_nonzero([1])
-x.norm(), x.norm(1, 0), x.norm(math.inf, 1, True), p.norm(0.5, 1), x.norm(3), (x * 0).norm(), F.normalize(x)
-x.sort(), x.sort(0, True), edge.sort(stable=True, descending=True), x.argsort(1), x.topk(2), x.topk(1, 0, False)
-F.cosine_similarity(x, v[None]), F.cosine_similarity(x, y, 0, 3.0), F.pairwise_distance(x, y), torch.linalg.cross(m, u[None])
+x.argmax(), x.argmin(1), x.argmax(keepdim=True), odd.argmax(), s.argmax(0)
+x.detach().aminmax(dim=0), mask.any(), mask.all(1), mask.any(0, True), n.all(), byte.any()
+mask.any((0, 1)), mask.all(()), x.logsumexp(1), n.logsumexp(0), x.var(), x.var(1, False)
+cube.std((0, 2), keepdim=True), x.var(0, correction=2), torch.var_mean(x, 1), torch.std_mean(x)
+odd[1:2].nansum(), n.count_nonzero(), mask.count_nonzero([1]), x.norm(), x.norm(1, 0)
+x.norm(math.inf, 1, True), p.norm(0.5, 1), x.norm(3), (x * 0).norm(), F.normalize(x), x.sort()
+x.sort(0, True), edge.sort(stable=True, descending=True), x.argsort(1), x.topk(2)
+x.topk(1, 0, False), F.cosine_similarity(x, v[None]), F.cosine_similarity(x, y, 0, 3.0)
+F.pairwise_distance(x, y), torch.linalg.cross(m, u[None])
 """
 
 PRODUCTS = """
@@ -147,44 +161,66 @@ x @ m, cube @ m, v @ m, cube @ v, v @ w, cube @ other, x.mm(m), cube.bmm(other),
 F.linear(cube, x, u), F.linear(v, x), F.linear(x, v), F.linear(x, y, col), u.outer(v), x.inner(y)
 u.addmm(x, m), col.addmm(x, m, beta=0.5, alpha=2), (u * math.nan).detach().addmm(x, m, beta=0)
 u.baddbmm(cube, other, alpha=0.3), u.addmv(x, v), torch.tensordot(cube, other, ([1, 2], [2, 1]))
-torch.einsum("bij,bjk->bki", cube, other), torch.einsum("ii", x @ m), torch.einsum("ij,jk,k", x, m, u)
-torch.einsum("...j,j", cube, v), torch.einsum("ij,ij->i", col, x), torch._weight_norm(x, col)
-sdpa(q, k, val), sdpa(q, k, val, is_causal=True, scale=0.3), sdpa(q, k, val, seen), sdpa(q, k, val, bias)
+torch.einsum("bij,bjk->bki", cube, other), torch.einsum("ii", x @ m)
+torch.einsum("ij,jk,k", x, m, u), torch.cdist(x, y), torch.cdist(cube, x, 1)
+F.bilinear(x, col.expand(3, 3), other, v[:2]), x.addr(u, v), torch.einsum("...j,j", cube, v)
+torch.einsum("ij,ij->i", col, x), torch._weight_norm(x, col), sdpa(q, k, val)
+sdpa(q, k, val, is_causal=True, scale=0.3), sdpa(q, k, val, seen), sdpa(q, k, val, bias)
 sdpa(q, k[:, :2], val[:, :2], enable_gqa=True), sdpa(q, k[:, :2], val[:, :1], enable_gqa=True)
 sdpa(q[:1], k, val[:, :1]), sdpa(x, y, p), sdpa(q, k, val, torch.ones(3, 5).tril().bool())
-sdpa(q, k, val, torch.ones(3, 5).tril(2).bool()), sdpa(q, k, val, torch.ones(3, 5).double().tril().log())
-sdpa(q, k, val, torch.ones(1, 5).bool()), sdpa(q, k, val, torch.zeros(1, 1).bool())
+sdpa(q, k, val, torch.ones(3, 5).tril(2).bool())
+sdpa(q, k, val, torch.ones(3, 5).double().tril().log()), sdpa(q, k, val, torch.ones(1, 5).bool())
+sdpa(q, k, val, torch.zeros(1, 1).bool())
 """
 
 LAYERS = """
-F.conv1d(line, k1, v, 2, 1, 2, 2), F.conv2d(img, k2, None, (2, 1), [1], 1, 2), F.conv3d(vol, k3, v, groups=2)
-F.conv1d(line[0], k1, padding="valid", groups=2), F.conv2d(img, k2, v, 1, "same", (1, 2), 2), F.conv3d(vol, k3, None, 1, "same", 1, 2)
-F.conv_transpose1d(line, k1, v, 2, 1, 1, 2), F.conv_transpose2d(img, k2, None, (1, 2), dilation=2), F.conv_transpose3d(vol, k3)
-F.max_pool1d(line, 2), F.max_pool2d(img, 3, 2, 1), F.max_pool2d(img, 2, 2, 1, (1, 2), True), F.max_pool3d(vol, 2, ceil_mode=True)
-F.max_pool2d(img.relu(), 2, 1), F.avg_pool1d(line, 2, ceil_mode=True), F.avg_pool2d(img, 3, 2, 1), F.avg_pool3d(vol, 2, divisor_override=3)
-F.avg_pool2d(img, 3, 2, 1, True, False), F.avg_pool2d(img, (2, 3), 2, 1, True), F.lp_pool1d(line, 2, 3)
-F.adaptive_avg_pool1d(line, 3), F.adaptive_avg_pool2d(img, 1), F.adaptive_avg_pool3d(vol, (2, None, 7))
-F.adaptive_max_pool1d(line, 1), F.adaptive_max_pool2d(img, (1, 3)), F.adaptive_max_pool3d(vol, (3, 2, 1))
-resize(line, 10), resize(img, scale_factor=2), resize(img, scale_factor=(1.7, 0.6)), resize(vol, (2, 5, 5))
-resize(line, 4, mode="nearest-exact"), resize(img, None, 1.3, "nearest-exact"), resize(vol, 4, mode="nearest-exact")
-resize(line, 10, mode="linear"), resize(img, (3, 9), None, "bilinear", True), resize(vol, None, 2, "trilinear")
-resize(line, None, 1.5, "linear"), resize(img, None, 1.7, "bilinear"), resize(vol, None, 1.5, "trilinear"), resize(img, 7, mode="bicubic")
-F.layer_norm(cube, [4], v, w), F.layer_norm(cube, [3, 4]), F.layer_norm(cube, [3, 4], None, x, 0.1)
-F.rms_norm(cube, [3, 4]), F.rms_norm(x, [4], v, 0.1), F.group_norm(img, 2, v, w), F.group_norm(line, 1)
-F.batch_norm(img, None, None, v, w, True), F.batch_norm(x, v.detach(), w.detach().exp(), v, eps=0.1)
-F.instance_norm(img, weight=v), F.instance_norm(line, v.detach(), w.detach().exp(), use_input_stats=False)
+F.conv1d(line, k1, v, 2, 1, 2, 2), F.conv2d(img, k2, None, (2, 1), [1], 1, 2)
+F.conv3d(vol, k3, v, groups=2), F.conv1d(line[0], k1, padding="valid", groups=2)
+F.conv2d(img, k2, v, 1, "same", (1, 2), 2), F.conv3d(vol, k3, None, 1, "same", 1, 2)
+F.conv_transpose1d(line, k1, v, 2, 1, 1, 2), F.conv_transpose2d(img, k2, None, (1, 2), dilation=2)
+F.conv_transpose3d(vol, k3), F.max_pool1d(line, 2), F.max_pool2d(img, 3, 2, 1)
+F.max_pool2d(img, 2, 2, 1, (1, 2), True), F.max_pool3d(vol, 2, ceil_mode=True)
+F.max_pool2d(img.relu(), 2, 1), F.avg_pool1d(line, 2, ceil_mode=True), F.avg_pool2d(img, 3, 2, 1)
+F.avg_pool3d(vol, 2, divisor_override=3), F.avg_pool2d(img, 3, 2, 1, True, False)
+F.avg_pool2d(img, (2, 3), 2, 1, True), F.lp_pool1d(line, 2, 3), F.adaptive_avg_pool1d(line, 3)
+F.adaptive_avg_pool2d(img, 1), F.adaptive_avg_pool3d(vol, (2, None, 7))
+F.adaptive_max_pool1d(line, 1), F.adaptive_max_pool2d(img, (1, 3))
+F.adaptive_max_pool3d(vol, (3, 2, 1)), resize(line, 10), resize(img, scale_factor=2)
+resize(img, scale_factor=(1.7, 0.6)), resize(vol, (2, 5, 5)), resize(line, 4, mode="nearest-exact")
+resize(img, None, 1.3, "nearest-exact"), resize(vol, 4, mode="nearest-exact")
+resize(line, 10, mode="linear"), resize(img, (3, 9), None, "bilinear", True)
+resize(vol, None, 2, "trilinear"), resize(line, None, 1.5, "linear")
+resize(img, None, 1.7, "bilinear"), resize(vol, None, 1.5, "trilinear")
+resize(img, 7, mode="bicubic"), F.layer_norm(cube, [4], v, w), F.layer_norm(cube, [3, 4])
+F.layer_norm(cube, [3, 4], None, x, 0.1), F.rms_norm(cube, [3, 4]), F.rms_norm(x, [4], v, 0.1)
+F.group_norm(img, 2, v, w), F.group_norm(line, 1), F.batch_norm(img, None, None, v, w, True)
+F.batch_norm(x, v.detach(), w.detach().exp(), v, eps=0.1), F.instance_norm(img, weight=v)
+F.instance_norm(line, v.detach(), w.detach().exp(), use_input_stats=False)
 """
 
 LOSSES = """
 F.cross_entropy(x, labels), F.cross_entropy(cube, grid, reduction="none"), F.cross_entropy(v, one)
 F.cross_entropy(x, i, ignore_index=2, reduction="sum"), F.cross_entropy(x, labels, v.detach().exp())
-F.cross_entropy(cube, grid, u.detach().exp(), label_smoothing=0.2), F.cross_entropy(x, labels, label_smoothing=0.1)
-F.cross_entropy(x, p), F.cross_entropy(x, p, v.detach(), reduction="none", label_smoothing=0.3)
-F.nll_loss(x, labels), F.nll_loss(cube, grid, u.detach(), reduction="sum"), F.kl_div(x, p, reduction="batchmean")
-F.mse_loss(x, y), F.l1_loss(x, y, reduction="none"), F.huber_loss(x, y, "sum", 0.5), F.smooth_l1_loss(x, y, beta=0.4)
-aten.l1_loss(x, v), F.binary_cross_entropy_with_logits(x, p)
-F.binary_cross_entropy_with_logits(x, p, v.detach(), pos_weight=w.detach().exp()), F.margin_ranking_loss(v, w, n.sign())
-F.binary_cross_entropy(p, y.sigmoid(), v.detach()), F.binary_cross_entropy(edge.clamp(0, 1).float(), torch.full([13], 0.3))
+F.cross_entropy(cube, grid, u.detach().exp(), label_smoothing=0.2)
+F.cross_entropy(x, labels, label_smoothing=0.1), F.cross_entropy(x, p)
+F.cross_entropy(x, p, v.detach(), reduction="none", label_smoothing=0.3), F.nll_loss(x, labels)
+F.nll_loss(cube, grid, u.detach(), reduction="sum"), F.kl_div(x, p, reduction="batchmean")
+F.mse_loss(x, y), F.l1_loss(x, y, reduction="none"), F.huber_loss(x, y, "sum", 0.5)
+F.smooth_l1_loss(x, y, beta=0.4), aten.l1_loss(x, v), F.soft_margin_loss(x, y.detach().sign())
+F.binary_cross_entropy_with_logits(x, p)
+F.binary_cross_entropy_with_logits(x, p, v.detach(), pos_weight=w.detach().exp())
+F.margin_ranking_loss(v, w, n.sign()), F.binary_cross_entropy(p, y.sigmoid(), v.detach())
+F.binary_cross_entropy(edge.clamp(0, 1).float(), torch.full([13], 0.3))
+"""
+
+# These are compared by their distributions. `many` holds ones.
+DRAWS = """
+F.dropout(many, 0.3), F.dropout2d(many.view(-1, 100, 1, 1), 0.3), many.clone().uniform_(-1, 3)
+torch.rand(many.shape) + torch.rand_like(many), torch.randn(many.shape) - torch.randn_like(many)
+many.clone().normal_(2, 3), torch.bernoulli(many * 0.2) + many.clone().bernoulli_(0.6)
+many.clone().bernoulli_(many / 3)
+many * torch.randint(5, many.shape) + torch.randint(-3, 9, many.shape)
+sdpa(*[many.view(-1, 4, 1)] * 3, dropout_p=0.4)
 """
 
 SAMPLES = "".join(

@@ -23,7 +23,12 @@ def fresh_dynamo():
 def runs(monkeypatch):
     """The programs that Plait has run."""
     programs, run = [], plait.Program._run
-    monkeypatch.setattr(plait.Program, "_run", lambda *a: programs.append(a[0]) or run(*a))
+
+    def noted(program, *args):
+        programs.append(program)
+        return run(program, *args)
+
+    monkeypatch.setattr(plait.Program, "_run", noted)
     return programs
 
 
@@ -73,7 +78,9 @@ def test_results_and_gradients(fn):
     args = [torch.randn(3, 3, requires_grad=True) for _ in range(2)]
     ours, theirs = compiled(fn)(*args), fn(*args)
     torch.testing.assert_close(ours, theirs)
-    gradients = [torch.autograd.grad(y.cos().sum(), args, allow_unused=True) for y in (ours, theirs)]
+    gradients = [
+        torch.autograd.grad(y.cos().sum(), args, allow_unused=True) for y in (ours, theirs)
+    ]
     torch.testing.assert_close(*gradients)
 
 
@@ -88,7 +95,9 @@ def test_writes_reach_the_inputs_and_views_stay_views():
         assert not detached.requires_grad
         return x, w, y, position, detached, torch.autograd.grad((x * x).sum(), leaf)
 
-    torch.testing.assert_close(*map(outcome, (compiled(with_views_and_writes), with_views_and_writes)))
+    torch.testing.assert_close(
+        *map(outcome, (compiled(with_views_and_writes), with_views_and_writes))
+    )
 
 
 def test_a_number_may_change_between_calls():
@@ -139,6 +148,6 @@ def test_refusals():
         compiled(lambda a, b: a.add_(1) + b)(x.detach()[:3], x.detach()[1:])
     with pytest.raises(RuntimeError, match="only the options"):
         compiled(lambda x: x + 1, options={"fast": True})(x)
-    with pytest.raises(RuntimeError, match="torch.func"):
+    with pytest.raises(RuntimeError, match=r"torch\.func"):
         compiled(torch.func.vmap(lambda x: x + 1))(x)
     assert x.tolist() == [1] * 4

@@ -39,7 +39,13 @@ def ops_of(graph):
 def test_a_module_names_its_inputs_and_is_read_at_each_call():
     model = Tied()
     graph = plait.from_torch(model, IDS)
-    names = ["params.embed.weight", "params.norm.weight", "params.norm.bias", "buffers.scale", "ids"]
+    names = [
+        "params.embed.weight",
+        "params.norm.weight",
+        "params.norm.bias",
+        "buffers.scale",
+        "ids",
+    ]
     assert list(graph.inputs) == names
     program = graph.compile("cpu")
     nn.init.normal_(model.embed.weight)
@@ -135,7 +141,7 @@ def test_refusals(fn, message):
 def test_an_index_out_of_range_is_an_error_of_the_run(rows, swapped):
     x, good, bad = torch.ones(3, 3), torch.tensor([1, 0]), torch.tensor(rows)
     program = plait.from_torch(lambda x, i, j: x[i, j], x, good, good).compile("cpu")
-    with pytest.raises(plait.Error, match="test_from_torch.py"):
+    with pytest.raises(plait.Error, match=r"test_from_torch\.py"):
         program(x, *((good, bad) if swapped else (bad, good)))
 
 

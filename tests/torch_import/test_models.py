@@ -89,6 +89,8 @@ def test_a_training_step_of_resnet_moves_the_running_statistics():
     batch = (torch.randn(8, 3, 32, 32), torch.arange(8))
     graph = plait.from_torch(lambda model, batch: task.run(model, *batch), model, batch)
     outputs = graph.grad().compile("cpu")(model, batch)
-    assert (errors((outputs["out.1"], outputs["grad.model"]), eager(task, twin, batch)) < 1e-4).all()
+    assert (
+        errors((outputs["out.1"], outputs["grad.model"]), eager(task, twin, batch)) < 1e-4
+    ).all()
     torch.testing.assert_close(outputs["updated.model"], dict(twin.named_buffers()))
     assert model.bn1.num_batches_tracked == 0

@@ -58,7 +58,9 @@ def test_x03_a_mapped_scalar_promotes_as_it_does_alone(mapped_by):
     v, s = torch.tensor([[1, 2, 3], [4, 5, 6]]).half(), torch.tensor([0.5, -2])
     alone = plait.from_torch(torch.mul, v[0], s[0])
     assert alone.outputs["out"].dtype == "f16"
-    mapped = alone.vmap(2) if mapped_by == "plait" else plait.from_torch(torch.vmap(torch.mul), v, s)
+    mapped = (
+        alone.vmap(2) if mapped_by == "plait" else plait.from_torch(torch.vmap(torch.mul), v, s)
+    )
     expected = torch.stack([v[0] * s[0], v[1] * s[1]])
     torch.testing.assert_close(mapped.compile("cpu")(v, s), expected, rtol=0, atol=0)
 
@@ -88,6 +90,8 @@ def test_running_statistics_are_outputs(norm):
 
 def test_an_assigned_buffer_is_an_output_and_the_module_keeps_its_own():
     class Counter(torch.nn.Module):
+        total: torch.Tensor
+
         def __init__(self):
             super().__init__()
             self.register_buffer("total", torch.ones(2))

@@ -1,13 +1,25 @@
-"""Every converter and decomposition against PyTorch: types, values and gradients."""
+"""Every converter and decomposition against PyTorch: types, values and gradients.
+
+PLAIT_TORCH_DEVICE=cpu or =cuda runs them there, which compiles a thousand programs.
+"""
 
 import ast
 import math
+import os
+from unittest import mock
 
 import pytest
 import torch
 from comparison import check
-from op_samples import SAMPLES, TENSORS
+from op_samples import DRAWS, SAMPLES, TENSORS
 
+import plait
+from plait._torch import builder, decompositions, expansion
+from plait._torch.converters import CONVERTERS
+from plait._torch.decompositions.registry import FROM_PYTORCH, OWN
+from plait._torch.nodes import Special
+
+DEVICE = os.environ.get("PLAIT_TORCH_DEVICE", "reference")
 NAMES = {
     "torch": torch,
     "math": math,
@@ -35,4 +47,33 @@ def as_call(expression):
 @pytest.mark.parametrize("expression", list(expressions(SAMPLES)))
 def test_op(expression):
     torch.manual_seed(0)
-    check(*as_call(expression))
+    fn, *args = as_call(expression)
+    with torch.device("cuda" if DEVICE == "cuda" else "cpu") as place:
+        check(fn, *(x.to(place) for x in args), device=DEVICE)
+
+
+@pytest.mark.parametrize("expression", list(expressions(DRAWS)))
+def test_draws_have_pytorchs_distribution_and_follow_the_key(expression):
+    torch.manual_seed(0)
+    draw, ones = as_call(expression)
+    program = plait.from_torch(draw, ones).compile(DEVICE)
+    ours, theirs = program(ones, plait.make_key(1)), draw(ones)
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    assert torch.equal(ours, program(ones, random_key=plait.make_key(1)))
+    assert not torch.equal(ours, program(ones, plait.make_key(2)))
+    spread = theirs.std()
+    assert abs(ours.mean() - theirs.mean()) < 0.05 * spread  # 5 standard errors
+    assert abs(ours.std() - spread) < 0.05 * spread
+
+
+def test_the_samples_reach_every_converter_and_decomposition(monkeypatch):
+    converters = mock.MagicMock(wraps=CONVERTERS)
+    monkeypatch.setattr(builder, "CONVERTERS", converters)
+    decomposition_of = mock.Mock(wraps=decompositions.decomposition_of)
+    monkeypatch.setattr(expansion, "decomposition_of", decomposition_of)
+    everything = f"[{', '.join(expressions(SAMPLES + DRAWS))}]"
+    plait.from_torch(*as_call(everything))
+    converted = {call.args[0] for call in converters.get.call_args_list}
+    decomposed = {call.args[0] for call in decomposition_of.call_args_list}
+    missed = (CONVERTERS.keys() - converted) | ({*OWN, *FROM_PYTORCH} - decomposed)
+    assert list(map(str, missed)) == [str(Special.TRACKED_NORM)], missed  # see test_mutation.py

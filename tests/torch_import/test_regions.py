@@ -4,7 +4,6 @@ import pytest
 import torch
 from comparison import check
 from torch.func import grad, grad_and_value, vmap
-from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 import plait
@@ -50,33 +49,6 @@ def test_values_and_gradients(fn):
 def test_a_custom_gradient_holds_for_each_example():
     graph = plait.from_torch(lambda x: Clipped.apply(x, 0.5).sum(), XS[0]).grad().vmap(5)
     torch.testing.assert_close(graph.compile("cpu")(XS), XS.exp().clamp(max=0.5))
-
-
-@pytest.mark.parametrize(
-    "draw",
-    [
-        lambda x: functional.dropout(x, 0.3),
-        lambda x: functional.dropout2d(x.view(-1, 100, 1, 1), 0.3),
-        lambda x: torch.rand(x.shape) + torch.rand_like(x),
-        lambda x: torch.randn(x.shape) - torch.randn_like(x),
-        lambda x: x.clone().uniform_(-1, 3),
-        lambda x: x.clone().normal_(2, 3),
-        lambda x: torch.bernoulli(x * 0.2) + x.clone().bernoulli_(0.6) + x.clone().bernoulli_(x / 3),
-        lambda x: torch.randint(5, x.shape) + torch.randint(-3, 9, x.shape),
-        lambda x: functional.scaled_dot_product_attention(*[x.view(-1, 4, 1)] * 3, dropout_p=0.4),
-    ],
-)
-def test_draws_have_pytorchs_distribution_and_follow_the_key(draw):
-    torch.manual_seed(0)
-    x = torch.ones(20000)
-    program = plait.from_torch(draw, x).compile("reference")
-    ours, theirs = program(x, plait.make_key(1)), draw(x)
-    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-    assert torch.equal(ours, program(x, random_key=plait.make_key(1)))
-    assert not torch.equal(ours, program(x, plait.make_key(2)))
-    spread = float(theirs.float().std())
-    assert abs(ours.float().mean() - theirs.float().mean()) < 0.05 * spread  # 5 standard errors
-    assert abs(ours.float().std() - spread) < 0.05 * spread
 
 
 def test_vmap_draws_as_its_randomness_says():

@@ -59,7 +59,9 @@ def plait_step(model: Any, data: Any, noise: float) -> Step:
 
     size = len(data[0])
     graph = plait.from_torch(loss, model, *(column[0] for column in data))
-    program = graph.autocast("bf16").clipped_grad(size, MAX_NORM).compile(DEVICE, numerics="relaxed")
+    program = (
+        graph.autocast("bf16").clipped_grad(size, MAX_NORM).compile(DEVICE, numerics="relaxed")
+    )
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
 
     def step() -> None:

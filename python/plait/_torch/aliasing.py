@@ -17,15 +17,43 @@ from plait._torch.schemas import functional_variant, with_defaults, written_argu
 # Where these change nothing they return the tensor itself, so `no_grad` does not detach it.
 _MAY_RETURN_SELF = {
     getattr(aten, name)
-    for name in """to type_as contiguous flatten dropout feature_dropout alpha_dropout positive
-    feature_alpha_dropout atleast_1d atleast_2d atleast_3d conj resolve_conj resolve_neg real
-    sum_to_size lift_fresh""".split()
+    for name in [
+        "to",
+        "type_as",
+        "contiguous",
+        "flatten",
+        "dropout",
+        "feature_dropout",
+        "alpha_dropout",
+        "positive",
+        "feature_alpha_dropout",
+        "atleast_1d",
+        "atleast_2d",
+        "atleast_3d",
+        "conj",
+        "resolve_conj",
+        "resolve_neg",
+        "real",
+        "sum_to_size",
+        "lift_fresh",
+    ]
 }
 # These read only the type of their first operand.
 _MAKES_ALIKE = {
     getattr(aten, name)
-    for name in """zeros_like ones_like full_like empty_like rand_like randn_like new_zeros new_ones
-    new_full new_empty new_empty_strided""".split()
+    for name in [
+        "zeros_like",
+        "ones_like",
+        "full_like",
+        "empty_like",
+        "rand_like",
+        "randn_like",
+        "new_zeros",
+        "new_ones",
+        "new_full",
+        "new_empty",
+        "new_empty_strided",
+    ]
 }
 # Their schemas do not say that they update the running statistics.
 _TRACKING_NORMS = (aten.batch_norm.default, aten.instance_norm.default)
@@ -123,7 +151,9 @@ class Functionalizer:
             if link.parent and link.view:
                 base = link.parent.value
                 is_unseen = link.view.op == aten.detach.default or not link.view.site.grad_enabled
-                value = Node(Special.WRITE_BACK, (base, View.of(link.view), value), base.type, tracked)
+                value = Node(
+                    Special.WRITE_BACK, (base, View.of(link.view), value), base.type, tracked
+                )
 
     def _node(self, op: Any, args: Any, kwargs: Any, type: Any, site: Site) -> Node:
         args, kwargs = map_leaves((args, kwargs), Variable, Variable.read)
@@ -168,7 +198,9 @@ class Functionalizer:
         if is_input and op != aten.detach_.default:
             raise Error(f"{site}: from_torch: {op} changes the shape of an input in place.")
         variant = aten.transpose.int if op == aten.transpose_.default else functional_variant(op)
-        return self._view_of(args[0], self._node(variant or op, args, kwargs, type_of(result), site))
+        return self._view_of(
+            args[0], self._node(variant or op, args, kwargs, type_of(result), site)
+        )
 
     def _mutate(
         self, op: Any, args: Any, kwargs: Any, written: list[Any], result: Any, site: Site

@@ -41,7 +41,10 @@ class _Variants:
         ]
 
     def __call__(self, *given: Any) -> Any:
-        args = [x.item() if is_number else x for x, is_number in zip(given, self._is_number, strict=True)]
+        args = [
+            x.item() if is_number else x
+            for x, is_number in zip(given, self._is_number, strict=True)
+        ]
         key = (*map(_description, args), *_modes())
         call = self._calls.pop(key, None) or self._compile(args)
         self._calls[key] = call

@@ -1,7 +1,7 @@
 """Records Nodes as Plait's ops."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -111,7 +111,7 @@ class Builder:
             except (Unsupported, Error) as error:
                 raise Error(f"from_torch: the input '{name}': {error}") from None
 
-        def body(tensors: list[Tensor]) -> list[tuple[str, Tensor]]:
+        def body(tensors: Sequence[Tensor]) -> list[tuple[str, Tensor]]:
             builder = Builder(self._shared, _keys_from(tensors[len(inputs) :]))
             given = dict(zip(inputs.values(), tensors, strict=False))
             results = builder.record(given, list(outputs.values()))
@@ -244,7 +244,7 @@ def _autocast_as_traced(node: Node, dtype: str) -> Any:
     return _core.autocast_scope(dtype if is_lowered else "bf16", is_lowered)
 
 
-def _keys_from(key: list[Tensor]) -> Callable[[], Tensor]:
+def _keys_from(key: Sequence[Tensor]) -> Callable[[], Tensor]:
     def keys() -> Iterator[Tensor]:
         rest = key[0]
         while True:

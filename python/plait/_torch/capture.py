@@ -37,7 +37,9 @@ def argument_names(fn: Any, args: Any, kwargs: Any) -> list[str]:
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:
-        raise Error(f"from_torch: the example arguments do not fit the function: {error}.") from None
+        raise Error(
+            f"from_torch: the example arguments do not fit the function: {error}."
+        ) from None
     parameters = signature.parameters.values()
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     names += [f"arg{position}" for position in range(len(names), len(args))]
@@ -82,7 +84,9 @@ class Capture:
         for name, tensor in last.items():
             is_assigned = tensor is not self._tensors[name]
             self.recorder.variable_of(tensor)  # which takes in the ops that nothing has read yet
-            variable = self.recorder.variable_of(tensor) if is_assigned else captured.variables[name]
+            variable = (
+                self.recorder.variable_of(tensor) if is_assigned else captured.variables[name]
+            )
             if variable.read() is not captured.inputs[name]:
                 captured.updates[name] = variable.read()
 

@@ -68,7 +68,10 @@ def _trace(op: Any, arguments: Any, device: str, half: Any) -> Expansion:
     def call() -> list[Node]:
         args, kwargs = map_leaves(arguments, _Operand, traced)
         args = map_leaves(args, Type, lambda type: type.make())
-        with torch.enable_grad(), torch.autocast(device, half) if half else contextlib.nullcontext():
+        with (
+            torch.enable_grad(),
+            torch.autocast(device, half) if half else contextlib.nullcontext(),
+        ):
             result = decomposition_of(op)(*args, **kwargs)
         if result is NotImplemented:
             raise Unsupported

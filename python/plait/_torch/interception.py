@@ -51,7 +51,11 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         ):
             args, kwargs = map_tensors((args, kwargs), "", lambda _, x: recorder.traced(x))
         if func in _READS_VALUE and (node := recorder.value_of(args[0])).is_constant:
-            with torch._C.DisableTorchFunction(), _disable_current_modes(), unset_fake_temporarily():
+            with (
+                torch._C.DisableTorchFunction(),
+                _disable_current_modes(),
+                unset_fake_temporarily(),
+            ):
                 return func(self._constants.value(node))
         if func is torch.Tensor.__getitem__:
             args = self._without_scalar_indices(*args)
@@ -60,7 +64,9 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if func is torch.lstm and isinstance(args[1], list | tuple):
             # Without data, PyTorch 2.11 may give the last states a further axis.
             output, *states = func(*args, **kwargs)
-            return output, *(x.reshape(first.shape) for x, first in zip(states, args[1], strict=True))
+            return output, *(
+                x.reshape(first.shape) for x, first in zip(states, args[1], strict=True)
+            )
         if not _names_a_type(func, args, kwargs):
             return func(*args, **kwargs)
         # A cast that changes nothing returns its operand, whose other readers must not see it.

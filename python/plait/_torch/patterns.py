@@ -17,7 +17,11 @@ def fuse_patterns(roots: Iterable[Node]) -> None:
     for node in in_order(roots, operands=_with_bodies):
         found: list[Node] = []
         if _matches(node, _GELU_TANH, node, found) and len(set(found)) == 1:
-            node.op, node.args, node.kwargs = aten.gelu.default, (found[0],), {"approximate": "tanh"}
+            node.op, node.args, node.kwargs = (
+                aten.gelu.default,
+                (found[0],),
+                {"approximate": "tanh"},
+            )
 
 
 def _with_bodies(node: Node) -> list[Node]:

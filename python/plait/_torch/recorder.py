@@ -28,7 +28,11 @@ _CONSTANT = (
     "a tensor that is neither an argument nor a parameter or buffer of the module, so the graph "
     "holds it as a constant.\nPass it, or its module, as an argument."
 )
-_NEEDS_DATA = (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode)
+_NEEDS_DATA = (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    GuardOnDataDependentSymNode,
+)
 # make_fx patches PyTorch's classes while it runs.
 _one_at_a_time = threading.RLock()
 

@@ -1,5 +1,6 @@
 """Records the calls that regions.py captured, with Plait's own transforms."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from plait import _core
@@ -29,7 +30,9 @@ def call(builder: "Builder", region: Region, operands: list[Tensor]) -> list[Ten
     axes = {"argument": 0}
     if key_names:
         if region.randomness == "error":
-            raise Unsupported('it draws random numbers, so it needs randomness="different" or "same"')
+            raise Unsupported(
+                'it draws random numbers, so it needs randomness="different" or "same"'
+            )
         values.append(builder.new_key())
         if region.randomness == "different":
             values[-1], axes[key_names[0]] = ops.random_split(values[-1], region.size), 0
@@ -46,11 +49,11 @@ def _custom_function(
     # PyTorch gives no gradient to what the function reads beside its arguments.
     outer = {node: ops.stop_gradient(x) if node.has_gradient else x for node, x in outer.items()}
 
-    def forward(arguments: list[Tensor]) -> list[Tensor]:
+    def forward(arguments: Sequence[Tensor]) -> list[Tensor]:
         given = outer | dict(zip(region.inputs, arguments, strict=True))
         return builder.nested(refuse_to_draw).record(given, region.results)
 
-    def backward(tensors: list[Tensor]) -> list[Tensor | None]:
+    def backward(tensors: Sequence[Tensor]) -> list[Tensor | None]:
         nodes = [*region.inputs, *region.saved_results, *region.cotangents]
         given = outer | dict(zip(nodes, tensors, strict=True))
         wanted = [node for node in region.gradients if node is not None]

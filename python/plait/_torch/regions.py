@@ -47,7 +47,7 @@ class CustomFunction(Region):
         return [*self.results, *filter(None, self.gradients)]
 
 
-class _Context(FunctionCtx):
+class _Context(FunctionCtx):  # type: ignore[misc]
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self.to_save: tuple[Any, ...] = ()
@@ -80,7 +80,8 @@ class Regions:
             return lambda *a, **k: (ours if self._recorder.is_recording() else theirs)(*a, **k)
 
         def native_apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
-            return super(_SingleLevelFunction, cls).apply(*args, **kwargs)
+            base: Any = super(_SingleLevelFunction, cls)
+            return base.apply(*args, **kwargs)
 
         vmap = diverted(self._vmap, apis.vmap_impl)
         grad = diverted(self._grad_and_value, eager_transforms.grad_and_value_impl)
@@ -114,7 +115,9 @@ class Regions:
             region.inputs, inputs = self._inputs([x.type for x in operands], _ARGUMENT)
             trees = with_tensors(chosen, inputs)
             args = list(args)
-            by_position = {argnums: trees} if isinstance(argnums, int) else zip(argnums, trees, strict=True)
+            by_position = (
+                {argnums: trees} if isinstance(argnums, int) else zip(argnums, trees, strict=True)
+            )
             for position, tree in dict(by_position).items():
                 args[position] = tree
             result = fn(*args, **kwargs)
@@ -129,8 +132,15 @@ class Regions:
         return with_tensors(chosen, outputs[count:]), with_tensors(result, outputs[:count])
 
     def _vmap(
-        self, fn: Any, in_dims: Any, out_dims: Any, randomness: str, chunk_size: Any, /,
-        *args: Any, **kwargs: Any,
+        self,
+        fn: Any,
+        in_dims: Any,
+        out_dims: Any,
+        randomness: str,
+        chunk_size: Any,
+        /,
+        *args: Any,
+        **kwargs: Any,
     ) -> Any:
         size, axes, leaves, layout = torch_vmap._process_batched_inputs(in_dims, args, fn)
         mapped = [position for position, axis in enumerate(axes) if axis is not None]
@@ -192,7 +202,9 @@ class Regions:
                 return item
             output = next(outputs)
             if _is_among(item, context.dirty_tensors):
-                output = next(x for x, y in zip(tensors, inputs, strict=True) if y is item).copy_(output)
+                output = next(x for x, y in zip(tensors, inputs, strict=True) if y is item).copy_(
+                    output
+                )
             return output.detach() if _is_among(item, context.non_differentiable) else output
 
         finished = tuple(map(as_returned, results))
@@ -209,8 +221,13 @@ class Regions:
             return result
 
     def _backward(
-        self, function: Any, context: _Context, region: CustomFunction, args: Any,
-        inputs: list[Any], results: Any,
+        self,
+        function: Any,
+        context: _Context,
+        region: CustomFunction,
+        args: Any,
+        inputs: list[Any],
+        results: Any,
     ) -> None:
         types = [x.type for x in region.results]
         region.saved_results, saved = self._inputs(types, "a saved tensor.")

@@ -9,9 +9,9 @@ from plait._torch.constants import as_constant
 from plait._torch.converters.registry import Call, Unsupported, as_type, overloads, pad_axis
 from plait._torch.nodes import View, aten
 
-_RESHAPES = overloads("""view reshape _unsafe_view flatten.using_ints unflatten.int unsqueeze squeeze
-squeeze.dim squeeze.dims view_as reshape_as alias detach to.dtype to.device to.dtype_layout to.other
-type_as""")
+_RESHAPES = overloads("""view reshape _unsafe_view flatten.using_ints unflatten.int unsqueeze
+squeeze squeeze.dim squeeze.dims view_as reshape_as alias detach to.dtype to.device to.dtype_layout
+to.other type_as""")
 
 
 def write_back(call: Call, base: Tensor, view: View, value: Tensor) -> Tensor:

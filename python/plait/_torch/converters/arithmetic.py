@@ -142,7 +142,7 @@ def where(call: Call, condition: Tensor, a: Operand, b: Operand) -> Tensor:
     return ops.where(as_type(condition, "bool"), *promoted(call, a, b))
 
 
-def fill_value(call: Call, value: Operand) -> Operand:
+def fill_value(call: Call, value: Operand) -> Any:
     """What is stored when `value` is written into a tensor of the call's type."""
     if not isinstance(value, Tensor):
         return rounded(value, call.dtype)

@@ -20,8 +20,34 @@ def _rounding(name: str, op: Unary) -> None:
     converts(name)(lambda _, x: op(x) if is_float(x) else x)
 
 
-for _name in """abs relu reciprocal sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan asin acos
-atan sinh cosh tanh erf erfinv sigmoid silu log_sigmoid logical_not""".split():
+for _name in [
+    "abs",
+    "relu",
+    "reciprocal",
+    "sqrt",
+    "rsqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "tanh",
+    "erf",
+    "erfinv",
+    "sigmoid",
+    "silu",
+    "log_sigmoid",
+    "logical_not",
+]:
     _in_result_type(_name, getattr(ops, _name))
 _in_result_type("neg", ops.negate)
 _rounding("floor", ops.floor)

@@ -88,7 +88,9 @@ def scatter(call: Call, x: Tensor, axis: int, indices: Tensor, source: Any) -> T
 
 
 @converts("index_add")
-def index_add(_: Call, x: Tensor, axis: int, indices: Tensor, source: Tensor, alpha: float) -> Tensor:
+def index_add(
+    _: Call, x: Tensor, axis: int, indices: Tensor, source: Tensor, alpha: float
+) -> Tensor:
     updates = scaled(with_an_axis(source), alpha)
     return ops.index_add(with_an_axis(x), axis, with_an_axis(indices), updates)
 
@@ -164,7 +166,7 @@ def _put_under_mask(x: Tensor, indices: list[Any], values: Tensor, accumulate: b
     return ops.where(mask, ops.add(x, values) if accumulate else values, x)
 
 
-@converts("index_put")
+@converts("index_put _unsafe_index_put")
 def index_put(call: Call, x: Tensor, indices: list[Any], values: Tensor, accumulate: bool) -> Any:
     values = as_type(values, call.dtype)
     if (masked := _put_under_mask(x, indices, values, accumulate)) is not None:

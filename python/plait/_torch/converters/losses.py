@@ -1,4 +1,4 @@
-"""Losses. Those with class weights or smoothing are in decompositions.py."""
+"""Losses. Those with class weights or smoothing are in decompositions/losses.py."""
 
 from collections.abc import Callable
 from typing import Any

@@ -17,7 +17,9 @@ from plait._torch.converters.registry import (
 
 
 def _reduction(names: str, op: Callable[..., Tensor]) -> None:
-    def convert(_: Call, x: Tensor, axes: Axes = None, keep: bool = False, dtype: Any = None) -> Any:
+    def convert(
+        _: Call, x: Tensor, axes: Axes = None, keep: bool = False, dtype: Any = None
+    ) -> Any:
         return op(as_requested(x, dtype), axes_of(x, axes), keep)
 
     converts(names)(convert)

@@ -2,8 +2,8 @@
 
 A converter takes a Call and then the op's arguments, all of them, in the schema's order and with
 Plait's tensors for PyTorch's. It returns a tensor or a list of them, which the builder casts to the
-types that PyTorch gave. It raises Unsupported for arguments that it cannot serve exactly, or returns
-NotImplemented to leave them to the op's decomposition.
+types that PyTorch gave. It raises Unsupported for arguments that it cannot serve exactly, or
+returns NotImplemented to leave them to the op's decomposition.
 """
 
 from collections.abc import Callable, Sequence
