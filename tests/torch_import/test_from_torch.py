@@ -120,6 +120,7 @@ def test_one_error_lists_every_unsupported_op():
         (lambda x: x.to(torch.int8), "no element type int8"),
         (lambda x: x.long() ** x.long(), "a power of integers"),
         (lambda x: x.view(torch.int32), "aten.view.dtype"),
+        (lambda x: torch.tensor([x[0], x[1]]), "Use torch.stack"),
         (lambda x: x.numpy(), "has no data"),
         (lambda x: torch.autograd.grad(x.sum(), x), "torch.func.grad"),
         (lambda x: torch.func.jacrev(torch.sin)(x), "cannot be captured|can be captured"),
@@ -147,6 +148,11 @@ def test_an_index_out_of_range_is_an_error_of_the_run(rows, swapped):
 
 def test_a_branch_on_a_constant_is_followed():
     check(lambda x: x * torch.arange(4).sum().item() if torch.ones(3).all() else x, torch.ones(2))
+
+
+def test_a_numpy_array_is_a_constant():
+    array = torch.arange(2.0).numpy()
+    check(lambda x: x * torch.from_numpy(array), torch.ones(2))
 
 
 def test_a_captured_parameter_is_a_constant_with_a_warning():

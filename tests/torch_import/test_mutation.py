@@ -27,6 +27,8 @@ y.detach()[0] = 3; y.data[1] += 1; y = y * y
 y = y.detach(); torch.add(y, 1, out=y); y[0] = y[1].sin()
 z = x.detach().long(); z &= 3; z //= 2; z |= 4; y = y * z
 y = y.float(); y += x
+torch.dropout(y, 0.5, False).add_(1); torch.feature_dropout(y, 0.0, True).mul_(x)
+y[torch.tensor(1)] += 1; y[torch.ones(3, 4).tril() > 0] *= 2; y = y[:, torch.arange(4) != 1]
 """
 
 
@@ -117,6 +119,7 @@ OUTSIDE = torch.zeros(4)
         (lambda x: x.as_strided([2], [2]).add_(1), "as_strided"),
         (lambda x: x.view(2, 2)[x.argmax()].add_(1), "index is a tensor"),
         (lambda x: torch.meshgrid(x, x, indexing="ij")[0][0].add_(1), "shares memory"),
+        (lambda x: torch.einsum("i->i", x).add_(1), "shares memory"),
         (lambda x: x.unsqueeze_(0), "changes the shape of an input"),
         (lambda x: x.erfc_(), "aten.erfc"),
     ],

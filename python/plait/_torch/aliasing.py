@@ -22,11 +22,7 @@ _MAY_RETURN_SELF = {
         "type_as",
         "contiguous",
         "flatten",
-        "dropout",
-        "feature_dropout",
-        "alpha_dropout",
         "positive",
-        "feature_alpha_dropout",
         "atleast_1d",
         "atleast_2d",
         "atleast_3d",
@@ -38,6 +34,8 @@ _MAY_RETURN_SELF = {
         "lift_fresh",
     ]
 }
+# So do these, but the tensors without data do not show it.
+_DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout)
 # These read only the type of their first operand.
 _MAKES_ALIKE = {
     getattr(aten, name)
@@ -162,6 +160,8 @@ class Functionalizer:
     def _compute(self, op: Any, args: Any, kwargs: Any, result: Any, fx: Any, site: Site) -> Any:
         first = fx[0] if fx else None
         packet = getattr(op, "overloadpacket", None)
+        if packet in _DROPOUTS and not (args[1] and args[2]):  # the rate, and whether it trains
+            return args[0]
         if isinstance(first, torch.fx.Node) and packet in _MAY_RETURN_SELF:
             before = first.meta.get("val")
             if _shares_memory(result, before) and type_of(result) == type_of(before):
@@ -172,15 +172,16 @@ class Functionalizer:
             args = [args[0].value.type, *args[1:]]
         node = self._node(op, args, kwargs, type_of(result), site)
         if not isinstance(result, list | tuple):
-            return self._variable_for(node, result, first)
-        return [self._variable_for(node.item(i), part, first) for i, part in enumerate(result)]
+            return self._variable_for(node, result, fx)
+        return [self._variable_for(node.item(i), part, fx) for i, part in enumerate(result)]
 
-    def _variable_for(self, node: Node, result: Any, first: Any) -> Variable:
+    def _variable_for(self, node: Node, result: Any, fx: Any) -> Variable:
+        first = fx[0] if fx else None
         if isinstance(first, torch.fx.Node) and _shares_memory(result, first.meta.get("val")):
             return self._view_of(self.variables[first], node)
-        for source in first if isinstance(first, list) else ():
+        for source in torch.utils._pytree.tree_leaves(fx):
             if isinstance(source, torch.fx.Node) and _shares_memory(result, source.meta.get("val")):
-                # As from meshgrid. It is up to date only until the memory is written.
+                # As from meshgrid or einsum. It is up to date only until the memory is written.
                 self.variables[source].memory.fixed = reason = (
                     f"a tensor that shares memory with a result of the call at {node.site}.\n"
                     "Write into a clone."

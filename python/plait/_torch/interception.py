@@ -50,13 +50,12 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             isinstance(tensor, FakeTensor) for tensor in tensors_in((args, kwargs))
         ):
             args, kwargs = map_tensors((args, kwargs), "", lambda _, x: recorder.traced(x))
-        if func in _READS_VALUE and (node := recorder.value_of(args[0])).is_constant:
-            with (
-                torch._C.DisableTorchFunction(),
-                _disable_current_modes(),
-                unset_fake_temporarily(),
-            ):
-                return func(self._constants.value(node))
+        if func in _READS_VALUE and (value := self._from_value(func, args[0])):
+            return value[0]
+        if func is torch.tensor and args and isinstance(args[0], list) and tensors_in(args[0]):
+            raise recorder.fail("torch.tensor reads the values of tensors.\nUse torch.stack.")
+        if func in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
+            args = (args[0], self._with_known_values(args[1]), *args[2:])
         if func is torch.Tensor.__getitem__:
             args = self._without_scalar_indices(*args)
         if func is torch.Tensor.__setitem__ and _is_scalar_index(args[1]):
@@ -74,6 +73,25 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             operand = aten.alias(args[0])
         with recorder.naming_a_type():
             return func(operand, *args[1:], **kwargs)
+
+    def _from_value(self, read: Any, tensor: Any) -> list[Any]:
+        """[read(value)] if the tensor depends on no input, and otherwise []."""
+        node = self._recorder.value_of(tensor)
+        if not node.is_constant:
+            return []
+        with torch._C.DisableTorchFunction(), _disable_current_modes(), unset_fake_temporarily():
+            return [read(self._constants.value(node))]
+
+    def _with_known_values(self, index: Any) -> Any:
+        """A constant mask becomes positions, whose number is known, and a constant scalar an int."""
+        items: list[Any] = []
+        for item in index if isinstance(index, tuple) else [index]:
+            is_mask = isinstance(item, torch.Tensor) and item.dtype == torch.bool and item.ndim
+            if is_mask and (found := self._from_value(lambda x: x.nonzero().unbind(1), item)):
+                items += map(self._recorder.traced, found[0])
+            else:
+                items += (_is_scalar_index(item) and self._from_value(int, item)) or [item]
+        return tuple(items) if isinstance(index, tuple) or len(items) > 1 else items[0]
 
     def _without_scalar_indices(self, x: Any, index: Any) -> tuple[Any, Any]:
         """PyTorch would read the value of such an index, as in `logits[label]`, to make a view."""

@@ -88,6 +88,7 @@ class Regions:
         # On the base class, since `Function.apply` is often bound long before a capture.
         apply: Any = classmethod(diverted(self._apply, native_apply))
         with (
+            mock.patch.object(torch, "from_numpy", diverted(torch.as_tensor, torch.from_numpy)),
             mock.patch.object(apis, "vmap_impl", vmap),
             mock.patch.object(eager_transforms, "grad_and_value_impl", grad),
             mock.patch.object(_SingleLevelFunction, "apply", apply),

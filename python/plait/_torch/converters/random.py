@@ -14,8 +14,7 @@ def _key(call: Call, options: dict[str, Any]) -> Tensor:
 
 @converts("dropout")
 def dropout(call: Call, x: Tensor, rate: float, is_training: bool) -> Tensor:
-    if not is_training or rate == 0:
-        return x
+    """One that does nothing is never captured."""
     return ops.multiply(x, 0) if rate == 1 else ops.dropout(x, rate, call.new_key())
 
 
