@@ -23,11 +23,14 @@ std::string parameter_list(const Kernel& kernel, const std::vector<Argument>& ar
         absl::StrCat(arguments[access.argument].is_written ? "" : "const ",
                      memory_type(access.dtype), "* __restrict__ p", access.argument);
   }
-  if (kernel.checks_indices()) parameters.emplace_back("i64* error, int first_site");
+  if (takes_error_record(kernel)) parameters.emplace_back("i64* error, int first_site");
   return absl::StrJoin(parameters, ", ");
 }
 
 KernelBody write_body(const Kernel& kernel) {
+  if (const std::optional<ProductSchedule> product = choose_product_schedule(kernel)) {
+    return write_product_kernel(kernel, *product);
+  }
   const std::optional<TransposeSchedule> transpose = choose_transpose_schedule(kernel);
   return transpose ? write_transpose_kernel(kernel, *transpose)
                    : write_row_kernel(kernel, choose_row_schedule(kernel));
@@ -49,8 +52,9 @@ CudaSource generate_cuda_source(const Plan& plan) {
       fail_with(absl::StatusCode::kResourceExhausted, step.description(), ": ", kernel->rows,
                 " rows are too many for one CUDA launch.");
     }
-    const std::string text =
-        absl::StrCat("(", parameter_list(*kernel, step.arguments), ") {\n", body.text, "}\n");
+    const std::string text = absl::StrCat(
+        "(", parameter_list(*kernel, step.arguments), ") {\n",
+        kernel->halts_on_error ? "  if (*error != 0) return;\n" : "", body.text, "}\n");
     const auto [entry, is_new] = known.try_emplace(text);
     if (is_new) {
       if (source.modules.empty() || source.modules.back().size() > kModuleBytes) {
@@ -58,11 +62,14 @@ CudaSource generate_cuda_source(const Plan& plan) {
       }
       entry->second = {source.modules.size() - 1, absl::StrCat("kernel_", known.size() - 1)};
       absl::StrAppend(&source.modules.back(), "\nextern \"C\" __global__ void __launch_bounds__(",
-                      body.threads, ") ", entry->second.name, text);
+                      body.threads,
+                      body.resident_blocks > 0 ? absl::StrCat(", ", body.resident_blocks) : "",
+                      ") ", entry->second.name, text);
     }
     CudaLaunch launch = entry->second;
     launch.blocks = static_cast<uint32_t>(body.blocks);
     launch.threads = static_cast<uint32_t>(body.threads);
+    launch.shared_bytes = static_cast<uint32_t>(body.shared_bytes);
     source.launches.emplace_back(std::move(launch));
   });
   for (std::string& module : source.modules) module.insert(0, cuda_prelude(module));

@@ -10,7 +10,7 @@
 
 namespace plait::internal {
 
-// The kernel is `extern "C"` and uses no dynamic shared memory. It takes a pointer for each of its
+// The kernel is `extern "C"`. It takes a pointer for each of its
 // step's arguments. If it checks indices, two parameters follow: `long long* error` and
 // `int first_site`. On a bad index it sets error[1] to the index and error[0] to
 // first_site + site + 1, if error[0] was 0 (by atomicCAS, so `error` must be device memory).
@@ -19,7 +19,14 @@ struct CudaLaunch {
   std::string name;
   uint32_t blocks = 1;
   uint32_t threads = 1;
+  uint32_t shared_bytes = 0;  // dynamic
 };
+
+// A kernel that halts on an error takes those two parameters too, and does nothing if error[0] is
+// set.
+inline bool takes_error_record(const Kernel& kernel) {
+  return kernel.halts_on_error || kernel.checks_indices();
+}
 
 struct CudaSource {
   std::vector<std::string> modules;  // each compiles alone

@@ -1,6 +1,7 @@
 #include "plait/exec/codegen/expression.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -110,6 +111,11 @@ std::string ExpressionWriter::element(const Instruction& instruction) const {
   return StrCat("p", instruction.argument, "[", index(instruction.index), "]");
 }
 
+std::string ExpressionWriter::raw_load(const Instruction& load) const {
+  if (load.guard == kNoGuard) return element(load);
+  return StrCat("(", name_(load.guard), " ? ", element(load), " : 0)");
+}
+
 std::string ExpressionWriter::applied(const Instruction& instruction) const {
   std::vector<std::string> operands;
   operands.reserve(instruction.operands.size());
@@ -133,9 +139,7 @@ std::string ExpressionWriter::value(const Instruction& instruction) const {
     case Kind::in_range:
       return StrCat("N(", index(instruction.index), ") < N(", instruction.limit, ")");
     case Kind::load:
-      return from_memory(guard.empty() ? element(instruction)
-                                       : StrCat("(", guard, " ? ", element(instruction), " : 0)"),
-                         instruction.dtype);
+      return from_memory(raw_load(instruction), instruction.dtype);
     case Kind::apply:
       return applied(instruction);
     case Kind::check_index:

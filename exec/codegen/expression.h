@@ -4,9 +4,10 @@
 // indices and `N` the unsigned one, and `p0`, `p1`, ... point to the arguments.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "plait/exec/plan/kernel.h"
 
@@ -24,13 +25,15 @@ std::string index_types(const Kernel& kernel);
 class ExpressionWriter {
  public:
   // `name` gives the text for an instruction's result.
-  ExpressionWriter(const Kernel& kernel, std::array<const char*, 3> variables,
+  ExpressionWriter(const Kernel& kernel, std::vector<const char*> variables,
                    std::function<std::string(int)> name)
-      : kernel_(kernel), variables_(variables), name_(std::move(name)) {}
+      : kernel_(kernel), variables_(std::move(variables)), name_(std::move(name)) {}
 
   std::string index(const Index& index) const;
   // For any instruction but a reduction or a write.
   std::string value(const Instruction& instruction) const;
+  // A load's element as it lies in memory.
+  std::string raw_load(const Instruction& load) const;
   // The statement for a store or an accumulate.
   std::string write(const Instruction& instruction) const;
 
@@ -39,7 +42,7 @@ class ExpressionWriter {
   std::string applied(const Instruction& instruction) const;
 
   const Kernel& kernel_;
-  std::array<const char*, 3> variables_;
+  std::vector<const char*> variables_;
   std::function<std::string(int)> name_;
 };
 

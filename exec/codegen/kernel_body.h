@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "plait/exec/codegen/product_schedule.h"
 #include "plait/exec/codegen/schedule.h"
 
 namespace plait::internal {
@@ -12,10 +13,14 @@ struct KernelBody {
   std::string text;
   int64_t blocks = 1;
   int64_t threads = 1;
+  int64_t shared_bytes = 0;
+  // How many blocks a multiprocessor should have registers for, or 0 to leave that to the compiler.
+  int64_t resident_blocks = 0;
 };
 
 KernelBody write_row_kernel(const Kernel& kernel, const RowSchedule& schedule);
 KernelBody write_transpose_kernel(const Kernel& kernel, const TransposeSchedule& schedule);
+KernelBody write_product_kernel(const Kernel& kernel, const ProductSchedule& schedule);
 
 // Indented lines of source.
 class Lines {
@@ -29,9 +34,9 @@ class Lines {
     add(pieces..., " {");
     ++depth_;
   }
-  void close() {
+  void close(const char* end = "") {
     --depth_;
-    add("}");
+    add("}", end);
   }
   const std::string& text() const { return text_; }
 

@@ -35,7 +35,14 @@ FN u16 to_bf16(float x) {
 #endif
 }
 FN float round_f16(float x) { return from_f16(to_f16(x)); }
-FN float round_bf16(float x) { return from_bf16(to_bf16(x)); }
+FN float round_bf16(float x) {
+#if __CUDA_ARCH__ >= 800
+  // The conversion of a pair is several times faster, and leaves the bits where a float has them.
+  u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(x), "f"(0.f)); return __uint_as_float(y);
+#else
+  return from_bf16(to_bf16(x));
+#endif
+}
 FN float round_to_odd(double x) {
   const float y = __double2float_rz(x);
   return y == x ? y : __uint_as_float(__float_as_uint(y) | 1);
@@ -123,6 +130,7 @@ constexpr std::array kFormulas = {
 
 std::string cuda_prelude(const std::string& kernels) {
   std::string text = kCommon;
+  if (absl::StrContains(kernels, "Tile<")) text += kProductPrelude;
   for (const auto& [op, parameters, expression] : kFormulas) {
     if (!absl::StrContains(kernels, absl::StrCat("op_", op, "<"))) continue;
     absl::StrAppend(&text, "template <class T, class U = typename Wrapping<T>::type> FN auto op_",

@@ -8,4 +8,7 @@ namespace plait::internal {
 // than the kernels do.
 std::string cuda_prelude(const std::string& kernels);
 
+// Its part for product kernels.
+extern const char* const kProductPrelude;
+
 }  // namespace plait::internal

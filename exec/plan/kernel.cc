@@ -40,6 +40,10 @@ bool Kernel::checks_indices() const {
                              [](const Instruction& one) { return one.kind == Kind::check_index; });
 }
 
+std::vector<int> needed_for(const Kernel& kernel, const std::vector<int>& roots) {
+  return column_work(kernel, std::vector<bool>(kernel.instructions.size(), true), roots);
+}
+
 PhasedKernel split_into_phases(const Kernel& kernel) {
   const int count = static_cast<int>(kernel.instructions.size());
   PhasedKernel result{.varies_by_column = std::vector<bool>(count)};

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "plait/exec/plan/index.h"
@@ -49,6 +50,17 @@ struct Instruction {
   std::vector<int> dependencies() const;
 };
 
+// Says that a kernel is a stack of matrix products, for a back end that can use the fact. Row
+// (b * m + i) * n + j is an element of the result. The only reduction sums the f32 products of a
+// factor that does not depend on j and one that does not depend on i, in that order. The factors
+// use no computed index, and nothing else depends on the column.
+struct ProductShape {
+  DType dtype = f32;  // holds the factors exactly: f32, f16 or bf16
+  int64_t batch = 1;
+  int64_t m = 1;
+  int64_t n = 1;
+};
+
 // No two rows store to the same element. If an argument is both loaded and stored, every load is of
 // the element that is stored, and the store comes after them in the last phase.
 struct Kernel {
@@ -59,9 +71,13 @@ struct Kernel {
   std::vector<Instruction> instructions;  // each after its dependencies
   // It writes a donated input, so it must not run once an index has been out of range.
   bool halts_on_error = false;
+  std::optional<ProductShape> product = std::nullopt;
 
   bool checks_indices() const;
 };
+
+// `roots` and the instructions that they need, in order.
+std::vector<int> needed_for(const Kernel& kernel, const std::vector<int>& roots);
 
 // For each row, a back end runs the phases in order: `once`, and then `each_column` for every
 // column. `each_column` is complete: it repeats what it needs of earlier phases' `each_column`.

@@ -281,7 +281,8 @@ Tensor lower_linear(const Node& node, const Tensors& operands, const TensorType&
                    result.shape);
   }
   const Tensor unrounded = reshape(stacks.multiplied(f32, options), shape);
-  return converted(unrounded + converted(bias, f32), result.dtype);
+  // Relaxed numerics keep this rounding too, or the backward pass would read twice the bytes.
+  return Trace::current().cast_if_needed(unrounded + converted(bias, f32), result.dtype, kUserCast);
 }
 
 }  // namespace plait::internal

@@ -8,10 +8,13 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "plait/exec/plan/collective_steps.h"
 #include "plait/exec/plan/control_steps.h"
 #include "plait/exec/plan/layout.h"
 #include "plait/exec/plan/library_steps.h"
+#include "plait/exec/plan/roots.h"
 #include "plait/exec/plan/storage.h"
+#include "plait/exec/plan/tiled_products.h"
 #include "plait/graph/fail.h"
 
 namespace plait::internal {
@@ -25,6 +28,10 @@ constexpr int64_t kMaxSharedWork = 32;
 constexpr int64_t kMaxBroadcastWork = 4;
 // How often an element may be read through a scattered index before a copy in order is cheaper.
 constexpr int64_t kMaxScatteredReads = 16;
+// The most work that a product kernel does on a factor.
+constexpr int64_t kMaxFactorWork = 2;
+// Each reshape may multiply the size of an index by its rank, so every few are looked at.
+constexpr int kMaxUncheckedReshapes = 2;
 constexpr int64_t kMaxUnrolledTerms = 9;
 // Below this many elements a launch costs more than any repeated work.
 constexpr int64_t kTinyElements = 4096;
@@ -63,9 +70,8 @@ std::vector<int> count_readers(const GraphData& graph) {
   std::vector<bool> library(graph.types.size());
   for (const Node& node : std::views::reverse(graph.nodes)) {
     const ValueId result = node.results[0];
-    const bool only_rearranges = node.op == Op::reshape || node.op == Op::transpose;
-    const bool for_library =
-        is_library_call(node.op) || (only_rearranges && library[result] && kernels[result] == 0);
+    const bool for_library = is_library_call(node.op) ||
+                             (only_rearranges(node.op) && library[result] && kernels[result] == 0);
     for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
       if (for_library) {
         library[operand] = true;
@@ -78,6 +84,19 @@ std::vector<int> count_readers(const GraphData& graph) {
   return kernels;
 }
 
+// The operands of matrix products, and what they are reshapes and transposes of.
+std::vector<bool> find_factors(const GraphData& graph) {
+  std::vector<bool> found(graph.types.size());
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (node.op == Op::dot_general || node.op == Op::linear) {
+      found[node.operands[0]] = found[node.operands[1]] = true;
+    } else if (only_rearranges(node.op) && found[node.results[0]]) {
+      found[node.operands[0]] = true;
+    }
+  }
+  return found;
+}
+
 class TaskMaker {
  public:
   TaskMaker(const GraphData& graph, const PlanOptions& options, Routine& routine,
@@ -88,7 +107,10 @@ class TaskMaker {
         tables_(tables),
         storage_(graph, routine.buffers, tables),
         costs_(graph.types.size()),
-        readers_(count_readers(graph)) {}
+        unchecked_reshapes_(graph.types.size()),
+        readers_(count_readers(graph)),
+        is_factor_(find_factors(graph)),
+        is_tiled_(find_tiled_products(graph, options)) {}
 
   std::vector<Task> run() {
     for (int64_t i = 0; i < std::ssize(graph_.inputs); ++i) {
@@ -132,6 +154,10 @@ class TaskMaker {
       tables_.constants.push_back(node.attributes.array("value"));
     } else if (info(node.op).family == Family::control) {
       add_control_step(node, options_, storage_, tables_);
+    } else if (info(node.op).family == Family::collective) {
+      add_collective_step(node, storage_, tables_);
+    } else if (is_tiled_[result]) {
+      visit_tiled_product(node);
     } else if (elements(result) == 0 || storage_.values().stored[result] || is_put_off(node)) {
       return;
     } else if (const auto product = products_before_.find(&node);
@@ -153,6 +179,21 @@ class TaskMaker {
     const Node* addition = bias_addition_after(node, storage_.values());
     if (addition != nullptr) products_before_[addition] = &node;
     return addition != nullptr;
+  }
+
+  void visit_tiled_product(const Node& node) {
+    for (size_t i = 0; i < 2; ++i) {
+      const ValueId factor = node.operands[i];
+      const Cost cost = cost_of(factor);
+      const int64_t other_side = graph_.types[node.results[0]].shape[2 - i];
+      if (cost.buffers.size() > 1 ||
+          cost.work() > (other_side > kMaxSideForComputedFactor ? 0 : kMaxFactorWork)) {
+        store(factor);
+      }
+      storage_.store_if_gathered(factor);
+    }
+    storage_.store_product(node);
+    tiled_results_.insert(*cost_of(node.results[0]).buffers.begin());
   }
 
   void visit_fusible(const Node& node) {
@@ -178,6 +219,17 @@ class TaskMaker {
     if (should_store(node)) store(result);
     // A long chain of views has no work to store, but must still be cut.
     if (costs_[result].nodes > 2 * kMaxExpressionNodes) storage_.store(result);
+    count_reshapes(node);
+  }
+
+  void count_reshapes(const Node& node) {
+    int& count = unchecked_reshapes_[node.results[0]];
+    for (const ValueId operand : node.operands) {
+      if (!storage_.values().stored[operand]) count = std::max(count, unchecked_reshapes_[operand]);
+    }
+    if (node.op != Op::reshape || ++count <= kMaxUncheckedReshapes) return;
+    storage_.store_if_tangled(node.results[0]);
+    count = 0;
   }
 
   // Where `node` reads each element of `operand` several times, a read should be cheap.
@@ -191,6 +243,14 @@ class TaskMaker {
     }
   }
 
+  // The product's kernel can write the narrow value in place of its own.
+  bool narrows_a_tiled_product(const Node& node, const Cost& cost) const {
+    return node.op == Op::cast && is_half(graph_.types[node.results[0]].dtype) &&
+           std::ranges::any_of(cost.buffers, [&](int id) {
+             return tiled_results_.contains(id) && buffers_[id].dtype == f32;
+           });
+  }
+
   bool should_store(const Node& node) const {
     const ValueId value = node.results[0];
     const Cost cost = cost_of(value);
@@ -198,8 +258,10 @@ class TaskMaker {
       return true;
     if (cost.work() == 0) return false;
     if (!options_.fuse) return true;
+    if (narrows_a_tiled_product(node, cost)) return true;
     if (readers_[value] < 2) return false;
-    if (cost.work() > kMaxSharedWork) return true;
+    // A product will have it stored anyway, and then the other readers need not compute it.
+    if (cost.work() > (is_factor_[value] ? kMaxFactorWork : kMaxSharedWork)) return true;
 
     // Computing it again is free if that reads no more than loading it would.
     // A comparison counts as wide as what it compares, which its readers mostly load anyway.
@@ -214,7 +276,8 @@ class TaskMaker {
         width = std::max(width, size_of(buffer.dtype));
       }
     }
-    return elements(value) > kTinyElements && 4 * bytes_read > 5 * width * elements(value);
+    const int64_t quarters = options_.optimizations.fewer_stores ? 12 : 5;
+    return elements(value) > kTinyElements && 4 * bytes_read > quarters * width * elements(value);
   }
 
   void write_output(ValueId value, int64_t position) {
@@ -239,7 +302,11 @@ class TaskMaker {
   PlanTables& tables_;
   Storage storage_;
   std::vector<Cost> costs_;
+  std::vector<int> unchecked_reshapes_;  // on the longest way to each value
   std::vector<int> readers_;
+  std::vector<bool> is_factor_;
+  std::vector<bool> is_tiled_;
+  std::set<int> tiled_results_;                         // buffers
   std::map<const Node*, const Node*> products_before_;  // by the addition of their bias
 };
 

@@ -35,6 +35,11 @@ class Merger {
 
   std::optional<Kernel> run() {
     const auto reducing = std::ranges::find_if(statements_, &Statement::reduces);
+    const auto is_product = [](const Statement* one) { return one->product.has_value(); };
+    if (std::ranges::any_of(statements_, is_product) &&
+        std::ranges::count_if(statements_, &Statement::reduces) > 1) {
+      return std::nullopt;
+    }
     lead(reducing == statements_.end() ? 0 : reducing - statements_.begin());
     for (size_t placed = 1; placed < statements_.size(); ++placed) {
       if (!place_another()) return std::nullopt;
@@ -51,6 +56,13 @@ class Merger {
     kernel_.columns = product(extents) / kernel_.rows;
     const Index row = Index::variable(kRowVariable, kernel_.rows);
 
+    if (statement.product) {
+      kernel_.product = statement.product;
+      Indices variables = unflatten_index(row, head(extents, kept));
+      variables.push_back(Index::variable(kColumnVariable, kernel_.columns));
+      place(leader, std::move(variables));
+      return;
+    }
     Indices variables(extents.size());
     if (is_dense(statement.write().index, extents)) {
       variables = invert(statement.write().index, extents.size(), row);
@@ -110,10 +122,22 @@ class Merger {
       return once_a_row && product(extents) == kernel_.columns &&
              is_dense(term, {1, kernel_.columns});
     }
+    if (kernel_.product) return once_a_row && suits_an_epilogue(statement, variables);
     if (once_a_row && kernel_.columns > 1) return true;
     return elements == kernel_.rows * kernel_.columns &&
            is_dense(written, {kernel_.rows, kernel_.columns}) &&
            (elements <= kMaxScatteredElements || is_coalesced(written));
+  }
+
+  // A tile of the result is no place for a transposition.
+  bool suits_an_epilogue(const Statement& statement, const Indices& variables) const {
+    const auto uses_column = [](const Index& one) { return one.uses_variable(kColumnVariable); };
+    return std::ranges::none_of(variables, uses_column) &&
+           std::ranges::all_of(statement.instructions, [&](const Instruction& access) {
+             if (!is_plain_access(access) || kernel_.rows <= kMaxScatteredElements) return true;
+             const Index index = access.index.substitute(variables);
+             return 2 * (index.max() - index.min()) < kernel_.rows || is_coalesced(index);
+           });
   }
 
   bool is_coalesced(const Index& written) const {
@@ -133,6 +157,8 @@ class Merger {
         if (instruction.kind == Kind::load && store != stores.end()) {
           // Any other element belongs to another thread, or to a later column.
           if (instruction.index != builder[store->second].index) return std::nullopt;
+          // A factor is computed before the rest of the kernel, and not for each row.
+          if (statements_[member]->product) return std::nullopt;
           new_ids.push_back(builder[store->second].operands[0]);
           continue;
         }

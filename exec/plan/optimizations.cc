@@ -13,6 +13,8 @@ Optimizations all_optimizations_but(const std::set<std::string>& disabled) {
                                                  {"per_sample_sums", &on.per_sample_sums},
                                                  {"direct_products", &on.direct_products},
                                                  {"product_bias", &on.product_bias},
+                                                 {"tiled_products", &on.tiled_products},
+                                                 {"fewer_stores", &on.fewer_stores},
                                                  {"sparse_sums", &on.sparse_sums},
                                                  {"in_place", &on.in_place},
                                                  {"outputs_as_scratch", &on.outputs_as_scratch},

@@ -11,6 +11,8 @@ struct Optimizations {
   bool per_sample_sums = true;
   bool direct_products = true;
   bool product_bias = true;
+  bool tiled_products = true;
+  bool fewer_stores = true;
   bool sparse_sums = true;
   bool recompute = true;
   bool in_place = true;

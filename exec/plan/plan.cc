@@ -1,6 +1,10 @@
 #include "plait/exec/plan/plan.h"
 
+#include <algorithm>
+
 #include "plait/exec/plan/arena.h"
+#include "plait/exec/plan/collective_graphs.h"
+#include "plait/exec/plan/collective_steps.h"
 #include "plait/exec/plan/donation.h"
 #include "plait/exec/plan/in_place.h"
 #include "plait/exec/plan/lodging.h"
@@ -25,11 +29,38 @@ Routine routine_for(const Graph& graph, const GraphData& lowered, const PlanOpti
   Routine routine{.inputs = graph.inputs(), .outputs = graph.outputs()};
   const std::vector<Task> tasks = make_tasks(lowered, options, routine, tables);
   routine.steps = fuse_tasks(tasks, routine.buffers, options);
+  complete_collectives(routine);
   write_into_donors(routine, options.donors);
   if (options.optimizations.in_place) overwrite_dying_buffers(routine);
   if (options.optimizations.outputs_as_scratch) lodge_in_outputs(routine);
   lay_out_arena(routine, options.for_cuda && options.optimizations.branches);
   return routine;
+}
+
+int64_t bytes_touched(const Routine& routine) {
+  int64_t bytes = 0;
+  for (const Step& step : routine.steps) bytes += bytes_touched(routine, step);
+  return bytes;
+}
+
+// Storing fewer values pays if their readers load the inputs anyway, which shows only after fusion.
+bool gains_by_fewer_stores(const Graph& graph, const GraphData& lowered, PlanOptions options) {
+  constexpr size_t kMaxNodes = 2000;  // since this plans twice more
+  constexpr double kMaxShare = 0.95;  // each byte saved costs some arithmetic
+  const auto has_a_body = [](const Node& node) { return info(node.op).family == Family::control; };
+  if (!options.for_cuda || lowered.nodes.size() > kMaxNodes ||
+      std::ranges::any_of(lowered.nodes, has_a_body)) {
+    return false;
+  }
+  const auto bytes_with = [&](bool fewer_stores) {
+    options.optimizations.fewer_stores = fewer_stores;
+    Routine routine{.inputs = graph.inputs(), .outputs = graph.outputs()};
+    PlanTables tables;
+    const std::vector<Task> tasks = make_tasks(lowered, options, routine, tables);
+    routine.steps = fuse_tasks(tasks, routine.buffers, options);
+    return static_cast<double>(bytes_touched(routine));
+  };
+  return bytes_with(true) < kMaxShare * bytes_with(false);
 }
 
 }  // namespace
@@ -40,7 +71,10 @@ PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options) 
           .fuse = options.fuse,
           .deterministic = options.deterministic,
           .optimizations = all_optimizations_but(options.disable),
-          .donors = find_donors(graph, options.donate)};
+          .allow_tf32 = options.allow_tf32,
+          .donors = find_donors(graph, options.donate),
+          .communicator = options.communicator,
+          .bucket_bytes = options.bucket_bytes};
 }
 
 int64_t bytes_touched(const Routine& routine, const Step& step) {
@@ -52,23 +86,30 @@ int64_t bytes_touched(const Routine& routine, const Step& step) {
   return bytes;
 }
 
-Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables& tables) {
-  const GraphData lowered = lower(graph.data(), options);
+Routine make_routine(const Graph& graph, const PlanOptions& wanted, PlanTables& tables) {
+  const GraphData lowered = schedule_collectives(lower(graph.data(), wanted), wanted);
+  PlanOptions options = wanted;
+  options.optimizations.fewer_stores =
+      wanted.optimizations.fewer_stores && gains_by_fewer_stores(graph, lowered, wanted);
   const size_t constants = tables.constants.size();
   const size_t index_errors = tables.index_errors.size();
   Routine routine = routine_for(graph, lowered, options, tables);
   if (!options.optimizations.recompute || routine.arena_bytes <= options.recompute_above_bytes) {
     return routine;
   }
+  const std::optional<GraphData> leaner = with_activations_recomputed(lowered);
+  if (!leaner) return routine;
   tables.constants.resize(constants);
   tables.index_errors.resize(index_errors);
-  return routine_for(graph, with_activations_recomputed(lowered), options, tables);
+  return routine_for(graph, *leaner, options, tables);
 }
 
 Plan make_plan(const Graph& graph, const PlanOptions& options) {
   Plan plan;
   static_cast<Routine&>(plan) = make_routine(graph, options, plan);
   plan.donors = options.donors;
+  if (plan.collectives > 0) plan.communicator = options.communicator;
+  add_plan_agreement(plan);
   size_t steps = 0;
   number_steps(plan, steps);
   return plan;

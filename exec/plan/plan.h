@@ -28,6 +28,7 @@ struct PlanOptions {
   // Leaves out what adds floats in an order that varies.
   bool deterministic = false;
   Optimizations optimizations = {};
+  bool allow_tf32 = false;
   // Recomputing takes time, so smaller arenas do without.
   int64_t recompute_above_bytes = int64_t{1} << 30;
   // For each output that takes an input's memory, that input.
@@ -44,6 +45,10 @@ struct PlanOptions {
 PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options);
 
 inline constexpr int64_t kBufferAlignment = 256;
+
+constexpr int64_t aligned_size(int64_t bytes) {
+  return ceil_div(bytes, kBufferAlignment) * kBufferAlignment;
+}
 
 struct PlannedBuffer {
   enum class Kind : uint8_t { input, output, constant, arena };

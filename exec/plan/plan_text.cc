@@ -12,6 +12,10 @@ namespace {
 using absl::StrCat;
 
 std::string describe(const Kernel& kernel) {
+  if (const std::optional<ProductShape>& shape = kernel.product) {
+    return StrCat("product kernel ", to_string(shape->dtype), " ",
+                  bracketed(Ints{shape->batch, shape->m, shape->n, kernel.columns}));
+  }
   if (kernel.columns == 1) return StrCat("kernel ", kernel.rows);
   return StrCat("kernel ", kernel.rows, " x ", kernel.columns);
 }

@@ -1,6 +1,7 @@
 // The unit of fusion: the work that fills one buffer.
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <variant>
@@ -29,6 +30,7 @@ struct Statement {
   size_t kept = 0;  // the variables from here on are reduced
   Instructions instructions;
   Label label;
+  std::optional<ProductShape> product = std::nullopt;  // if its variables are b, i, j and k
 
   bool reduces() const { return kept < extents.size(); }
   const Instruction& write() const { return instructions.back(); }

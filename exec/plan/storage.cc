@@ -1,6 +1,9 @@
 #include "plait/exec/plan/storage.h"
 
+#include <algorithm>
+
 #include "plait/exec/plan/layout.h"
+#include "plait/exec/plan/roots.h"
 #include "plait/exec/plan/sole_readers.h"
 #include "plait/graph/fail.h"
 
@@ -46,12 +49,9 @@ void Storage::add_step(Step step, const Node& node) {
 }
 
 ValueId Storage::root_of(ValueId value) const {
-  while (!values_.stored[value]) {
-    const Node& node = values_.producer(value);
-    if (node.op != Op::reshape && node.op != Op::transpose) break;
-    value = node.operands[0];
-  }
-  return value;
+  return internal::root_of(values_.graph, values_.producers, value, [&](ValueId on_the_way) {
+    return values_.stored[on_the_way].has_value();
+  });
 }
 
 // The layout of `root_of(value)` under which `value` has `layout`.
@@ -115,6 +115,24 @@ void Storage::store(ValueId value) {
   finish(std::move(statement), *values_.stored[value]);
 }
 
+void Storage::store_if_tangled(ValueId value) {
+  constexpr int kMaxViews = 16;
+  constexpr int kMaxDigits = 32;
+  int views = 0;
+  internal::root_of(values_.graph, values_.producers, value, [&](ValueId on_the_way) {
+    return values_.stored[on_the_way] || ++views > kMaxViews;
+  });
+  const auto has_a_long_index = [](const Instruction& one) {
+    int digits = 0;
+    one.index.for_each_leaf([&](const Digit&) { ++digits; });
+    return digits > kMaxDigits;
+  };
+  if (views > kMaxViews ||
+      std::ranges::any_of(statement_for(value).instructions, has_a_long_index)) {
+    store(value);
+  }
+}
+
 void Storage::store_if_scattered(ValueId value) {
   if (values_.stored[value]) return;
   Statement statement = statement_for(value);
@@ -122,6 +140,38 @@ void Storage::store_if_scattered(ValueId value) {
   if (load == nullptr || strides_of(load->index, statement.kept)) return;
   place(value, row_major_layout(statement.extents));
   finish(std::move(statement), *values_.stored[value]);
+}
+
+void Storage::store_if_gathered(ValueId value) {
+  const auto gathers = [](const Instruction& one) {
+    return one.kind == Kind::check_index || one.index.uses_computed();
+  };
+  if (std::ranges::any_of(statement_for(value).instructions, gathers)) store(root_of(value));
+}
+
+void Storage::store_product(const Node& node) {
+  const TensorType& type = values_.type(node.results[0]);
+  const TensorType& lhs = values_.type(node.operands[0]);
+  Statement statement{
+      .extents = joined(type.shape, {lhs.shape[2]}),
+      .kept = type.shape.size(),
+      .product = ProductShape{lhs.dtype, type.shape[0], type.shape[1], type.shape[2]}};
+  const Indices at = axis_variables(statement.extents);
+  ElementEmitter emitter(values_);
+  KernelBuilder& builder = emitter.builder();
+  const auto operand = [&](size_t i, const Indices& indices) {
+    return builder.cast(emitter.element(node.operands[i], indices), f32);
+  };
+  const int term = builder.apply(
+      Op::multiply, f32, {operand(0, {at[0], at[1], at[3]}), operand(1, {at[0], at[3], at[2]})});
+  int total = builder.add({.kind = Kind::reduce, .dtype = f32, .op = Op::sum, .operands = {term}});
+  if (node.op == Op::linear) total = builder.apply(Op::add, f32, {total, operand(2, {at[2]})});
+  builder.add(pending_store(builder.cast(total, type.dtype), type.dtype));
+  statement.instructions = without_dead_instructions(builder.take());
+  statement.label.add(node);
+  statement.label.add(label_of(emitter));
+  place(node.results[0], row_major_layout(type.shape));
+  finish(std::move(statement), *values_.stored[node.results[0]]);
 }
 
 void Storage::store_reduction(const Node& node) {

@@ -37,10 +37,17 @@ class Storage {
 
   // Computes `value` into a buffer, laid out as its largest input is.
   void store(ValueId value);
+  // The same, if it ends a long run of views, or is read through an index of many digits.
+  void store_if_tangled(ValueId value);
   // Computes it into a row-major buffer, if that input has no plain stride for each of its axes.
   void store_if_scattered(ValueId value);
+  // Computes it into a buffer, if reading it takes a computed or a checked index.
+  void store_if_gathered(ValueId value);
   // Computes a reducing node that is too long to unroll.
   void store_reduction(const Node& node);
+  // Computes a dot_general or a `linear` in a kernel, with its operands as far as they are not
+  // stored.
+  void store_product(const Node& node);
   void store_scatter_add(const Node& node);
 
   // A place that holds `value` in a layout that `accepts`. If there is none, one is filled, in the

@@ -58,10 +58,12 @@ TEST_P(Switches, InPlaceAndBranchesChangeNoBit) {
 
 TEST_P(Switches, DirectProductsOnlySkipARounding) {
   const Classifier model(true);
-  CompileOptions options = {.device = device(), .numerics = Numerics::relaxed};
+  // A generated product takes in the cast after it either way.
+  CompileOptions options = {
+      .device = device(), .numerics = Numerics::relaxed, .disable = {"tiled_products"}};
   const Arrays direct = test::run_graph(model.graph, model.inputs, options);
   const size_t steps = plan_of(model.graph, options).steps.size();
-  options.disable = {"direct_products"};
+  options.disable = {"tiled_products", "direct_products"};
   EXPECT_LT(steps, plan_of(model.graph, options).steps.size());
   EXPECT_TRUE(
       is_close(direct, test::run_graph(model.graph, model.inputs, options), {.computed_in = bf16}));
@@ -116,8 +118,9 @@ TEST_P(Switches, BiasesInProductsAndSparseSumsOnlyChangeRounding) {
   const Decoder model;
   CompileOptions options = {.device = device(), .numerics = Numerics::relaxed};
   const Arrays all_on = test::run_graph(model.graph, model.inputs, options);
-  for (const char* name : {"product_bias", "sparse_sums"}) {
-    options.disable = {name};
+  // Each stays off. Only a product in the library shows what `product_bias` does.
+  for (const char* name : {"tiled_products", "product_bias", "sparse_sums"}) {
+    options.disable.insert(options.disable.end(), name);
     EXPECT_TRUE(is_close(all_on, test::run_graph(model.graph, model.inputs, options),
                          {.computed_in = bf16}))
         << name;
@@ -151,7 +154,9 @@ TEST(Optimizations, AttentionIsFusedOn_cuda) {
 }
 
 TEST(Optimizations, AttentionReadsAndWritesAPackedProjectionInPlace) {
-  const Plan plan = plan_of(Decoder().graph, {.device = cuda(0), .numerics = Numerics::relaxed});
+  const Plan plan =
+      plan_of(Decoder().graph,
+              {.device = cuda(0), .numerics = Numerics::relaxed, .disable = {"tiled_products"}});
   const auto holds = [&]<class Work>(const Work&) {
     return std::ranges::find_if(plan.steps, [](const internal::Step& step) {
       return std::holds_alternative<Work>(step.work);
@@ -209,6 +214,22 @@ TEST_P(Switches, OutputsAsScratchSaveMemoryAndChangeNoBit) {
   for (int run = 0; run < 3; ++run) {
     EXPECT_TRUE(is_identical(value_of(program.run(model.inputs)), expected));
   }
+}
+
+// Two kernels read the product, and both load its factors anyway.
+TEST_P(Switches, FewerStoresTouchFewerBytesAndChangeNoBit) {
+  const auto fn = [](const Tensor& a, const Tensor& b) {
+    const Tensor both = a * b;
+    return std::pair(amax(both + a - b, 0), amax(both - a + b, 1));
+  };
+  const Arrays inputs = {random_array({f32, {256, 192}}, 1), random_array({f32, {256, 192}}, 2)};
+  const Graph graph = value_of(capture(fn, inputs[0], inputs[1]));
+  EXPECT_LT(
+      internal::plan_totals(graph, {.device = cuda(0)}).bytes_touched,
+      internal::plan_totals(graph, {.device = cuda(0), .disable = {"fewer_stores"}}).bytes_touched);
+  EXPECT_TRUE(is_identical(
+      run_graph(graph, inputs),
+      test::run_graph(graph, inputs, {.device = device(), .disable = {"fewer_stores"}})));
 }
 
 TEST(Optimizations, TheGradientOfTheLogitsTakesTheirPlace) {

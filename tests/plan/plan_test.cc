@@ -103,7 +103,7 @@ TEST(Plan, ActivationsStayChannelsLastBetweenConvolutions) {
 
 TEST(Plan, ARefusedConvolutionBecomesAMatrixProduct) {
   const Graph graph = two_layer_gradient();
-  PlanOptions options = {.for_cuda = true};
+  PlanOptions options = {.for_cuda = true, .optimizations = {.tiled_products = false}};
   for (const Step& step : make_plan(graph, options).steps) {
     if (const auto* call = std::get_if<Convolution>(&step.work)) {
       options.refused_convolutions.insert(*call);

@@ -1,0 +1,112 @@
+#include "plait/exec/codegen/lane_writer.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace plait::internal {
+
+using absl::StrCat;
+using Kind = Instruction::Kind;
+
+LaneWriter::LaneWriter(Kernel kernel, int64_t lanes, Along along,
+                       std::vector<const char*> variables, Lines& lines)
+    : kernel_(std::move(kernel)),
+      lanes_(lanes),
+      expressions_(kernel_, std::move(variables), [this](int id) { return name(id); }),
+      lines_(lines),
+      kept_turns_(kernel_.instructions.size()) {
+  for (const Instruction& instruction : kernel_.instructions) {
+    if (instruction.kind == Kind::reduce) {
+      has_lanes_.push_back(lanes > 1 && along == Along::rows);
+      continue;
+    }
+    // Colliding lanes must each add their value.
+    has_lanes_.push_back(instruction.index.uses_variable(kLaneVariable) ||
+                         any_has_lanes(instruction.dependencies()) ||
+                         (instruction.kind == Kind::accumulate && lanes > 1));
+  }
+}
+
+bool LaneWriter::any_has_lanes(const std::vector<int>& ids) const {
+  return std::ranges::any_of(ids, [&](int id) { return has_lanes(id); });
+}
+
+std::string LaneWriter::name(int id) const {
+  return StrCat("v", id, is_kept(id) ? "[turn]" : "", has_lanes(id) ? "[lane]" : "");
+}
+
+std::string LaneWriter::lane_loop(bool wanted) const {
+  return wanted ? StrCat(kUnroll, "for (int lane = 0; lane < ", lanes_, "; ++lane) ") : "";
+}
+
+void LaneWriter::declare(int id) {
+  lines_.add(register_type(at(id).dtype), " v", id,
+             is_kept(id) ? StrCat("[", kept_turns_[id], "]") : "",
+             has_lanes(id) ? StrCat("[", lanes_, "]") : "", ";");
+}
+
+void LaneWriter::keep(int id, int64_t turns) {
+  kept_turns_[id] = turns;
+  declare(id);
+}
+
+void LaneWriter::write_value(int id) {
+  if (at(id).kind != Kind::load || !pack_address(id)) {
+    write_value(id, expressions_.value(at(id)));
+    return;
+  }
+  const std::string pack = StrCat("pack", id);
+  lines_.add(pack_type(id), " ", pack, ";");
+  read_pack(id, pack, pack_type(id));
+  write_value(id, from_memory(pack + ".at[lane]", at(id).dtype));
+}
+
+void LaneWriter::write_value(int id, const std::string& expression) {
+  if (!is_kept(id) && !has_lanes(id)) {
+    lines_.add("const ", register_type(at(id).dtype), " ", name(id), " = ", expression, ";");
+    return;
+  }
+  if (!is_kept(id)) declare(id);
+  lines_.add(lane_loop(has_lanes(id)), name(id), " = ", expression, ";");
+}
+
+void LaneWriter::write_output(int id) {
+  const Instruction& output = at(id);
+  const std::optional<std::string> address =
+      output.kind == Kind::store ? pack_address(id) : std::nullopt;
+  if (!address) {
+    lines_.add(lane_loop(has_lanes(id)), expressions_.write(output));
+    return;
+  }
+  lines_.add(pack_type(id), " pack", id, ";");
+  lines_.add(lane_loop(), "pack", id,
+             ".at[lane] = ", to_memory(name(output.operands[0]), output.dtype), ";");
+  lines_.add("*(", pack_type(id), "*)", *address, " = pack", id, ";");
+}
+
+std::string LaneWriter::pack_type(int id) const {
+  return StrCat("Pack<", memory_type(at(id).dtype), ", ", has_lanes(id) ? lanes_ : 1, ">");
+}
+
+void LaneWriter::read_pack(int id, const std::string& pack, const std::string& type) {
+  const Instruction& load = at(id);
+  const std::optional<std::string> address = pack_address(id);
+  if (!address) {
+    lines_.add(lane_loop(has_lanes(id)), pack,
+               has_lanes(id) ? ".at[lane] = " : ".at[0] = ", expressions_.raw_load(load), ";");
+    return;
+  }
+  if (load.guard != kNoGuard) lines_.add(pack, " = {};");
+  lines_.add(load.guard == kNoGuard ? "" : StrCat("if (", name(load.guard), ") "), pack,
+             " = *(const ", type, "*)", *address, ";");
+}
+
+std::optional<std::string> LaneWriter::pack_address(int id) const {
+  const Instruction& access = at(id);
+  const std::optional<Index> start = vector_start(access.index, lanes_);
+  const Instruction address_only{.index = access.index, .guard = access.guard};
+  if (!start || any_has_lanes(address_only.dependencies())) return std::nullopt;
+  return StrCat("(p", access.argument, " + (", expressions_.index(*start), "))");
+}
+
+}  // namespace plait::internal
