@@ -137,8 +137,9 @@ TEST_P(CudaKernels, Compile) {
 // The graph of `node` alone, with its second operand in another type.
 Graph with_mixed_operands(const GraphData& graph, Node node) {
   GraphData alone;
-  node.operands = {alone.add_input("a", graph.types[node.operands[0]]),
-                   alone.add_input("b", graph.types[node.operands[1]])};
+  for (auto& operand : node.operands) {
+    operand = alone.add_input(absl::StrCat("x", alone.inputs.size()), graph.types[operand]);
+  }
   node.results.clear();
   node.provenance = {};
   alone.outputs.push_back({"out", alone.add_node(node).results[0]});

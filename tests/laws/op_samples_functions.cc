@@ -1,4 +1,5 @@
 // Public functions that are made of other ops, and so are not in the op table.
+#include "plait/rewrite/data_parallel.h"
 #include "plait/rewrite/optimizers.h"
 #include "plait/tests/laws/sample.h"
 #include "plait/trace/ops.h"
@@ -22,6 +23,14 @@ Function two_steps_of(const Optimizer& optimizer) {
         optimizer.update(x[0], select(x[1], 0, 0), optimizer.initial_state(x[0]), rate);
     return {optimizer.update(parameter, select(x[1], 0, 1), state, rate).first};
   };
+}
+
+// x[0] is sharded, x[1] is read whole, and x[2] by this rank's part.
+Tensors on_one_rank(const Tensors& x) {
+  const auto total = [](const Tensor& a, const Tensor& w, const Tensor& mask) {
+    return sum(tanh(a * w) * mask, 0);
+  };
+  return {data_parallel(total, {.ranks = 1, .in_axes = {0, none, none}})(x[0], x[1], x[2])};
 }
 
 }  // namespace
@@ -49,6 +58,12 @@ Samples function_samples() {
        {{{3}}, {{2, 3}}},
        two_steps_of(Sgd{.momentum = 0.9, .nesterov = true, .weight_decay = 0.1})},
       {"adamw", {{{3}}, positive({2, 3})}, two_steps_of(AdamW{.weight_decay = 0.1})},
+      // One rank needs no communicator. tests/parallel has the laws for several.
+      {"collectives",
+       {{{2, 3}}, {{2, 3}}},
+       PLAIT_RESULTS(all_reduce(sin(x[0]), 1), all_gather(x[0] * x[1], 1, 1),
+                     reduce_scatter(cos(x[1]), 1))},
+      {"data_parallel", {{{2, 3}}, {{3}}, {{2, 3}}}, on_one_rank},
   };
 }
 

@@ -35,6 +35,11 @@ Specimen specimen_of(const ReachedNode& reached, Sample sample) {
   Specimen specimen = {sample, sample};
   internal::Node node = reached.node;
   node.provenance = {};
+  if (info(node.op).family == Family::collective) {
+    // With one rank the planner would drop it.
+    node.attributes.set("ranks", int64_t{2});
+    for (Input& input : specimen.whole.inputs) input.shape.assign(input.shape.size(), 2);
+  }
   specimen.whole.fn = [node](const Tensors& x) {
     const internal::Rewriting origin(node);
     return internal::Trace::current().append(node.op, x, node.attributes);

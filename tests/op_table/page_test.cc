@@ -42,6 +42,7 @@ the cells' values are checked.
 | Reference | direct, decomposition, its graphs | What the interpreter evaluates. |
 | CPU, CUDA | kernel | Generated code, which fuses with its neighbours. |
 | | GEMM, cuBLASLt, cuDNN | A library call. Where a cell names several methods, the planner chooses or combines them by size and type. |
+| | MPI, NCCL | A step that joins the [ranks](parallel.md). |
 | | control step | A branch or loop over the plans of its graphs. |
 | | inlined | The planner puts the op's body in its place. |
 )";
@@ -51,7 +52,7 @@ constexpr std::pair<Family, const char*> kSections[] = {
     {Family::view, "Views"},           {Family::reduction, "Reductions"},
     {Family::indexing, "Indexing"},    {Family::contraction, "Contractions"},
     {Family::composite, "Composites"}, {Family::call, "Calls"},
-    {Family::control, "Control flow"},
+    {Family::control, "Control flow"}, {Family::collective, "Collectives"},
 };
 
 const std::map<Op, Row>& rows() {

@@ -174,7 +174,7 @@ TEST(Pipeline, EveryOptionInTheHelpCanBeParsed) {
     }
     const std::string option = line.substr(4, line.find("  ", 4) - 4);
     const absl::Status status = Pipeline::parse(pass + "(" + option + ")").status();
-    EXPECT_TRUE(status.ok() || fails_with(status, {"vmap:", "is missing"})) << status;
+    EXPECT_TRUE(status.ok() || fails_with(status, {pass + ":", "is missing"})) << status;
     ++options;
   }
   EXPECT_GT(options, 10);

@@ -54,4 +54,6 @@ TWINS: dict[str, Twin] = {
     "dropout_with_mask": lambda x, mask: [x.masked_fill(~mask, 0) / (1 - 0.25)],
     "sgd": two_steps_of_sgd,
     "adamw": two_steps_of_adamw,
+    "collectives": lambda a, b: [a.sin(), a * b, b.cos()],
+    "data_parallel": lambda a, w, mask: [((a * w).tanh() * mask).sum(0)],
 }
