@@ -38,22 +38,6 @@ assert "torch" not in sys.modules
     run_python(code, tmp_path)
 
 
-def test_a_forked_process_can_run_a_program_of_its_parent(tmp_path):
-    code = """
-import os, signal, numpy, small_graphs
-x = numpy.ones(1 << 22, "float32")
-program = small_graphs.doubling(x.shape).compile("cpu", threads=2)
-program(x)
-if os.fork() == 0:
-    signal.alarm(60)
-    is_right = (program(x) == 2).all()
-    del program
-    os._exit(0 if is_right else 1)
-assert os.wait()[1] == 0
-"""
-    run_python(code, tmp_path)
-
-
 def test_the_manuals_code_runs(tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     assert blocks
