@@ -13,11 +13,13 @@ using ::testing::HasSubstr;
 using Usage = Shell;
 
 TEST_F(Usage, EveryExampleInTheHelpWorks) {
+  std::filesystem::copy("tests/onnx/samples/shapes_are_computed_at_import.onnx",
+                        path("model.onnx"));
   const Array x = random_array({f32, {2, 3}}, 1);
   require_ok(save_arrays({{"x", x}, {"w", random_array({f32, {3, 4}}, 2)}}, path("inputs.npz")));
   require_ok(save_arrays({{"x", x}}, path("batch.npy")));
   for (const std::string name :
-       {"", "dump", "inspect", "verify", "rewrite", "diff", "plan", "run"}) {
+       {"", "dump", "inspect", "verify", "rewrite", "diff", "plan", "run", "import"}) {
     const std::string help = output_of("plait " + name + " --help");
     EXPECT_EQ(help, output_of("plait help " + name));
     EXPECT_THAT(output_of("plait --help"), HasSubstr("  " + name));

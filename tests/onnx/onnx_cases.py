@@ -120,7 +120,7 @@ CASES = {
     "shapes_are_computed_at_import": Case(
         13, "float[4,1]", X22 + ", int64[1] one = {1}",
         "s = Shape(x) n = ReduceProd(s) t = Concat<axis=0>(n, one) y = Reshape(x, t)",
-        [1, 2, 3, 4], "float[2,2] x"),
+        [1, 2, 3, 4], "float[batch,2] x"),
     "if_decided_by_the_run": Case(
         16, "float[2,2]", X22 + ", bool c = {0}",
         "y = If(c) <then_branch = a () => (p) { p = Neg(x) },"

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from onnx.helper import make_tensor_type_proto
 from onnx_cases import CASES, SAMPLES
 from onnx_harness import assert_close, run_models
 
@@ -11,9 +12,11 @@ def with_free_inputs(model):
     """Takes out the initialisers of the model's inputs, and gives them as arrays."""
     inputs = {}
     for tensor in list(model.graph.initializer):
-        if any(value.name == tensor.name for value in model.graph.input):
-            inputs[tensor.name] = onnx.numpy_helper.to_array(tensor)
-            model.graph.initializer.remove(tensor)
+        for value in model.graph.input:
+            if value.name == tensor.name:
+                value.type.CopyFrom(make_tensor_type_proto(tensor.data_type, tensor.dims))
+                inputs[tensor.name] = onnx.numpy_helper.to_array(tensor)
+                model.graph.initializer.remove(tensor)
     return model, inputs
 
 

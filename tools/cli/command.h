@@ -50,6 +50,7 @@ Command rewrite_command();
 Command diff_command();
 Command plan_command();
 Command run_command();
+Command import_command();
 
 // Takes the words after the command's name. Returns nothing if they ask for help.
 std::optional<Arguments> parse_arguments(const Command& command,

@@ -26,7 +26,7 @@ const Command& find_command(const std::vector<Command>& commands, const std::str
 int dispatch(const std::vector<std::string>& words) {
   const std::vector<Command> commands = {dump_command(),    inspect_command(), verify_command(),
                                          rewrite_command(), diff_command(),    plan_command(),
-                                         run_command()};
+                                         run_command(),     import_command()};
   if (words.empty()) {
     print_aside(help_for(commands));
     return kTrouble;

@@ -120,7 +120,7 @@ Converters activation_converters() {
       {"Hardmax", 1, along_an_axis<hardmax>},
       {"LeakyRelu", 1,
        [](Operation& op) -> Results { return leaky_relu(op.floats(0), op.real("alpha", 0.01F)); }},
-      {"LogSoftmax", 1, along_an_axis<log_softmax>},
+      {"LogSoftmax", 1, along_an_axis<precise_log_softmax>},
       {"Mish", 18, rounded_once<mish>},
       {"PRelu", 1, convert_prelu},
       {"Selu", 1, rounded_once<selu>},

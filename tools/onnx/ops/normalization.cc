@@ -122,10 +122,8 @@ Results convert_lrn(Operation& op) {
   return as(x / pow(base, op.real("beta", 0.75F)), op.input(0).dtype());
 }
 
-using Loss = Tensor (*)(const TensorArg&, const Tensor&, const CrossEntropyOptions&);
-
-Tensor classification_loss(Operation& op, Loss loss) {
-  const Tensor scores = op.floats(0);
+// In the type of `scores`, which are log probabilities.
+Tensor likelihood_loss(Operation& op, const Tensor& scores) {
   const Tensor labels = op.input(1);
   const std::string how = op.choice("reduction", {"mean", "sum", "none"});
   CrossEntropyOptions options = {.reduction = how == "mean"  ? Reduction::mean
@@ -133,12 +131,12 @@ Tensor classification_loss(Operation& op, Loss loss) {
                                                              : Reduction::none,
                                  .class_axis = 1};
   if (op.has("ignore_index")) options.ignore_label = op.integer("ignore_index");
-  if (!op.has_input(2)) return loss(scores, labels, options);
+  if (!op.has_input(2)) return nll_loss(scores, labels, options);
 
-  check_one_type({scores, op.input(2)});
+  check_one_type({op.input(0), op.input(2)});
   check_has_shape(op.input(2), {scores.size(1)}, "the weights");
   options.reduction = Reduction::none;
-  const Tensor losses = loss(wide(scores), labels, options);
+  const Tensor losses = nll_loss(wide(scores), labels, options);
   const Tensor counts = options.ignore_label ? as(labels, i64) != *options.ignore_label
                                              : ones(labels.shape(), boolean);
   const Tensor rows = where(counts, labels, 0);
@@ -149,8 +147,9 @@ Tensor classification_loss(Operation& op, Loss loss) {
 }
 
 Results convert_cross_entropy(Operation& op) {
-  const Tensor loss = classification_loss(op, cross_entropy);
-  return op.wants_output(1) ? Tensors{loss, log_softmax(op.input(0), 1)} : Tensors{loss};
+  const DType dtype = op.floats(0).dtype();
+  const Tensor scores = precise_log_softmax(wide(op.input(0)), 1);
+  return Tensors{as(likelihood_loss(op, scores), dtype), as(scores, dtype)};
 }
 
 }  // namespace
@@ -165,7 +164,7 @@ Converters normalization_converters() {
       {"LpNormalization", 1, convert_lp_norm},
       {"MeanVarianceNormalization", 9, convert_mean_variance_norm},
       {"NegativeLogLikelihoodLoss", 12,
-       [](Operation& op) -> Results { return classification_loss(op, nll_loss); }},
+       [](Operation& op) -> Results { return likelihood_loss(op, op.floats(0)); }},
       {"RMSNormalization", 23, convert_rms_norm},
       {"SoftmaxCrossEntropyLoss", 12, convert_cross_entropy},
   };

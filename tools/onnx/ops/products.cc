@@ -107,7 +107,7 @@ Results convert_dynamic_quantize(Operation& op) {
   const Tensor x = op.floats(0);
   const Tensor low = minimum(amin(x), 0);
   const Tensor span = maximum(amax(x), 0) - low;
-  const Tensor scale = where(span == 0, 1, span) / kSteps;
+  const Tensor scale = where(span == 0, kSteps, span) / kSteps;
   const Tensor zero = as(round(-low / scale), u8);
   return Tensors{quantized(x, scale, zero), scale, zero};
 }

@@ -131,6 +131,18 @@ Tensor divide_integers(const Tensor& a, const Operand& b) {
   return where(logical_and(is_inexact, floored < 0), floored + 1, floored);
 }
 
+Tensor precise_log_softmax(const TensorArg& x, int64_t axis) {
+  const Tensor y = log_softmax(wide(x), axis);
+  const Tensor rough = stop_gradient(y);
+  // At most one probability is this large, and it is 1 less the others.
+  const Tensor is_large = rough > -0.5;
+  const Tensor others = sum(where(is_large, 0, exp(rough)), axis, true);
+  const Tensor precise = log1p(-minimum(others, 0.5));
+  const Tensor large = where(is_large, y, 0);
+  const Tensor nothing = large - stop_gradient(large);  // which carries the gradient
+  return as(where(is_large, precise + nothing, y), x.dtype());
+}
+
 Tensor affine(const Tensor& x, const Tensor& matrix, int64_t inner, const Tensor& bias) {
   return record(Op::linear, {x, matrix, bias},
                 {{"lhs_batch", Ints()},

@@ -46,6 +46,9 @@ Tensor pad_or_crop(const Tensor& x, const Ints& low, const Ints& high, Scalar va
 // Rounds towards zero.
 Tensor divide_integers(const Tensor& a, const Operand& b);
 
+// As log_softmax, but a result near 0 keeps its relative precision, as ONNX requires.
+Tensor precise_log_softmax(const TensorArg& x, int64_t axis);
+
 // x [..., in] times a matrix, whose axis `inner` has the size `in`, plus a bias vector.
 Tensor affine(const Tensor& x, const Tensor& matrix, int64_t inner, const Tensor& bias);
 

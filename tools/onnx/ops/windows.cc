@@ -245,6 +245,11 @@ Results convert_average_pool(Operation& op) {
   if (window.overhang == none && (counts_padding || (window.low == none && window.high == none))) {
     return pooled(Op::avg_pool, x, window, 0);
   }
+  // ONNX's tests count the overhang, and ONNX Runtime and PyTorch do not. What exporters mean
+  // settles that, but none of them writes dilations.
+  if (counts_padding && window.dilation != Ints(window.rank, 1)) {
+    refuse("count_include_pad is not supported where ceil_mode and dilations make it ambiguous.");
+  }
   // Dividing by the share of each window that counts corrects the mean.
   const Tensor values = wide(x);
   const Tensor counted = pad_or_crop(ones(joined({1, 1}, spatial_sizes(x)), values.dtype()),

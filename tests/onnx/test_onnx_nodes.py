@@ -1,0 +1,145 @@
+"""ONNX's own node tests. docs/onnx.md says which must pass, and all others must be refused."""
+
+import collections
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.loader import DATA_DIR, load_model_tests
+from onnx_harness import assert_close, run_models
+
+MANUAL = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
+
+
+# These spell an op out in others, but expect what the op itself gives, to the last bit or two.
+# ONNX's reference evaluator misses that of the first kind too.
+ROUNDED = re.compile(
+    "test_(logsoftmax_small_log_probability_.*|attention_4d_causal_fp16)_expanded(_ver18)?"
+)
+
+
+def section(title):
+    return MANUAL.split(f"\n## {title}\n")[1].split("\n## ")[0]
+
+
+OPS = set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\|.*", section("Ops"), re.MULTILINE))))
+TYPES = set(re.findall(r"`(\w+)`", section("Element types").split(".")[0]))
+
+
+def graphs_in(graph):
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs_in(attribute.g)
+
+
+def unclaimed(case):
+    """For each kind of thing that the manual does not claim, those that the case uses."""
+    graph = case.model.graph
+    nodes = [node for inner in graphs_in(graph) for node in inner.node]
+    ops = {".".join(filter(None, [node.domain, node.op_type])) for node in nodes}
+    declared = [value.type for value in [*graph.input, *graph.output]]
+    codes = {type_.tensor_type.elem_type for type_ in declared}
+    for node in nodes:
+        codes |= {a.t.data_type for a in node.attribute if a.HasField("t")}
+        codes |= {a.i for a in node.attribute if (node.op_type, a.name) == ("Cast", "to")}
+    types = {onnx.TensorProto.DataType.Name(code).lower() for code in codes if code}
+    containers = {type_.WhichOneof("value").removesuffix("_type") for type_ in declared}
+    settings = set()
+    if re.fullmatch("test_training_dropout(_default)?(_mask)?", case.name):
+        settings.add("training mode")
+    if case.name.endswith("dilations_large_count_include_pad_is_1_ceil_mode_is_True"):
+        settings.add("count_include_pad")
+    if case.name == "test_scan_sum":
+        settings.add("Scan before opset 9")
+    return {
+        "an element type": types - TYPES,
+        "a sequence or an optional as an input or an output": containers - {"tensor"},
+        "an op": ops - OPS,
+        "a setting": settings,
+    }
+
+
+def as_array(value):
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return np.asarray(value) if np.isscalar(value) else value
+
+
+@pytest.fixture(scope="module")
+def results(built, tmp_path_factory):
+    with warnings.catch_warnings(action="ignore"):
+        cases = load_model_tests(kind="node")
+    models = {}
+    for case in cases:
+        [(inputs, _)] = case.data_sets
+        names = [value.name for value in case.model.graph.input]
+        models[case.name] = case.model, dict(zip(names, map(as_array, inputs), strict=True))
+    outcomes = run_models(built("tests/onnx/run_models"), tmp_path_factory.mktemp("nodes"), models)
+    return [(case, outcomes[case.name], unclaimed(case)) for case in cases]
+
+
+def check_outputs(case, outcome):
+    assert not outcome.error, outcome.error
+    for value, given in zip(case.model.graph.output, case.data_sets[0][1], strict=True):
+        expected = as_array(given)
+        # As in ONNX's own runner.
+        rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+        atol = np.finfo(expected.dtype).eps if ROUNDED.fullmatch(case.name) else case.atol
+        assert_close(outcome.outputs[value.name], expected, rtol, atol)
+
+
+def test_every_claimed_case_passes(results):
+    failures = []
+    for case, outcome, lacks in results:
+        try:
+            if not any(lacks.values()):
+                check_outputs(case, outcome)
+        except AssertionError as error:
+            failures.append(f"{case.name}: {error}")
+    assert not failures, "\n".join(failures)
+
+
+def test_every_other_case_is_refused_by_name(results):
+    for case, outcome, lacks in results:
+        if names := set().union(*lacks.values()):
+            assert outcome.error.startswith("UNIMPLEMENTED"), case.name
+            assert any(name in outcome.error for name in names), (case.name, outcome.error)
+
+
+def test_the_manual_has_the_counts(results):
+    counts = collections.Counter(All=len(results))
+    for case, outcome, lacks in results:
+        if reasons := [kind for kind, names in lacks.items() if names]:
+            counts[f"Refused for {reasons[0]}"] += 1
+        elif ROUNDED.fullmatch(case.name):
+            counts["Off by a rounding"] += 1
+        else:
+            counts["Pass with `--const`" if outcome.fixed else "Pass"] += 1
+    rows = re.findall(r"^\| (.+) \| (\d+) \|$", section("Conformance"), re.MULTILINE)
+    assert {label: int(count) for label, count in rows} == dict(counts)
+    assert f"`onnx` {onnx.__version__}" in section("Conformance")
+
+
+def test_the_models_with_sequences(built, tmp_path):
+    """The node tests have sequences only as inputs and outputs, but these have them inside."""
+
+    def arrays(folder, kind, values):
+        files = sorted((folder / "test_data_set_0").glob(f"{kind}_*.pb"))
+        pairs = zip(values, files, strict=False)  # Further inputs have initialisers.
+        return {value.name: as_array(onnx.load_tensor(file)) for value, file in pairs}
+
+    models, expected = {}, {}
+    for folder in Path(DATA_DIR).glob("simple/test_sequence_model[1-7]"):
+        model = onnx.load(folder / "model.onnx")
+        models[folder.name] = model, arrays(folder, "input", model.graph.input)
+        expected[folder.name] = arrays(folder, "output", model.graph.output)
+    assert len(models) == 7
+    for name, outcome in run_models(built("tests/onnx/run_models"), tmp_path, models).items():
+        assert outcome.error == ""
+        for output, array in expected[name].items():
+            assert_close(outcome.outputs[output], array, rtol=0, atol=0)
