@@ -5,17 +5,6 @@ install_and_move "moved here"
 cd "$consumer"
 PATH=$prefix/bin:$PATH
 
-cat >loss.txt <<'END'
-graph {
-  input %w: f32[2,2]
-  input %b: f32[2]
-  input %x: f32[2]
-  %y = linear(%x, %w, %b) {lhs_batch=[], lhs_contract=[0], rhs_batch=[], rhs_contract=[1]}
-  %squares = square(%y)
-  %total = sum(%squares) {axes=[0]}
-  output loss = %total
-}
-END
 cat >data.txt <<'END'
 graph {
   %w: f32[2,2] = constant() {value=array(1.0, 2.0, 0.0, -1.0)}

@@ -5,7 +5,7 @@ set -euo pipefail
 runfiles=$PWD
 consumer=$TEST_TMPDIR/consumer
 mkdir "$consumer"
-cp tests/packages/consumer/main.cc "$consumer"
+cp tests/packages/consumer/{loss.txt,main.cc} "$consumer"
 
 fail() {
   echo "FAILED: $*" >&2
