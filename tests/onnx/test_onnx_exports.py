@@ -104,8 +104,9 @@ def plait(built, tmp_path):
 )
 def test_traced_export_runs_at_another_batch_size(plait, tmp_path, kind, opset):
     options = {"dynamo": False, "opset_version": opset, "dynamic_axes": {"x": {0: "batch"}}}
-    export(*make(kind), tmp_path / "model.onnx", **options)
-    net, x = make(kind, batch=5)
+    net, x = make(kind)
+    export(net, x, tmp_path / "model.onnx", **options)
+    _, x = make(kind, batch=5)
     np.save(tmp_path / "x.npy", x.numpy())
     plait("import", "model.onnx", "--dim", "batch=5", "-o", "graph.pb")
     plait("run", "graph.pb", "--inputs", "x.npy", "-o", "out.safetensors")
