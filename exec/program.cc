@@ -36,15 +36,17 @@ std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOpt
   if (options.threads < 0) {
     fail("compile: threads is ", options.threads, ". Give a count, or 0 for one on each core.");
   }
-  switch (options.device.kind) {
-    case Device::Kind::cuda:
-      return cuda::make_executable(graph, options);
-    case Device::Kind::reference:
-      return make_reference_executable(graph);
-    default:
-      return make_cpu_executable(make_plan(graph, plan_options_for(graph, options)),
-                                 options.threads, best_instruction_set(), options.allocator);
-  }
+  return make_rank_executable(graph, options, [&] {
+    switch (options.device.kind) {
+      case Device::Kind::cuda:
+        return cuda::make_executable(graph, options);
+      case Device::Kind::reference:
+        return make_reference_executable(graph);
+      default:
+        return make_cpu_executable(make_plan(graph, plan_options_for(graph, options)),
+                                   options.threads, best_instruction_set(), options.allocator);
+    }
+  });
 }
 
 }  // namespace internal
@@ -223,8 +225,7 @@ absl::StatusOr<Program> compile(const Graph& graph, const CompileOptions& option
     compiled->stream = options.stream;
     compiled->allocator = options.allocator;
     compiled->donors = internal::plan_options_for(graph, options).donors;
-    compiled->executable = internal::make_rank_executable(
-        graph, options, [&] { return internal::make_executable(graph, options); });
+    compiled->executable = internal::make_executable(graph, options);
     return Program(std::move(compiled));
   });
 }

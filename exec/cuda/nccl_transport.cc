@@ -40,6 +40,8 @@ class NcclTransport final : public Transport {
         link_(join) {}
 
   ~NcclTransport() override {
+    // First, since closing the GPUs' link may wait for ranks that are waiting on this one.
+    if (side_link_ != nullptr) side_link_->leave("it has destroyed its communicator.");
     if (!process_is_exiting()) return;
     std::ignore = stream_.release();
     for (OwnedHandle<cudaEvent_t>& event : events_) std::ignore = event.release();

@@ -100,7 +100,7 @@ MpiChannel::~MpiChannel() {
 }
 
 void MpiChannel::run(const Collective& call, const std::vector<void*>& arguments) {
-  if (is_in_collective_ || has_left_) {
+  if (is_in_collective_ || has_left_ || is_finalized(mpi_)) {
     fail_with(absl::StatusCode::kUnavailable, "the link to the other ranks has ended.");
   }
   const int64_t width = size_of(call.dtype);

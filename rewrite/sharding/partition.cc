@@ -9,6 +9,8 @@
 #include "plait/rewrite/derived_graph.h"
 #include "plait/rewrite/sharding/splits.h"
 #include "plait/trace/ops/create.h"
+#include "plait/trace/ops/elementwise.h"
+#include "plait/trace/ops/shape.h"
 #include "plait/trace/replayer.h"
 #include "plait/trace/subgraph.h"
 
@@ -173,6 +175,26 @@ class Partitioner {
     return best;
   }
 
+  // As a branch under vmap does, for the inputs of an example that takes it.
+  bool picks_few_examples(const Node& node) const {
+    if (node.op != Op::gather) return false;
+    const Placed& source = values_[node.operands[0]];
+    return source.placement == Placement::sharded({node.attributes.integer("axis")}) &&
+           graph_.types[node.results[0]].num_elements() <= source.tensor.type().num_elements();
+  }
+
+  // Each rank offers what it has at those positions of its part.
+  Tensor pick_examples(const Node& node) {
+    const Tensor part = values_[node.operands[0]].tensor;
+    const int64_t size = part.shape()[node.attributes.integer("axis")];
+    const Tensor indices = record(Op::check_index, {placed(node.operands[1], {}).tensor},
+                                  {{"size", size * ranks_.count}});
+    const Tensor offers = stacked_over_ranks(
+        record(Op::gather, {part, remainder(indices, size)}, node.attributes), ranks_);
+    const Tensor owners = unsqueeze(floor_divide(indices, size), 0);
+    return squeeze(record(Op::gather, {offers, owners}, {{"axis", int64_t{0}}}), {0});
+  }
+
   PlacedValues record_whole(const Node& node) {
     PlacedValues operands;
     for (const ValueId operand : node.operands) operands.push_back(placed(operand, {}));
@@ -194,6 +216,7 @@ class Partitioner {
                Placement::partial()}};
     }
     if (const std::optional<Split> split = best_split(node)) return record_part(node, *split);
+    if (picks_few_examples(node)) return {{pick_examples(node)}};
     const auto is_sharded = [](const Placed& value) { return value.placement.is_sharded(); };
     if (decomposes_into_sums(node.op) && std::ranges::any_of(operands, is_sharded)) {
       const GraphData parts =

@@ -35,6 +35,15 @@ PlacedValues all_settled(PlacedValues values, const Ranks& ranks) {
 // How `partition` would place the outputs. It records nothing in the current trace, and reads no
 // tensor of `inputs`.
 PlacedValues rehearse(const GraphData& graph, PlacedValues inputs, const Ranks& ranks) {
+  Rehearsals::key_type key = {&graph, {}};
+  for (const Placed& input : inputs) {
+    const auto& [kind, cut] = input.placement;
+    key.second.insert(key.second.end(),
+                      {static_cast<int64_t>(kind), cut.axis, cut.outer, input.is_zero ? 1 : 0});
+  }
+  if (const auto known = ranks.rehearsals->find(key); known != ranks.rehearsals->end()) {
+    return known->second;
+  }
   Origin origin = Trace::current().origin().value();
   origin.provenance.forward = kNoNode;
   Trace scratch(Trace::Kind::root);
@@ -45,7 +54,8 @@ PlacedValues rehearse(const GraphData& graph, PlacedValues inputs, const Ranks& 
     if (placement.is_sharded()) type.shape = local_shape(type.shape, placement.cut, ranks);
     inputs[i].tensor = scratch.add_input(graph.inputs[i].name, type);
   }
-  return partition(graph, inputs, {.count = ranks.count});
+  const Ranks lenient = {.count = ranks.count, .rehearsals = ranks.rehearsals};
+  return (*ranks.rehearsals)[key] = partition(graph, inputs, lenient);
 }
 
 PlacedValues partition_call(const Node& node, const PlacedValues& operands, const Ranks& ranks) {

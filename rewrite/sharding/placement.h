@@ -3,7 +3,10 @@
 
 #include <compare>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "plait/graph/ir.h"
@@ -55,9 +58,14 @@ struct Placed {
 
 using PlacedValues = std::vector<Placed>;
 
+// How a subgraph places its outputs, by how its inputs are placed. Without this record, the time
+// for nested branches would double with each level.
+using Rehearsals = std::map<std::pair<const GraphData*, Ints>, PlacedValues>;
+
 struct Ranks {
   int64_t count = 1;
   bool allow_gather = true;
+  std::shared_ptr<Rehearsals> rehearsals = std::make_shared<Rehearsals>();
 };
 
 Shape local_shape(Shape whole, Cut cut, const Ranks& ranks);
