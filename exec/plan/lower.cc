@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include "plait/exec/plan/aligned_products.h"
 #include "plait/exec/plan/collective_graphs.h"
 #include "plait/exec/plan/direct_products.h"
 #include "plait/exec/plan/ordered_scatters.h"
@@ -209,6 +210,9 @@ GraphData lower(GraphData graph, const PlanOptions& options) {
   }
   if (options.deterministic && options.for_cuda) {
     graph = expanded(with_ordered_scatters(graph), options);
+  }
+  if (options.for_cuda && options.optimizations.aligned_products) {
+    graph = with_aligned_products(graph);
   }
   if (options.optimizations.direct_products) graph = write_products_directly(graph, options);
   graph = apply_rule(graph, [&](const Node& node, const Tensors& operands, const TensorType& type) {

@@ -11,6 +11,7 @@ Optimizations all_optimizations_but(const std::set<std::string>& disabled) {
   Optimizations on;
   const std::map<std::string, bool*> switches = {{"per_sample_norms", &on.per_sample_norms},
                                                  {"per_sample_sums", &on.per_sample_sums},
+                                                 {"aligned_products", &on.aligned_products},
                                                  {"direct_products", &on.direct_products},
                                                  {"product_bias", &on.product_bias},
                                                  {"tiled_products", &on.tiled_products},

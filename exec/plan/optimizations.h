@@ -9,6 +9,7 @@ namespace plait::internal {
 struct Optimizations {
   bool per_sample_norms = true;
   bool per_sample_sums = true;
+  bool aligned_products = true;
   bool direct_products = true;
   bool product_bias = true;
   bool tiled_products = true;

@@ -22,6 +22,11 @@ bool gram_matrices_are_cheaper(const GraphData& graph, const BatchSum& sum, bool
   const auto columns = static_cast<double>(all.columns);
   const DType dtype = graph.types[sum.terms[0].source->results[0]].dtype;
   const double move = for_cuda && is_half(dtype) ? 200 : 32;  // an element, to or from memory
+  const auto is_scatter = [](const BatchTerm& term) { return term.source->op == Op::scatter_add; };
+  if (std::ranges::all_of(sum.terms, is_scatter)) {
+    // An embedding alone: its rows are compared and scattered, and never multiplied.
+    return tokens * ((tokens + 4 * move) * columns + 8 * move * tokens) < 3 * move * rows * columns;
+  }
   const double in_full = (tokens + 3 * move) * rows * columns;
   const double gram = tokens * (tokens + move) * (rows + columns) + 8 * move * tokens * tokens;
   const double total = 2 * tokens * rows * columns + 3 * move * tokens * std::min(rows, columns);
