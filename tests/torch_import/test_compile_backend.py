@@ -108,7 +108,7 @@ def test_a_number_may_change_between_calls():
 
 def test_autocast_and_no_grad_around_the_call(device):
     layer, x = nn.Linear(4, 4).to(device), torch.randn(2, 4, device=device)
-    call = compiled(layer, options={"numerics": "relaxed"})
+    call = compiled(layer, options={"threads": 1})
     with torch.autocast(x.device.type, torch.bfloat16):
         torch.testing.assert_close(call(x), layer(x))
     with torch.no_grad():

@@ -39,8 +39,8 @@ def error(actual, expected):
     """Relative, in the Euclidean norm of all tensors together."""
     pairs = list(zip(actual, expected, strict=True))
     assert all(a.shape == b.shape for a, b in pairs)
-    difference = torch.stack([(a.float() - b.float()).norm() for a, b in pairs]).norm()
-    return float(difference / torch.stack([b.float().norm() for _, b in pairs]).norm())
+    difference = torch.stack([(a - b).norm() for a, b in pairs]).norm()
+    return float(difference / torch.stack([b.norm() for _, b in pairs]).norm())
 
 
 def errors(actual, expected):
@@ -61,6 +61,7 @@ def errors(actual, expected):
 @pytest.mark.parametrize("per_sample", [False, True], ids=["batch", "per_sample"])
 def test_matches_pytorch(task, device, per_sample, half):
     model = task.model.to(device)
+    exact = copy.deepcopy(model).double()
     whole = tuple(x.to(device) for x in task.batch)
     batches = [tuple(x[i : i + 1] for x in whole) for i in range(2)] if per_sample else [whole]
 
@@ -74,12 +75,28 @@ def test_matches_pytorch(task, device, per_sample, half):
     for i, batch in enumerate(batches):
         rows = i if per_sample else ...
         actual = outputs["out.1"][rows], {k: x[rows] for k, x in outputs["grad.model"].items()}
-        expected = eager(task, model, batch)
+        expected = eager(task, exact, [x.double() if x.is_floating_point() else x for x in batch])
         found = errors(actual, expected)
-        # In half precision, Plait may be as far from float32 as PyTorch's own autocast, about.
+        # In half precision, Plait may be about as far off as PyTorch's own autocast.
         bound = 2 * errors(eager(task, model, batch, half), expected) + 2**-8 if half else 1e-4
+        if not half and SIZE != "small" and hasattr(model, "layer4"):
+            # Among a full ResNet's millions of ReLUs, rounding flips one, in PyTorch's float32 too.
+            # The next test leaves no such room.
+            bound = torch.tensor([1e-4, 1e-2, 1e-2])
         print(f"errors {found}, bound {bound}")
         assert (found < bound).all()
+
+
+def test_resnet_matches_pytorch_in_float64(device):
+    torch.manual_seed(0)
+    task = TASKS["resnet"](SIZE)
+    model = task.model.to(device, torch.float64)
+    batch = task.batch[0].to(device, torch.float64), task.batch[1].to(device)
+    graph = plait.from_torch(lambda model, batch: task.run(model, *batch), model, batch)
+    outputs = graph.grad().compile(device)(model, batch)
+    found = errors((outputs["out.1"], outputs["grad.model"]), eager(task, model, batch))
+    print(f"errors {found}")
+    assert (found < 1e-12).all()
 
 
 def test_a_training_step_of_resnet_moves_the_running_statistics():

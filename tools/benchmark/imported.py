@@ -110,7 +110,8 @@ def time_private_steps(small: bool, calls: int) -> None:
         initial = transformers.DistilBertForSequenceClassification(config).train()
         mask = (torch.arange(length) < torch.randint(length // 2, length + 1, (size, 1))).long()
         ids = torch.randint(1, config.vocab_size, mask.shape) * mask
-        data = ids, mask, torch.randint(2, (size,))
+        # With both labels, a random model's gradients would cancel and leave mostly rounding.
+        data = ids, mask, torch.zeros(size, dtype=torch.long)
     methods: dict[str, Callable[[Any, Any, float], Step]] = {
         "Plait": plait_step,
         "Opacus, hooks": lambda *args: opacus_step("hooks", *args),

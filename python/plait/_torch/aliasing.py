@@ -97,7 +97,10 @@ def _view_again(view: Node, base: Node) -> Node:
 
 
 def _shares_memory(a: Any, b: Any) -> bool:
-    both_dense = all(isinstance(x, torch.Tensor) and not type_of(x).problem for x in (a, b))
+    both_dense = all(
+        isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.is_nested
+        for x in (a, b)
+    )
     return both_dense and a.untyped_storage()._cdata == b.untyped_storage()._cdata
 
 
@@ -114,6 +117,8 @@ class Functionalizer:
             self.variables[call] = self.variables[call.args[0]][call.args[1]]
             return
         op = call.target
+        if "batch_norm" in str(op) and op != aten.batch_norm.default:
+            raise Error(f"{site}: from_torch: {op} writes unseen.\nUse F.batch_norm.")
         traced = with_defaults(op, call.args, call.kwargs)
         args, kwargs = map_leaves(traced, torch.fx.Node, self.variables.__getitem__)
         written = written_arguments(op, args, kwargs)

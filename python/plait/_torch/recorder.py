@@ -13,7 +13,11 @@ import torch
 from torch._subclasses import FakeTensor, FakeTensorMode
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx.experimental import proxy_tensor
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    PendingUnbackedSymbolNotFound,
+    ShapeEnv,
+)
 
 from plait._error import Error
 from plait._torch.aliasing import Functionalizer, Variable
@@ -32,6 +36,7 @@ _NEEDS_DATA = (
     DataDependentOutputException,
     DynamicOutputShapeException,
     GuardOnDataDependentSymNode,
+    PendingUnbackedSymbolNotFound,
 )
 # make_fx patches PyTorch's classes while it runs.
 _one_at_a_time = threading.RLock()

@@ -5,7 +5,7 @@ from typing import Any
 
 from plait._core import Tensor, ops
 from plait._torch.converters.arithmetic import scaled
-from plait._torch.converters.registry import CONVERTERS, Call, as_type, converts
+from plait._torch.converters.registry import CONVERTERS, Call, as_type, converts, is_float
 from plait._torch.nodes import Special, aten
 
 
@@ -23,6 +23,8 @@ def linear(_: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
 
 @converts("addmm baddbmm addmv")
 def add_product(_: Call, bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    if not is_float(a):
+        beta, alpha = int(beta), int(alpha)
     if beta == alpha == 1 and b.rank == 2 and bias.shape == b.shape[1:]:
         return ops.linear(a, ops.swap_axes(b, 0, 1), bias)
     product: Tensor = scaled(ops.matmul(a, b), alpha)

@@ -7,7 +7,7 @@ import torch
 
 from plait._core import Tensor, ops
 from plait._torch.constants import as_constant
-from plait._torch.converters.registry import Call, Unsupported, converts, pad_axis
+from plait._torch.converters.registry import Call, Unsupported, converts, is_float, pad_axis
 
 Ints = int | list[int]
 
@@ -156,6 +156,8 @@ def upsample_nearest(call: Call, x: Tensor, size: Any, scales: Any) -> Tensor:
 
 @converts("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec")
 def upsample_linear(call: Call, x: Tensor, size: Any, align_corners: bool, scales: Any) -> Any:
+    if not is_float(x):
+        raise Unsupported("of integers, which PyTorch rounds in its own way")
     sizes = zip(x.shape[2:], call.shape[2:], scales or (), strict=False)
     if not align_corners and any(old * scale != new for old, new, scale in sizes):
         return NotImplemented  # the positions follow the scale, not the sizes
