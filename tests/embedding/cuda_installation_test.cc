@@ -112,15 +112,22 @@ TEST(Installation, LoadingNamesTheLibraryAndMayBeTriedAgain) {
   });
 }
 
-TEST(Installation, WithoutAUsableDriverTheCpuWorks) {
-  in_new_process([] {
-    faults = {.has_old_driver = true};
-    expect_refusal(check_device(cuda()), {"driver is too old", "11.4"});
-    faults = {.missing_file = "libcuda.so"};
-    expect_refusal(check_device(cuda()), {"cannot load NVIDIA's driver"});
+void expect_only_the_cpu(const Faults& of_driver, const std::vector<std::string_view>& parts) {
+  in_new_process([&] {
+    faults = of_driver;
+    expect_refusal(check_device(cuda()), parts);
+    EXPECT_EQ(default_device(), cpu());
     const auto increment = jit([](const Tensor& x) { return x + 1; });
     EXPECT_EQ(values_of(value_of(increment(filled_array({f32, {}}, 1))))[0], 2);
   });
+}
+
+TEST(Installation, WithoutADriverTheCpuWorks) {
+  expect_only_the_cpu({.missing_file = "libcuda.so"}, {"cannot load NVIDIA's driver"});
+}
+
+TEST(Installation, WithAnOldDriverTheCpuWorks) {
+  expect_only_the_cpu({.has_old_driver = true}, {"driver is too old", "11.4"});
 }
 
 class GpuInstallation : public ::testing::Test {

@@ -123,11 +123,12 @@ TEST_F(GpuFailure, MoreMemoryThanTheDeviceHas) {
   constexpr int64_t kRows = int64_t{1} << 19;  // Its square in f32 is 1 TiB.
   const Array x = filled_array({f32, {kRows, 1}}, 1);
   const auto outer = [](const Tensor& column) { return column * swap_axes(column, 0, 1); };
-  const auto in_the_arena = [&](const Tensor& column) {
-    const Tensor wide = cast(column, f64);
-    return sum(tanh(matmul(wide, swap_axes(wide, 0, 1))));
+  const auto in_the_arena = [](const Tensor& rows) {
+    const Tensor products = tanh(matmul(rows, swap_axes(rows, 0, 1)));
+    return matmul(products, rows);
   };
-  EXPECT_TRUE(is_out_of_memory(jit(in_the_arena, {.device = cuda()})(x).status()));
+  const Graph graph = value_of(capture(in_the_arena, TensorType{f32, {kRows, 256}}));
+  EXPECT_TRUE(is_out_of_memory(compile(graph, {.device = cuda()}).status()));
 
   const Array state = value_of(to_device(x, cuda()));
   const auto as_an_output = [&](const Tensor& s) { return std::pair(s + 1, outer(s)); };
