@@ -55,7 +55,8 @@ bool is_row_major(const Foreign& foreign) {
 }
 
 // NumPy cannot export bf16, so it comes as another type of two bytes, with `holds_bf16`.
-Array borrow(nb::handle exporter, const std::optional<Stream>& stream, bool holds_bf16) {
+Array borrow(nb::handle exporter, const std::optional<Stream>& stream, bool holds_bf16,
+             bool keeps_memory) {
   const auto foreign = std::make_shared<Foreign>();
   if (!nb::try_cast(exporter, *foreign, /*convert=*/false)) fail("it does not support DLPack.");
   if (!is_row_major(*foreign)) fail("its elements are not dense and in row-major order.");
@@ -63,8 +64,8 @@ Array borrow(nb::handle exporter, const std::optional<Stream>& stream, bool hold
                         {foreign->shape_ptr(), foreign->shape_ptr() + foreign->ndim()}};
   // Read-only memory comes only as an input, and no program donates its inputs.
   void* data = const_cast<void*>(foreign->data());
-  return value_or_throw(
-      wrap_memory(type, device_of(*foreign), data, foreign, stream.value_or(Stream())));
+  return value_or_throw(wrap_memory(type, device_of(*foreign), data,
+                                    keeps_memory ? foreign : nullptr, stream.value_or(Stream())));
 }
 
 }  // namespace
@@ -81,7 +82,8 @@ void bind_arrays(nb::module_& core) {
   nb::class_<Array>(core, "Array").def("__repr__", [](const Array& self) {
     return to_string(self.type());
   });
-  core.def("borrow", borrow, "exporter"_a, "stream"_a = nb::none(), "holds_bf16"_a = false);
+  core.def("borrow", borrow, "exporter"_a, "stream"_a = nb::none(), "holds_bf16"_a = false,
+           "keeps_memory"_a = true);
 }
 
 }  // namespace plait::python

@@ -9,6 +9,7 @@ import numpy as np
 from plait import _arrays, _core
 from plait._arrays import TensorType
 from plait._error import Error
+from plait._stream_arrays import StreamArrays
 from plait._trees import Results, Signature
 
 
@@ -24,12 +25,6 @@ def parse_device(device: object, bound_leaves: Iterable[Any]) -> tuple[str, int]
     if index is None and kind == "cuda" and torch and torch.cuda.is_initialized():
         index = torch.cuda.current_device()  # What "cuda" means to PyTorch.
     return kind, int(index or 0)
-
-
-@functools.cache
-def _wrapped_stream(index: int, handle: int) -> _core.Stream:
-    """Kept for ever, as PyTorch keeps its streams. A program's CUDA graphs are tied to it."""
-    return _core.Stream(index, handle)
 
 
 class Program:
@@ -54,6 +49,7 @@ class Program:
         self._results = Results(inputs, outputs)
         self._defer_errors = defer_errors
         self._gpu = int(device.removeprefix("cuda:")) if device.startswith("cuda") else None
+        self._arrays_by_stream: dict[int, StreamArrays] = {}
 
     @property
     def device(self) -> str:
@@ -89,9 +85,10 @@ class Program:
     def _wants_tensors(self, leaves: list[Any], args: Any, kwargs: Any) -> bool:
         """The call's own arguments decide. If they are only numbers, the bound ones do."""
         tensor_class = _arrays.torch_tensor_class()
-        if not any(isinstance(leaf, tensor_class) for leaf in leaves):
+        classes = set(map(type, leaves))
+        if not any(issubclass(each, tensor_class) for each in classes):
             return False
-        if not any(isinstance(leaf, np.ndarray) for leaf in leaves):
+        if not any(issubclass(each, np.ndarray) for each in classes):
             return True
         given = self._signature.given_leaves(args, kwargs)
         return any(isinstance(leaf, tensor_class) for leaf in given) or not any(
@@ -106,7 +103,10 @@ class Program:
         ):
             tensors = self._run_on_current_stream(leaves, self._gpu)
             return tensors if as_tensors else [_arrays.tensor_as_ndarray(t) for t in tensors]
-        inputs = self._converted(leaves, _arrays.to_array)
+        inputs = [
+            self._converted(name, leaf, _arrays.to_array)
+            for name, leaf in zip(self._inputs, leaves, strict=True)
+        ]
         if as_tensors:
             results = self._empty_tensors("cpu")
             outputs = [_arrays.borrow_tensor(result) for result in results]
@@ -120,35 +120,27 @@ class Program:
         """The run is one more piece of work on PyTorch's stream, in memory from its allocator."""
         torch = sys.modules["torch"]
         device = torch.device("cuda", index)
-        stream = _wrapped_stream(index, torch.cuda.current_stream(device).cuda_stream)
-
-        def on_device(value: Any) -> _core.Array:
-            if not isinstance(value, torch.Tensor):
-                return _arrays.to_array(value)
-            tensor = _arrays.dense_tensor(value)
-            if tensor.device != device:
-                tensor = tensor.detach().to(device)
-            return _arrays.borrow_tensor(tensor, stream)
-
-        inputs = self._converted(leaves, on_device)
+        handle = torch.cuda.current_stream(device).cuda_stream
+        if (arrays := self._arrays_by_stream.get(handle)) is None:
+            arrays = StreamArrays(index, handle, len(self._inputs) + len(self._outputs))
+            self._arrays_by_stream[handle] = arrays
+        inputs = [
+            arrays.known_input(leaf) or self._converted(name, leaf, arrays.new_input)
+            for name, leaf in zip(self._inputs, leaves, strict=True)
+        ]
         results = self._empty_tensors(device)
-        outputs = [_arrays.borrow_tensor(result, stream) for result in results]
-        self._core.run(inputs, outputs, stream, self._defer_errors)
+        self._core.run(inputs, arrays.outputs(results), arrays.stream, self._defer_errors)
         return results
 
     def _converted(
-        self, leaves: Sequence[Any], convert: Callable[[Any], _core.Array]
-    ) -> list[_core.Array]:
-        arrays = []
-        for (name, (dtype, _)), leaf in zip(self._inputs.items(), leaves, strict=True):
-            try:
-                is_number = type(leaf) in (bool, int, float)
-                arrays.append(
-                    convert(_arrays.number_as_ndarray(leaf, dtype) if is_number else leaf)
-                )
-            except Error as error:
-                raise Error(f"the input '{name}': {error}") from None
-        return arrays
+        self, name: str, leaf: Any, convert: Callable[[Any], _core.Array]
+    ) -> _core.Array:
+        try:
+            if type(leaf) in (bool, int, float):
+                leaf = _arrays.number_as_ndarray(leaf, self._inputs[name].dtype)
+            return convert(leaf)
+        except Error as error:
+            raise Error(f"the input '{name}': {error}") from None
 
     def _empty_tensors(self, device: object) -> list[Any]:
         empty = sys.modules["torch"].empty

@@ -11,7 +11,12 @@ class Stream:
 class Array:
     def __repr__(self) -> str: ...
 
-def borrow(exporter: object, stream: Stream | None = None, holds_bf16: bool = False) -> Array: ...
+def borrow(
+    exporter: object,
+    stream: Stream | None = None,
+    holds_bf16: bool = False,
+    keeps_memory: bool = True,
+) -> Array: ...
 
 class Graph:
     def inputs(self) -> list[tuple[str, str, list[int]]]: ...
