@@ -3,7 +3,6 @@
 // PLAIT_FUZZ_TARGET names the reader. Without it, the program writes each reader's seeds to a
 // subfolder of the folder that it is given.
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
@@ -31,30 +30,6 @@ void write_seeds(const std::filesystem::path& folder) {
     }
     if (count == 0) fail(target.name, " has no seeds.");
   }
-}
-
-// Changing bytes seldom turns a size of 3 into one that overflows.
-bool replace_a_number(std::string& text, std::minstd_rand& random) {
-  constexpr std::array kEdges = {"0",
-                                 "1",
-                                 "-1",
-                                 "65",
-                                 "1073741824",
-                                 "2147483648",
-                                 "4294967296",
-                                 "72057594037927936",
-                                 "4611686018427387904",
-                                 "9223372036854775807",
-                                 "-9223372036854775808",
-                                 "18446744073709551615",
-                                 "1e308",
-                                 "nan"};
-  constexpr const char* kDigits = "0123456789";
-  const size_t start = text.find_first_of(kDigits, random() % (text.size() + 1));
-  if (start == std::string::npos) return false;
-  const size_t end = std::min(text.find_first_not_of(kDigits, start), text.size());
-  text.replace(start, end - start, kEdges.at(random() % kEdges.size()));
-  return true;
 }
 
 }  // namespace
@@ -87,7 +62,7 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t max
                                           unsigned seed) {
   std::minstd_rand random(seed);
   std::string text(data, data + size);
-  if (random() % 4 != 0 || !replace_a_number(text, random) || text.size() > max_size) {
+  if (random() % 2 == 0 || !chosen.mutate(text, random) || text.size() > max_size) {
     return LLVMFuzzerMutate(data, size, max_size);
   }
   std::ranges::copy(text, data);

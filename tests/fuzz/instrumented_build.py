@@ -13,8 +13,14 @@ ROOT = Path(__file__).resolve().parents[2]
 GENERATED = ROOT / "bazel-bin"
 
 # What looks at a file's content: the parsers, and the verifier with its type rules.
-READERS = ["graph/*.cc", "graph/io/*.cc", "exec/pipeline/*.cc", "tests/fuzz/*.cc"]
-WRITERS = {"graph/io/json.cc", "graph/io/print_json.cc"}
+READERS = [
+    "exec/pipeline/*.cc",
+    "graph/*.cc",
+    "graph/io/*.cc",
+    "tests/fuzz/*.cc",
+    "tools/onnx/**/*.cc",
+]
+NOT_READERS = {"graph/io/json.cc", "graph/io/print_json.cc", "tests/fuzz/mutations.cc"}
 
 SANITIZERS = ["-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"]
 FLAGS = ["-std=c++20", "-O0", "-gline-tables-only", "-w", "-D_GLIBCXX_ASSERTIONS", *SANITIZERS]
@@ -61,7 +67,7 @@ def build_fuzzer(compiler: str, cache: Path, scratch: Path, jobs: int) -> Path:
     sources = {str(path.relative_to(ROOT)) for pattern in READERS for path in ROOT.glob(pattern)}
     objects = {
         source: cache / "objects" / f"{content_key(source, toolchain)}.o"
-        for source in sorted(sources - WRITERS)
+        for source in sorted(sources - NOT_READERS)
     }
     missing = [source for source, path in objects.items() if not path.exists()]
     print(f"{len(missing)} to compile, {len(objects) - len(missing)} cached", flush=True)

@@ -8,9 +8,7 @@
 #include "plait/graph/io/graph_files.h"
 #include "plait/graph/ir.h"
 #include "plait/tests/fuzz/seeds.h"
-#ifdef WITH_ONNX
 #include "plait/tools/onnx/import.h"
-#endif
 
 namespace plait::internal::fuzz {
 namespace {
@@ -59,21 +57,19 @@ void check_pipeline_reader(std::string_view text) {
   if (is_accepted(pipeline.status()) && pipeline->passes().empty()) fail("there is no pass.");
 }
 
-#ifdef WITH_ONNX
 void check_onnx_reader(std::string_view bytes) {
   const auto model = onnx::import_model(bytes, {.parameters = bytes.size() % 2 == 0});
   if (is_accepted(model.status())) throw_if_error(verify(model->graph));
 }
-#endif
 
 Target graph_target(const char* name, Form form) {
   return {name, [=](std::string_view bytes) { check_graph_reader(bytes, form); },
-          [=] { return graph_seeds(form); }};
+          [=] { return graph_seeds(form); }, form == Form::binary ? mutate_field : mutate_number};
 }
 
-Target array_target(const std::string& format) {
+Target array_target(const std::string& format, Mutation mutate) {
   return {format, [=](std::string_view bytes) { check_array_reader(bytes, "x." + format); },
-          [=] { return small_files({"tests/io/numpy", "tests/formats"}, "." + format); }};
+          [=] { return small_files({"tests/io/numpy", "tests/formats"}, "." + format); }, mutate};
 }
 
 }  // namespace
@@ -84,13 +80,11 @@ std::vector<Target> all_targets() {
           graph_target("json", Form::json),
           graph_target("pbtxt", Form::pbtxt),
           {"pipeline", check_pipeline_reader, pipeline_seeds},
-          array_target("safetensors"),
-          array_target("npy"),
-          array_target("npz"),
-#ifdef WITH_ONNX
-          {"onnx", check_onnx_reader, [] { return small_files({"tests/onnx"}, ".onnx"); }}
-#endif
-  };
+          array_target("safetensors", mutate_safetensors_header),
+          array_target("npy", mutate_npy_header),
+          array_target("npz", mutate_number),
+          {"onnx", check_onnx_reader, [] { return small_files({"tests/onnx"}, ".onnx"); },
+           mutate_field}};
 }
 
 }  // namespace plait::internal::fuzz

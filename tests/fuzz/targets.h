@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "plait/tests/fuzz/mutations.h"
+
 namespace plait::internal::fuzz {
 
 struct Target {
@@ -14,6 +16,7 @@ struct Target {
   // written and read again. Otherwise it throws.
   std::function<void(std::string_view)> check;
   std::function<std::vector<std::string>()> seeds;
+  Mutation mutate = mutate_number;
 };
 
 // They read the project's samples, so they need the root of a checkout as their working directory.
