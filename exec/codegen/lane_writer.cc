@@ -88,7 +88,8 @@ std::string LaneWriter::pack_type(int id) const {
   return StrCat("Pack<", memory_type(at(id).dtype), ", ", has_lanes(id) ? lanes_ : 1, ">");
 }
 
-void LaneWriter::read_pack(int id, const std::string& pack, const std::string& type) {
+void LaneWriter::read_pack(int id, const std::string& pack, const std::string& type,
+                           const char* reader) {
   const Instruction& load = at(id);
   const std::optional<std::string> address = pack_address(id);
   if (!address) {
@@ -97,8 +98,8 @@ void LaneWriter::read_pack(int id, const std::string& pack, const std::string& t
     return;
   }
   if (load.guard != kNoGuard) lines_.add(pack, " = {};");
-  lines_.add(load.guard == kNoGuard ? "" : StrCat("if (", name(load.guard), ") "), pack,
-             " = *(const ", type, "*)", *address, ";");
+  lines_.add(load.guard == kNoGuard ? "" : StrCat("if (", name(load.guard), ") "), pack, " = ",
+             reader, "((const ", type, "*)", *address, ");");
 }
 
 std::optional<std::string> LaneWriter::pack_address(int id) const {

@@ -41,7 +41,8 @@ class LaneWriter {
   // A load's or a store's elements as they lie in memory.
   std::string pack_type(int id) const;
   // `type` is that of `pack`. It may differ from `pack_type` if there is a `pack_address`.
-  void read_pack(int id, const std::string& pack, const std::string& type);
+  void read_pack(int id, const std::string& pack, const std::string& type,
+                 const char* reader = "*");
   // The address of all lanes' elements, if they are one aligned block.
   std::optional<std::string> pack_address(int id) const;
 

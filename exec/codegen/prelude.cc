@@ -88,25 +88,41 @@ template <class T> FN void accumulate(T* target, T value) { atomicAdd(target, va
 FN void accumulate(i64* target, i64 value) { atomicAdd((u64*)target, u64(value)); }
 
 // Combines the values of COUNT threads that are STRIDE apart, in a fixed order, for all of them.
-template <int STRIDE, int COUNT, class T, class Combine>
-FN T across_threads(T value, void* shared, Combine combine) {
+// Each warp needs STRIDE slots.
+typedef Pack<u8, 32> Slot;
+template <int STRIDE, int COUNT, int LANES, class T, class Combine>
+FN void across_threads(T* values, Slot* shared, Combine combine) {
   constexpr int SPAN = STRIDE * COUNT;
 #pragma unroll
   for (int step = STRIDE; step < (SPAN < 32 ? SPAN : 32); step *= 2) {
-    const T other = T(__shfl_xor_sync(0xffffffffu, +value, step));
-    value = threadIdx.x & step ? combine(other, value) : combine(value, other);
+#pragma unroll
+    for (int lane = 0; lane < LANES; ++lane) {
+      const T own = values[lane], other = T(__shfl_xor_sync(0xffffffffu, +own, step));
+      values[lane] = threadIdx.x & step ? combine(other, own) : combine(own, other);
+    }
   }
   if constexpr (SPAN > 32) {
-    T* slots = (T*)shared;
-    slots[threadIdx.x] = value;
-    __syncthreads();
-    const int first = threadIdx.x / SPAN * SPAN + threadIdx.x % STRIDE;
-    value = slots[first];
+    constexpr int GROUP = LANES * sizeof(T) < sizeof(Slot) ? LANES : sizeof(Slot) / sizeof(T);
+    Pack<T, GROUP>* slots = (Pack<T, GROUP>*)shared + threadIdx.x % STRIDE;
 #pragma unroll
-    for (int warp = 32; warp < SPAN; warp += 32) value = combine(value, slots[first + warp]);
-    __syncthreads();
+    for (int first = 0; first < LANES; first += GROUP) {
+      T* group = values + first;
+      Pack<T, GROUP> pack;
+#pragma unroll
+      for (int lane = 0; lane < GROUP; ++lane) pack.at[lane] = group[lane];
+      if (threadIdx.x % 32 < STRIDE) slots[threadIdx.x / 32 * STRIDE] = pack;
+      __syncthreads();
+#pragma unroll
+      for (int warp = 0; warp < SPAN / 32; ++warp) {
+        pack = slots[(threadIdx.x / SPAN * (SPAN / 32) + warp) * STRIDE];
+#pragma unroll
+        for (int lane = 0; lane < GROUP; ++lane) {
+          group[lane] = warp == 0 ? pack.at[lane] : combine(group[lane], pack.at[lane]);
+        }
+      }
+      __syncthreads();
+    }
   }
-  return value;
 }
 
 )cuda";

@@ -13,6 +13,8 @@ using Kind = Instruction::Kind;
 // As in the prelude's Tile, and enough for the result's lines to start in different banks.
 constexpr int64_t kOperandPaddingBytes = 16;
 constexpr int64_t kResultPadding = 8;
+// Of the epilogue. More costs more in fetching code than it hides in waiting.
+constexpr int64_t kUnrolledElements = 16;
 
 // One side of a rectangle that a block's threads cover.
 struct Span {
@@ -91,7 +93,8 @@ class OperandWriter {
     lines_.add("if (!inside) continue;");
     for (const int id : addressing_) {
       if (values_.at(id).kind == Kind::load) {
-        values_.read_pack(id, fetched(id), fetched_type(id));
+        values_.read_pack(id, fetched(id), fetched_type(id),
+                          operand_.is_streamed ? "read_once" : "*");
       } else {
         values_.write_value(id);
       }
@@ -260,7 +263,8 @@ class ProductWriter {
     lines_.add("__syncthreads();");
     lines_.add("sums.spill(result);");
     lines_.add("__syncthreads();");
-    sweep_.open(lines_, StrCat("_Pragma(\"unroll ", schedule_.epilogue_unroll, "\") "));
+    const int64_t unrolled = ceil_div(kUnrolledElements, schedule_.result_lanes);
+    sweep_.open(lines_, StrCat("_Pragma(\"unroll ", unrolled, "\") "));
     lines_.add("if (!inside) continue;");
     lines_.add("const ", pack, " total = ((", pack, "*)result[line])[place];");
     for (const int id : epilogue_) {

@@ -13,6 +13,17 @@ template <class To, class From> FN To bits_as(const From& from) {
   return to;
 }
 
+// For what no one reads again soon. It then takes no other line's place in the L2 cache.
+template <class P> FN P read_once(const P* from) {
+  if constexpr (sizeof(P) != 16) return *from;
+  else {
+    Words<P> to;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+        : "=r"(to.at[0]), "=r"(to.at[1]), "=r"(to.at[2]), "=r"(to.at[3]) : "l"(from));
+    return bits_as<P>(to);
+  }
+}
+
 // An operand's tile in shared memory. Sixteen more bytes a line spread a column over all banks.
 template <class T, int SIDE_, int DEPTH_, bool ALONG_DEPTH_> struct Tile {
   static constexpr int SIDE = SIDE_, DEPTH = DEPTH_;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdio>
-#include <cstdlib>
 
 #include "plait/exec/codegen/schedule.h"
 #include "plait/exec/plan/layout.h"
@@ -17,8 +15,36 @@ constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kLeastSide = 16;
 // Two steps and their padding fit the shared memory of any GPU with these tensor cores.
 constexpr int64_t kMaxStepBytes = 36 << 10;
-// About one for each multiprocessor of a large GPU.
-constexpr int64_t kWantedBlocks = 128;
+// A third of an H100's L2 cache.
+constexpr int64_t kLeastStreamedBytes = 16 << 20;
+// For a thread's sums and what it has fetched.
+constexpr int64_t kDataRegisters = 96;
+constexpr int64_t kMaxResidentBlocks = 4;
+
+// What measured fastest on an H100.
+struct Targets {
+  int64_t tile;
+  int64_t depth;
+  int64_t lhs_part;
+  int64_t rhs_part;
+  int64_t least_part;
+  int64_t blocks;
+  int64_t resident_threads;
+};
+constexpr Targets kHalfTargets = {.tile = 128,
+                                  .depth = 128,
+                                  .lhs_part = 64,
+                                  .rhs_part = 32,
+                                  .least_part = 16,
+                                  .blocks = 256,
+                                  .resident_threads = 512};
+constexpr Targets kFloatTargets = {.tile = 64,
+                                   .depth = 32,
+                                   .lhs_part = 4,
+                                   .rhs_part = 4,
+                                   .least_part = 4,
+                                   .blocks = 128,
+                                   .resident_threads = 1024};
 
 Index in_lanes(int variable, int64_t extent, int64_t lanes) {
   return Index::variable(variable, extent / lanes) * lanes + Index::variable(kLaneVariable, lanes);
@@ -54,6 +80,8 @@ OperandSchedule operand_schedule(const Kernel& kernel, int value, bool is_lhs) {
         outer_step == 0 || outer_step > smallest_step(load->index, kInnerVariable);
     operand.element_bytes = std::max(operand.element_bytes, size_of(load->dtype));
   }
+  const int64_t bytes = shape.batch * operand.extent * kernel.columns * operand.element_bytes;
+  operand.is_streamed = bytes >= kLeastStreamedBytes;
   operand.lanes =
       dividing_lanes(operand.along_depth ? kernel.columns : operand.extent, operand.element_bytes);
   return operand;
@@ -61,32 +89,27 @@ OperandSchedule operand_schedule(const Kernel& kernel, int value, bool is_lhs) {
 
 void choose_tiles(const Kernel& kernel, ProductSchedule& schedule) {
   const bool on_tensor_cores = is_half(kernel.product.value().dtype);
-  int k[9] = {128, 128, 128, 64, 32, 96, 128, 512, 4};
-  if (!on_tensor_cores) k[0] = 64, k[1] = 64, k[2] = 32, k[3] = 4, k[4] = 4, k[7] = 768;
-  if (const char* e = std::getenv(on_tensor_cores ? "PLAIT_H" : "PLAIT_F"))
-    std::sscanf(e, "%d,%d,%d,%d,%d,%d,%d,%d,%d", k, k + 1, k + 2, k + 3, k + 4, k + 5, k + 6, k + 7,
-                k + 8);
+  const Targets& targets = on_tensor_cores ? kHalfTargets : kFloatTargets;
   OperandSchedule& lhs = schedule.lhs;
   OperandSchedule& rhs = schedule.rhs;
-  lhs.tile = side_for(lhs.extent, k[0]);
-  rhs.tile = side_for(rhs.extent, k[1]);
+  lhs.tile = side_for(lhs.extent, targets.tile);
+  rhs.tile = side_for(rhs.extent, targets.tile);
   const auto blocks = [&] {
     return kernel.product.value().batch * ceil_div(lhs.extent, lhs.tile) *
            ceil_div(rhs.extent, rhs.tile);
   };
-  while (blocks() < k[6] && std::max(lhs.tile, rhs.tile) > 2 * kLeastSide) {
+  while (blocks() < targets.blocks && std::max(lhs.tile, rhs.tile) > 2 * kLeastSide) {
     (lhs.tile >= rhs.tile ? lhs : rhs).tile /= 2;
   }
   if (lhs.tile == kLeastSide && rhs.tile == kLeastSide) lhs.tile *= 2;
 
   // Smaller parts give a small tile enough threads to fetch its operands.
-  const int64_t least_part = on_tensor_cores ? 16 : 4;
-  lhs.part = std::min<int64_t>(lhs.tile, k[3]);
-  rhs.part = std::min<int64_t>(rhs.tile, k[4]);
+  lhs.part = std::min(lhs.tile, targets.lhs_part);
+  rhs.part = std::min(rhs.tile, targets.rhs_part);
   const auto threads = [&] {
     return lhs.tile / lhs.part * (rhs.tile / rhs.part) * (on_tensor_cores ? kWarp : 1);
   };
-  while (threads() < 4 * kWarp && std::max(lhs.part, rhs.part) > least_part) {
+  while (threads() < 4 * kWarp && std::max(lhs.part, rhs.part) > targets.least_part) {
     (lhs.part >= rhs.part ? lhs : rhs).part /= 2;
   }
   schedule.threads = threads();
@@ -97,14 +120,14 @@ void choose_tiles(const Kernel& kernel, ProductSchedule& schedule) {
         schedule.depth * (lhs.tile * lhs.element_bytes + rhs.tile * rhs.element_bytes);
     return (lhs.tile * rhs.tile + fetched / size_of(f32)) / schedule.threads;
   };
-  schedule.depth = side_for(kernel.columns, k[2]);
+  schedule.depth = side_for(kernel.columns, targets.depth);
   const int64_t bytes_per_term = (lhs.tile + rhs.tile) * size_of(kernel.product.value().dtype);
   while (schedule.depth > kLeastSide &&
-         (registers() > k[5] || schedule.depth * bytes_per_term > kMaxStepBytes)) {
+         (registers() > kDataRegisters || schedule.depth * bytes_per_term > kMaxStepBytes)) {
     schedule.depth /= 2;
   }
-  schedule.resident_blocks = std::clamp<int64_t>(k[7] / schedule.threads, 1, 4);
-  schedule.epilogue_unroll = k[8];
+  schedule.resident_blocks =
+      std::min(targets.resident_threads / schedule.threads, kMaxResidentBlocks);
 }
 
 }  // namespace

@@ -24,6 +24,7 @@ struct OperandSchedule {
   bool along_depth = true;    // whether neighbours in memory are neighbours in k
   int64_t element_bytes = 1;  // as fetched
   int64_t lanes = 1;
+  bool is_streamed = false;  // not worth its room in the cache
 };
 
 // A block computes a tile of the result, `depth` terms at a step. It fetches the next step's
@@ -36,7 +37,6 @@ struct ProductSchedule {
   int64_t threads = 1;
   int64_t result_lanes = 1;
   int64_t resident_blocks = 1;  // that a multiprocessor must have registers for
-  int64_t epilogue_unroll = 4;
 };
 
 // Empty if the kernel has no product.

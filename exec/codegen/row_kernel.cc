@@ -88,8 +88,9 @@ class RowKernelWriter {
     // Threads past the last row repeat it, since they must reach the barriers.
     lines_.add("const bool active = own_row < ", rows_, ";");
     lines_.add("const I row = active ? own_row : ", rows_ - 1, ";");
-    if (thread_stride() * column_threads > kWarp)
-      lines_.add("__shared__ i64 slots[", threads(), "];");
+    if (thread_stride() * column_threads > kWarp) {
+      lines_.add("__shared__ Slot slots[", threads() / kWarp * thread_stride(), "];");
+    }
   }
 
   int64_t thread_stride() const {
@@ -117,9 +118,11 @@ class RowKernelWriter {
     const char* slots = thread_stride() * schedule_.column_threads > kWarp ? "slots" : "nullptr";
     for (const int id : reductions) {
       const char* type = register_type(at(id).dtype);
-      lines_.add(lanes_of(id), name(id), " = across_threads<", thread_stride(), ", ",
-                 schedule_.column_threads, ">(", name(id), ", ", slots, ", [](", type, " a, ", type,
-                 " b) -> ", type, " { return ", combiner(at(id)), "(a, b); });");
+      const bool has_lanes = values_.has_lanes(id);
+      lines_.add("across_threads<", thread_stride(), ", ", schedule_.column_threads, ", ",
+                 has_lanes ? schedule_.row_lanes : 1, ">(", has_lanes ? "v" : "&v", id, ", ", slots,
+                 ", [](", type, " a, ", type, " b) -> ", type, " { return ", combiner(at(id)),
+                 "(a, b); });");
     }
   }
 

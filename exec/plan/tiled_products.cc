@@ -1,6 +1,6 @@
 #include "plait/exec/plan/tiled_products.h"
 
-#include <cstdlib>
+#include <algorithm>
 #include <ranges>
 
 #include "plait/exec/plan/lower.h"
@@ -16,13 +16,9 @@ constexpr double kMaxHalfFlopsPerByte = 128;
 constexpr double kMaxFloatFlopsPerByte = 20;
 // A block walks through all terms, so few blocks must have few terms.
 constexpr int64_t kTileSide = 64;
+constexpr int64_t kMaxNarrowSide = 16;
 constexpr int64_t kLeastTiles = 64;
 constexpr int64_t kMaxTermsOfFewTiles = 256;
-
-int knob(const char* name, int usual) {
-  const char* e = std::getenv(name);
-  return e ? std::atoi(e) : usual;
-}
 
 struct Sizes {
   Sizes(const GraphData& graph, const Node& product)
@@ -37,6 +33,11 @@ struct Sizes {
   }
   bool result_is_largest() const {
     return result.num_elements() >= lhs.num_elements() + rhs.num_elements();
+  }
+  // cuBLASLt has no tile for these.
+  bool is_narrow() const {
+    const auto [least, most] = std::minmax(result.shape[1], result.shape[2]);
+    return least <= kMaxNarrowSide && most >= kTileSide && terms() >= kTileSide;
   }
   double flops_per_byte(int64_t further_bytes = 0) const {
     return 2 * static_cast<double>(result.num_elements()) * static_cast<double>(terms()) /
@@ -102,7 +103,7 @@ std::vector<bool> find_tiled_products(const GraphData& graph, const PlanOptions&
     const ValueId result = node.results[0];
     if (is_half(sizes.lhs.dtype)) {
       const bool saves_a_pass = has_epilogue[result] && sizes.result_is_largest();
-      tiled[result] = (saves_a_pass || cast_bytes > 0) &&
+      tiled[result] = (saves_a_pass || cast_bytes > 0 || sizes.is_narrow()) &&
                       sizes.flops_per_byte(cast_bytes) <= kMaxHalfFlopsPerByte;
     } else if (sizes.lhs.dtype == f32) {
       tiled[result] = tiles_floats(options) && sizes.flops_per_byte() <= kMaxFloatFlopsPerByte;
@@ -113,7 +114,7 @@ std::vector<bool> find_tiled_products(const GraphData& graph, const PlanOptions&
 
 GraphData split_long_products(const GraphData& graph, const PlanOptions& options) {
   if (!tiles_floats(options)) return graph;
-  const int64_t part = knob("PLAIT_S", kMaxTermsOfFewTiles);
+  const int64_t part = kMaxTermsOfFewTiles;
   return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
     if (node.op != Op::dot_general) return Tensors{};
     const Sizes sizes(graph, node);

@@ -21,15 +21,15 @@ struct Budget {
 const std::map<std::string, Budget> kBudgets = {
     {"tiny_matmul", {1, 1, 1}},
     {"conv_grad", {9, 35, 17}},
-    {"cnn_per_sample", {30, 1653, 1314}},
-    {"resnet_per_sample", {168, 9101, 5741}},
-    {"resnet_clipped", {304, 8497, 1196}},
-    {"resnet_unclipped", {203, 5269, 823}},
+    {"cnn_per_sample", {25, 1649, 1318}},
+    {"resnet_per_sample", {167, 9101, 5741}},
+    {"resnet_clipped", {302, 8489, 1196}},
+    {"resnet_unclipped", {201, 5269, 822}},
     {"gpt2_grad", {481, 23071, 3993}},
     {"gpt2_clipped", {832, 17891, 2706}},
     {"gpt2_unclipped", {482, 12521, 2369}},
-    {"ensemble", {18, 410, 158}},
-    {"pinn", {84, 1365, 250}},
+    {"ensemble", {13, 296, 149}},
+    {"pinn", {75, 1077, 180}},
 };
 
 TEST(Budgets, EveryPlanKeepsToItsStepsTrafficAndMemory) {

@@ -72,6 +72,9 @@ std::vector<Case> cases() {
       {"ANarrowResultOfALongSum",
        {{bf16, {40, 200, 300}}, {f32, {40, 10, 300}}},
        [](const Tensors& t) { return Tensors{matmul(t[0], swap_axes(cast(t[1], bf16), 1, 2))}; }},
+      {"AFactorThatBypassesTheCache",
+       {{f32, {66000, 64}}, {f32, {64, 12}}},
+       [](const Tensors& t) { return Tensors{matmul(t[0], t[1])}; }},
       {"ViewsAsFactors",
        {{f32, {250, 90}}, {f32, {20, 144}}, {f32, {21, 144}}},
        [](const Tensors& t) {
