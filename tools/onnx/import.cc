@@ -44,13 +44,12 @@ std::set<std::string_view> find_statistics(const file::Graph& graph) {
       (has_statistics && i >= kFirstStatistic ? statistics : others).insert(node.input(i));
     }
   }
-  for (auto node = graph.node().rbegin(); node != graph.node().rend(); ++node) {
-    if (node->op_type() != "Identity" || node->input_size() != 1 || node->output_size() != 1) {
-      continue;
-    }
+  for (int position = graph.node_size() - 1; position >= 0; --position) {
+    const file::Node& node = graph.node(position);
+    if (node.op_type() != "Identity" || node.input_size() != 1 || node.output_size() != 1) continue;
     const bool is_statistic =
-        statistics.contains(node->output(0)) && !others.contains(node->output(0));
-    (is_statistic ? statistics : others).insert(node->input(0));
+        statistics.contains(node.output(0)) && !others.contains(node.output(0));
+    (is_statistic ? statistics : others).insert(node.input(0));
   }
   std::erase_if(statistics, [&](std::string_view name) { return others.contains(name); });
   return statistics;

@@ -62,7 +62,8 @@ Tensor float_range(double start, double limit, double delta, DType dtype) {
   // ONNX's definition rounds each step of the count.
   const auto rounded = [&](double x) { return convert(x, accumulator_type(dtype)).to_double(); };
   const double count = std::ceil(rounded(rounded(limit - start) / delta));
-  if (std::isnan(count) || count > kMaxElements) fail("the range has too many elements.");
+  if (std::isnan(count) || count > static_cast<double>(kMaxElements))
+    fail("the range has too many elements.");
   return iota(static_cast<int64_t>(std::max(count, 0.0)), f64) * delta + start;
 }
 

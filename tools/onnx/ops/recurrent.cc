@@ -6,7 +6,13 @@ namespace plait::internal::onnx {
 namespace {
 
 // The inputs of all three ops.
-enum Input : uint8_t { kX, kWeight, kRecurrence, kBias, kLengths, kFirstState, kPeepholes = 7 };
+constexpr size_t kX = 0;
+constexpr size_t kWeight = 1;
+constexpr size_t kRecurrence = 2;
+constexpr size_t kBias = 3;
+constexpr size_t kLengths = 4;
+constexpr size_t kFirstState = 5;
+constexpr size_t kPeepholes = 7;
 
 using Activation = Tensor (*)(const TensorArg&);
 

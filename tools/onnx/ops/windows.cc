@@ -40,6 +40,7 @@ struct Window {
       }
       if (!rounds_up || auto_pad != "NOTSET") continue;
       const int64_t slack = sizes[i] + low[i] + high[i] - span(i);
+      if (slack <= -stride[i]) continue;  // No window fits.
       int64_t last_start = ceil_div(slack, stride[i]) * stride[i];
       // A window does not start in the padding at the end.
       if (last_start >= sizes[i] + low[i]) last_start -= stride[i];
