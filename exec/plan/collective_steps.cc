@@ -56,7 +56,7 @@ void sum_in_place(Routine& routine) {
   const Lifetimes lifetimes = find_lifetimes(routine);
   std::vector<int> renamed(routine.buffers.size());
   std::iota(renamed.begin(), renamed.end(), 0);
-  for (int time = std::ssize(routine.steps); time-- > 0;) {
+  for (int64_t time = std::ssize(routine.steps); time-- > 0;) {
     const auto* call = std::get_if<Collective>(&routine.steps[time].work);
     if (call == nullptr || call->kind != Kind::all_reduce) continue;
     const std::vector<Argument>& arguments = routine.steps[time].arguments;

@@ -28,6 +28,7 @@ struct Outcome {
 };
 
 Outcome shell(const std::string& command) {
+  // NOLINTNEXTLINE(bugprone-command-processor): starting jobs is what is tested.
   FILE* pipe = popen(StrCat("exec 2>&1 </dev/null; ", command).c_str(), "r");
   Outcome outcome;
   for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) {

@@ -17,7 +17,7 @@ using internal::Step;
 constexpr int64_t kWidth = 64;
 constexpr int64_t kLayerBytes = kWidth * kWidth * 4;
 
-Plan plan_of(const Graph& graph, const Axes& axes, CompileOptions options) {
+Plan plan_of(const Graph& graph, const Axes& axes, const CompileOptions& options) {
   const Graph part = value_of(data_parallel(graph, {.ranks = 2, .axes = axes}));
   return internal::make_plan(part, internal::plan_options_for(part, options));
 }

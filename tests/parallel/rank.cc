@@ -46,8 +46,8 @@ std::string shared_token(const std::string& path, int rank) {
 
 // Rank r holds 1 + r + (0, 1, 2, ...), so the results are known.
 void check_collectives(const CompileOptions& options) {
-  const int ranks = options.communicator.ranks();
-  const int rank = options.communicator.rank();
+  const int64_t ranks = options.communicator.ranks();
+  const int64_t rank = options.communicator.rank();
   const auto actual = [&](const Tensors& inputs) {
     Tensors results;
     for (const Tensor& x : inputs) {
