@@ -36,7 +36,8 @@ std::string LaneWriter::name(int id) const {
 }
 
 std::string LaneWriter::lane_loop(bool wanted) const {
-  return wanted ? StrCat(kUnroll, "for (int lane = 0; lane < ", lanes_, "; ++lane) ") : "";
+  // Indices multiply the lane by a stride, so it needs their type.
+  return wanted ? StrCat(kUnroll, "for (I lane = 0; lane < ", lanes_, "; ++lane) ") : "";
 }
 
 void LaneWriter::declare(int id) {
