@@ -88,11 +88,21 @@ Value floored_floats(Builder& b, Op op, const Value& x, const Value& y) {
   return b.select(b.compare("EQ", y, 0), plain, quotient);
 }
 
+// On a GPU, XLA's `power` is not exact enough to tell this.
+Value is_a_power_of_two(Builder& b, const Value& x) {
+  const bool is_long = x.dtype() == f64;
+  const Value bits = bitcast(b, x, is_long ? i64 : i32);
+  const int64_t fraction = (int64_t{1} << (is_long ? 52 : 23)) - 1;
+  return b.compare("EQ", b.apply("and", {bits, b.like(bits, fraction)}), 0);
+}
+
 // Exact at the powers of the base, where a quotient of logarithms may fall just short.
 Value logarithm(Builder& b, const Value& x, double base) {
   const Value scaled = b.apply("multiply", {b.apply("log", {x}), b.like(x, 1 / std::log(base))});
   const Value whole = b.apply("round_nearest_even", {scaled});
-  return b.select(b.compare("EQ", b.apply("power", {b.like(x, base), whole}), x), whole, scaled);
+  const Value is_whole = base == 2 ? is_a_power_of_two(b, x)
+                                   : b.compare("EQ", b.apply("power", {b.like(x, base), whole}), x);
+  return b.select(is_whole, whole, scaled);
 }
 
 Value from_chlo(Builder& b, const char* name, const Value& x) {
