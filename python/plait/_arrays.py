@@ -84,6 +84,8 @@ def dense_tensor(tensor: Any) -> Any:
         raise Error("it is on the meta device, and so has no values.")
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise Error(f"it is a {type(tensor).__name__}, whose memory need not hold its values.")
+    if tensor.data_ptr() % tensor.element_size():  # as in a mapped safetensors file
+        return tensor.detach().clone(memory_format=torch.contiguous_format)
     if tensor.is_contiguous() and not tensor.is_neg():
         return tensor
     return tensor.detach().resolve_neg().contiguous()

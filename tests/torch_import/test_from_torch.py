@@ -150,6 +150,14 @@ def test_a_branch_on_a_constant_is_followed():
     check(lambda x: x * torch.arange(4).sum().item() if torch.ones(3).all() else x, torch.ones(2))
 
 
+def test_weights_may_be_misaligned_as_in_a_mapped_file():
+    layer = nn.Linear(2, 2)
+    layer.bias = nn.Parameter(torch.frombuffer(bytearray(9), dtype=torch.float32, offset=1))
+    layer.bias.data.copy_(torch.tensor([3, 4]))
+    x = torch.zeros(2)
+    assert plait.from_torch(layer, x).compile("cpu")(x).tolist() == [3, 4]
+
+
 def test_a_numpy_array_is_a_constant():
     array = torch.arange(2.0).numpy()
     check(lambda x: x * torch.from_numpy(array), torch.ones(2))
