@@ -29,7 +29,7 @@ depends_on() {
 }
 
 # These are only analysed, since compiling takes minutes.
-"${bazel[@]}" build --nobuild @plait//tools:plait @plait//:golden
+"${bazel[@]}" build --nobuild //:train @plait//tools:plait @plait//:golden
 if (find_cuda && [[ -v PLAIT_CUDA_INCLUDE_DIR ]]); then
   depends_on @plait//exec/cuda:runtime || fail "CUDA is installed, but was not found"
 fi
@@ -38,4 +38,4 @@ if depends_on @system_absl//:library --@plait//third_party:absl=//:own_absl; the
   fail "the workspace's own Abseil does not replace the machine's"
 fi
 
-"${bazel[@]}" run --define=cuda=off //:train
+if [[ ${1:-} != --nobuild ]]; then "${bazel[@]}" run //:train; fi
