@@ -86,14 +86,14 @@ int64_t bytes_touched(const Routine& routine, const Step& step) {
   return bytes;
 }
 
-Routine make_routine(const Graph& graph, const PlanOptions& wanted, PlanTables& tables) {
-  const GraphData lowered = schedule_collectives(lower(graph.data(), wanted), wanted);
-  PlanOptions options = wanted;
-  options.optimizations.fewer_stores =
-      wanted.optimizations.fewer_stores && gains_by_fewer_stores(graph, lowered, wanted);
+Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables& tables) {
+  const GraphData lowered = schedule_collectives(lower(graph.data(), options), options);
+  PlanOptions chosen = options;
+  chosen.optimizations.fewer_stores =
+      options.optimizations.fewer_stores && gains_by_fewer_stores(graph, lowered, options);
   const size_t constants = tables.constants.size();
   const size_t index_errors = tables.index_errors.size();
-  Routine routine = routine_for(graph, lowered, options, tables);
+  Routine routine = routine_for(graph, lowered, chosen, tables);
   if (!options.optimizations.recompute || routine.arena_bytes <= options.recompute_above_bytes) {
     return routine;
   }
@@ -101,7 +101,7 @@ Routine make_routine(const Graph& graph, const PlanOptions& wanted, PlanTables& 
   if (!leaner) return routine;
   tables.constants.resize(constants);
   tables.index_errors.resize(index_errors);
-  return routine_for(graph, *leaner, options, tables);
+  return routine_for(graph, *leaner, chosen, tables);
 }
 
 Plan make_plan(const Graph& graph, const PlanOptions& options) {
