@@ -90,8 +90,8 @@ void check_arrays(absl::string_view role, const std::vector<NamedType>& expected
   }
 }
 
-const Stream& stream_for(const internal::CompiledProgram& program, const Stream& stream,
-                         std::source_location location) {
+Stream stream_for(const internal::CompiledProgram& program, const Stream& stream,
+                  std::source_location location) {
   if (!stream) return program.stream;
   if (stream.device() != home_of(program.device)) {
     fail_run(location, "the program is for ", to_string(program.device), ", but the stream is on ",
@@ -188,7 +188,7 @@ absl::StatusOr<std::vector<Array>> Program::run(const std::vector<Array>& inputs
   return guarded([&] {
     if (compiled_ == nullptr) fail_run(location, "the Program is used after it was moved from.");
     check_arrays("input", compiled_->inputs, inputs, location);
-    const Stream& chosen = stream_for(*compiled_, stream, location);
+    const Stream chosen = stream_for(*compiled_, stream, location);
     const std::lock_guard lock(compiled_->turn);
     return compiled_->donors.empty() ? compiled_->executable->run_on(inputs, chosen)
                                      : run_with_donors(*compiled_, inputs, chosen);
@@ -201,7 +201,7 @@ absl::Status Program::run_into(const std::vector<Array>& inputs, const std::vect
     if (compiled_ == nullptr) fail_run(location, "the Program is used after it was moved from.");
     check_arrays("input", compiled_->inputs, inputs, location);
     check_arrays("output", compiled_->outputs, outputs, location);
-    const Stream& chosen = stream_for(*compiled_, stream, location);
+    const Stream chosen = stream_for(*compiled_, stream, location);
     const std::lock_guard lock(compiled_->turn);
     check_destinations(*compiled_, inputs, outputs, location);
     compiled_->executable->run_into(inputs, outputs, chosen);
