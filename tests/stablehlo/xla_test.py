@@ -3,13 +3,11 @@
 import os
 import subprocess
 
+import jax
+import jax.extend
+import numpy as np
 import pytest
-
-jax = pytest.importorskip("jax")
-
-import jax.extend  # noqa: E402
-import numpy as np  # noqa: E402
-from safetensors.numpy import load_file  # noqa: E402
+from safetensors.numpy import load_file
 
 STRICT = {"xla_allow_excess_precision": False}
 # Unoptimised machine code compiles sooner. XLA's own rewrites still run.
