@@ -94,6 +94,11 @@ def test_the_wheel_is_typed_and_portable(wheel):
     assert {"plait/py.typed", "plait/_core/__init__.pyi", "plait/_torch/backend.py"} <= names
 
 
+def test_the_wheel_has_the_librarys_version(wheel):
+    version = wheel.name.split("-")[1]
+    assert f'_VERSION = "{version}"' in (ROOT / "tools/package/BUILD.bazel").read_text()
+
+
 def test_pytorch_finds_the_installed_back_end(from_wheel, tmp_path):
     (packages,) = from_wheel.glob("lib/python*/site-packages")
     code = f"""
