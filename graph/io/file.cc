@@ -188,7 +188,7 @@ std::optional<std::string> resolve_inside(const std::string& folder, const std::
   const std::filesystem::path path = resolve_path(resolve_path(base / relative));
   const std::filesystem::path way = path.lexically_relative(base);
   if (way.empty() || way == "." || *way.begin() == "..") return std::nullopt;
-  return path;
+  return path.string();
 }
 
 MappedFile::MappedFile(const std::string& path) {

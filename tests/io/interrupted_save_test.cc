@@ -22,7 +22,8 @@ struct Interference {
 } interference;
 
 bool is_fault() {
-  if (interference.calls_until_fault < 0 || interference.calls_until_fault-- > 0) return false;
+  if (interference.calls_until_fault < 0) return false;
+  if (interference.calls_until_fault-- > 0) return false;
   if (interference.kills) std::raise(SIGKILL);
   errno = ENOSPC;
   return true;
