@@ -3,6 +3,7 @@
 #include "plait/exec/cuda/libraries/gemm.h"
 
 #include <algorithm>
+#include <mutex>
 #include <numeric>
 #include <type_traits>
 
@@ -185,6 +186,9 @@ struct GemmPlan::State {
 
   Launch choose(const Gemm& gemm, int64_t count, cublasLtMatmulPreference_t preference) const {
     Launch launch{make_layout(lhs, count), make_layout(rhs, count), make_layout(result, count)};
+    // cuBLASLt remembers its choices, and guards them in no way that ThreadSanitizer can see.
+    static std::mutex choosing;
+    const std::lock_guard lock(choosing);
     int found = 0;
     const cublasStatus_t status = cublas_api().cublasLtMatmulAlgoGetHeuristic(
         handle, product.get(), launch.rhs.get(), launch.lhs.get(), launch.result.get(),
