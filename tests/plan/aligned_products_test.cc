@@ -66,7 +66,7 @@ TEST(AlignedProducts, PadEveryProductOfALayerAndChangeNoBit) {
                            simulate(head.plan(false), head.inputs)));
 }
 
-TEST(AlignedProducts, ChangeNoBitOnCuda) {
+TEST(AlignedProducts, ChangeNoBitOn_cuda) {
   require_device(cuda(0));
   if (IsSkipped() || HasFatalFailure()) return;
   const Head head;
@@ -103,7 +103,7 @@ TEST(AlignedProducts, ALossDoesNotSeeThePadding) {
   EXPECT_TRUE(is_close(simulate(plan, model.inputs), model.expected, {.computed_in = bf16}));
 }
 
-TEST(AlignedProducts, ALossDoesNotSeeThePaddingOnCuda) {
+TEST(AlignedProducts, ALossDoesNotSeeThePaddingOn_cuda) {
   require_device(cuda(0));
   if (IsSkipped() || HasFatalFailure()) return;
   const Classifier model;
