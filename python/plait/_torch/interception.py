@@ -83,7 +83,7 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return [read(self._constants.value(node))]
 
     def _with_known_values(self, index: Any) -> Any:
-        """A constant mask becomes positions, whose number is known, and a constant scalar an int."""
+        """A constant mask becomes its positions, and a constant scalar an int."""
         items: list[Any] = []
         for item in index if isinstance(index, tuple) else [index]:
             is_mask = isinstance(item, torch.Tensor) and item.dtype == torch.bool and item.ndim
