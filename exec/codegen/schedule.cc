@@ -90,7 +90,10 @@ RowSchedule choose_row_schedule(const Kernel& kernel) {
     schedule.column_threads = std::clamp(wanted_threads, kWarp / schedule.row_threads,
                                          2 * kBlockThreads / schedule.row_threads);
   } else {
-    const int64_t most = columns > 16 * kBlockThreads ? 2 * kBlockThreads : kBlockThreads;
+    // A long row is read again for each reduction. With larger blocks, fewer rows share the cache.
+    const bool rereads =
+        std::ranges::count(kernel.instructions, Instruction::Kind::reduce, &Instruction::kind) > 1;
+    const int64_t most = kBlockThreads * (columns <= 16 * kBlockThreads ? 1 : rereads ? 4 : 2);
     schedule.column_threads =
         std::clamp(wanted_threads, std::min(kWarp, power_of_two_above(columns)), most);
     schedule.row_threads = std::max<int64_t>(1, kBlockThreads / 2 / schedule.column_threads);
@@ -99,6 +102,12 @@ RowSchedule choose_row_schedule(const Kernel& kernel) {
   schedule.resident =
       per_thread <= kMaxResidentPerThread &&
       per_thread * schedule.row_threads * schedule.column_threads <= kMaxResidentPerBlock;
+  // Where there are blocks enough, small ones spread more evenly.
+  if (schedule.row_threads_fastest && !schedule.resident &&
+      rows / schedule.row_threads >= kBlocksToFillDevice) {
+    schedule.column_threads =
+        std::min(schedule.column_threads, kBlockThreads / schedule.row_threads);
+  }
   return schedule;
 }
 
