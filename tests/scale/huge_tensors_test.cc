@@ -234,16 +234,66 @@ TEST_F(HugeTensors, SoftmaxAndItsLoss) {
   }));
 }
 
-// Channels last, so that no copy is needed on either side.
-TEST_F(HugeTensors, Convolution) {
-  constexpr int64_t kChannels = 16;
-  const auto layer = [&](const Tensor& x) {
-    const Tensor weight = pad(reshape(mirror(kChannels), {kChannels, kChannels, 1, 1}),
-                              {{0, 0}, {0, 0}, {1, 1}, {1, 1}});
-    return move_axis(conv2d(move_axis(x, 3, 1), weight, {.padding = 1}), 1, 3);
+TEST_F(HugeTensors, RmsNorm) {
+  const auto sign_at = [](const Tensor& i) { return where(pattern_at(i) < 100, -1, 1); };
+  const Array x = run([&] { return cast(sign_at(positions({kFewerRows * 65, 1024})) * 4, f16); });
+  EXPECT_TRUE(
+      holds(run([](const Tensor& a) { return rms_norm(a, std::nullopt, 1e-9); }, x), sign_at));
+}
+
+// The tokens of a head are all alike, so it gives them back.
+TEST_F(HugeTensors, Attention) {
+  constexpr int64_t kTokens = 64;
+  constexpr int64_t kWidth = 128;
+  const auto value_at = [&](const Tensor& i) {
+    return pattern_at(floor_divide(i, kTokens * kWidth) * kWidth + remainder(i, kWidth), f16);
   };
-  EXPECT_TRUE(holds(run(layer, pattern({2100, 256, 256, kChannels}, f16)),
-                    [&](const Tensor& i) { return mirrored_pattern(i, kChannels); }));
+  const Array x = run([&] { return value_at(positions({16500, 16, kTokens, kWidth})) / 256; });
+  EXPECT_TRUE(
+      holds(run([](const Tensor& a) { return round(attention(a, a, a) * 256); }, x), value_at));
+}
+
+constexpr int64_t kChannels = 16;
+constexpr int64_t kSide = 256;
+
+// Channels last, so that no copy is needed on either side.
+Shape images() { return {2100, kSide, kSide, kChannels}; }
+
+Tensor mirroring_weight() {
+  return pad(reshape(mirror(kChannels), {kChannels, kChannels, 1, 1}),
+             {{0, 0}, {0, 0}, {1, 1}, {1, 1}});
+}
+
+Tensor convolved(const Tensor& x, const Tensor& weight) {
+  return move_axis(conv2d(move_axis(x, 3, 1), weight, {.padding = 1}), 1, 3);
+}
+
+TEST_F(HugeTensors, ConvolutionAndItsTranspose) {
+  const Array x = pattern(images(), f16);
+  const auto mirrored = [&](const Tensor& i) { return mirrored_pattern(i, kChannels); };
+  EXPECT_TRUE(
+      holds(run([](const Tensor& a) { return convolved(a, mirroring_weight()); }, x), mirrored));
+  const auto transposed = [](const Tensor& a) {
+    return move_axis(conv_transpose2d(move_axis(a, 3, 1), mirroring_weight(), {.padding = 1}), 1,
+                     3);
+  };
+  EXPECT_TRUE(holds(run(transposed, x), mirrored));
+}
+
+// Only one pixel of the last image counts, so each filter's gradient is the patch around that.
+TEST_F(HugeTensors, ConvolutionsWeightGradient) {
+  const int64_t corner = images()[0] * kSide * kSide - 3 * kSide;
+  const Array counts = run([&] {
+    return cast(floor_divide(positions(images()), kChannels) == corner + kSide + 1, f16);
+  });
+  const auto loss = [](const Tensor& w, const Tensor& x, const Tensor& c) {
+    return sum(convolved(x, w) * c);
+  };
+  const Array gradient = run(grad(loss), run(mirroring_weight), pattern(images(), f16), counts);
+  EXPECT_TRUE(holds(gradient, [&](const Tensor& i) {
+    const Tensor pixel = corner + remainder(floor_divide(i, 3), 3) * kSide + remainder(i, 3);
+    return pattern_at(pixel * kChannels + remainder(floor_divide(i, 9), kChannels));
+  }));
 }
 
 }  // namespace
