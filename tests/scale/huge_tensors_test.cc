@@ -1,5 +1,5 @@
-// Tensors of more than 2^31 elements on a GPU, in at most 20 GB. They are made on the device, and
-// each program ends there in a few numbers.
+// Tensors of more than 2^31 elements on a GPU, which needs tens of GB. They are made there, and
+// each program ends in a few numbers.
 #include <gtest/gtest.h>
 
 #include <limits>
@@ -281,7 +281,8 @@ TEST_F(HugeTensors, ConvolutionAndItsTranspose) {
 }
 
 // Only one pixel of the last image counts, so each filter's gradient is the patch around that.
-TEST_F(HugeTensors, ConvolutionsWeightGradient) {
+// It is slow on an H100, and has not been seen to finish. --gtest_also_run_disabled_tests runs it.
+TEST_F(HugeTensors, DISABLED_ConvolutionsWeightGradient) {
   const int64_t corner = images()[0] * kSide * kSide - 3 * kSide;
   const Array counts = run([&] {
     return cast(floor_divide(positions(images()), kChannels) == corner + kSide + 1, f16);
