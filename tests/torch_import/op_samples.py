@@ -197,6 +197,12 @@ F.layer_norm(cube, [3, 4], None, x, 0.1), F.rms_norm(cube, [3, 4]), F.rms_norm(x
 F.group_norm(img, 2, v, w), F.group_norm(line, 1), F.batch_norm(img, None, None, v, w, True)
 F.batch_norm(x, v.detach(), w.detach().exp(), v, eps=0.1), F.instance_norm(img, weight=v)
 F.instance_norm(line, v.detach(), w.detach().exp(), use_input_stats=False)
+torch.lstm(cube, [col[None]] * 2, [m @ x, v[:, None]], False, 1, 0.0, True, False, False)
+torch.gru(cube, col[None], [x, col], False, 1, 0.0, True, False, False)
+torch.rnn_tanh(cube, col[None], [v[None], col[:1]], False, 1, 0.0, True, False, False)
+torch.rnn_relu(cube, col[None], [v[None], col[:1]], False, 1, 0.0, True, False, False)
+torch.lstm_cell(x, [col, -col], m @ y, v[:, None], v, w), torch.gru_cell(x, col, y, col)
+torch.rnn_tanh_cell(x, col, v[None], col[:1]), torch.rnn_relu_cell(x, col, v[None], col[:1])
 """
 
 LOSSES = """

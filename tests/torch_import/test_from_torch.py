@@ -212,8 +212,6 @@ def test_a_later_autocast_respects_casts_and_disabled_regions():
     "make",
     [
         lambda: nn.TransformerEncoderLayer(4, 2, 8, batch_first=True),
-        lambda: nn.LSTM(4, 3, bidirectional=True),
-        lambda: nn.GRU(4, 3, 2),
         lambda: nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 2, 2)),
     ],
 )

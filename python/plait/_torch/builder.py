@@ -16,7 +16,17 @@ from plait._torch.constants import Constants, as_constant
 from plait._torch.converters import CONVERTERS
 from plait._torch.converters.registry import HALF_TYPES, Call, Unsupported, as_type, is_float
 from plait._torch.expansion import Expansions
-from plait._torch.nodes import Node, Region, Site, Special, Type, in_order, map_leaves, nodes_in
+from plait._torch.nodes import (
+    Node,
+    Region,
+    Site,
+    Special,
+    Type,
+    aten,
+    in_order,
+    map_leaves,
+    nodes_in,
+)
 from plait._torch.patterns import fuse_patterns
 from plait._torch.write_back import write_back
 
@@ -218,6 +228,8 @@ class Builder:
         results = [builder._values[x] for x in expansion.results]
         if any(result is None for result in results):
             return _placeholder(node.type)
+        if node.op is aten.lstm.input:  # It may be traced with an axis that the interceptor drops.
+            return [ops.reshape(x, type.shape) for x, type in zip(results, node.type, strict=True)]
         return results if isinstance(node.type, list) else results[0]
 
 

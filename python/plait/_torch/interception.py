@@ -60,7 +60,7 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             args = self._without_scalar_indices(*args)
         if func is torch.Tensor.__setitem__ and _is_scalar_index(args[1]):
             args = (args[0], args[1].reshape(1), args[2])
-        if func is torch.lstm and isinstance(args[1], list | tuple):
+        if func in (torch.lstm, aten.lstm.input) and isinstance(args[1], list | tuple):
             # Without data, PyTorch 2.11 may give the last states a further axis.
             output, *states = func(*args, **kwargs)
             return output, *(
