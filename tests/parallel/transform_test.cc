@@ -101,6 +101,19 @@ TEST(DataParallel, SumsHalfGradientsInF32) {
             std::vector{f32});
 }
 
+TEST(DataParallel, UnderALaterGradTheSumHasTheTypeOfTheRanksCopy) {
+  const Function whole = grad(autocast(loss, f16));
+  const auto part = data_parallel(loss, by_batch());
+  const Graph cast_first = checked(grad(autocast(part, f16)), whole);
+  EXPECT_EQ(result_dtypes(cast_first, Op::all_reduce).back(), f16);
+
+  const Graph sharded = value_of(capture(part, TensorType{f32, {3, 3}}, TensorType{f32, {4, 3}}));
+  const Graph sharded_first = value_of(grad(value_of(autocast(sharded, f16))));
+  EXPECT_EQ(result_dtypes(sharded_first, Op::all_reduce).back(), f32);
+  checked([&](const Tensor& w, const Tensor& x) { return replay(sharded_first, {w, x})[0]; },
+          whole);
+}
+
 TEST(DataParallel, SumsTheGradientOfALoopAfterIt) {
   const auto recurrent = [](const Tensor& w, const Tensor& xs) {
     const auto step = [&](const Tensor& h, const Tensor& x) {

@@ -253,14 +253,11 @@ TEST_F(HugeTensors, Attention) {
       holds(run([](const Tensor& a) { return round(attention(a, a, a) * 256); }, x), value_at));
 }
 
-constexpr int64_t kChannels = 16;
-constexpr int64_t kSide = 256;
-
 // Channels last, so that no copy is needed on either side.
-Shape images() { return {2100, kSide, kSide, kChannels}; }
+Shape images(int64_t side, int64_t channels) { return {2100, side, side, channels}; }
 
-Tensor mirroring_weight() {
-  return pad(reshape(mirror(kChannels), {kChannels, kChannels, 1, 1}),
+Tensor mirroring_weight(int64_t channels) {
+  return pad(reshape(mirror(channels), {channels, channels, 1, 1}),
              {{0, 0}, {0, 0}, {1, 1}, {1, 1}});
 }
 
@@ -269,29 +266,32 @@ Tensor convolved(const Tensor& x, const Tensor& weight) {
 }
 
 TEST_F(HugeTensors, ConvolutionAndItsTranspose) {
-  const Array x = pattern(images(), f16);
+  constexpr int64_t kChannels = 16;
+  const Array x = pattern(images(256, kChannels), f16);
   const auto mirrored = [&](const Tensor& i) { return mirrored_pattern(i, kChannels); };
-  EXPECT_TRUE(
-      holds(run([](const Tensor& a) { return convolved(a, mirroring_weight()); }, x), mirrored));
-  const auto transposed = [](const Tensor& a) {
-    return move_axis(conv_transpose2d(move_axis(a, 3, 1), mirroring_weight(), {.padding = 1}), 1,
-                     3);
+  const auto plain = [&](const Tensor& a) { return convolved(a, mirroring_weight(kChannels)); };
+  EXPECT_TRUE(holds(run(plain, x), mirrored));
+  const auto transposed = [&](const Tensor& a) {
+    const Tensor weight = mirroring_weight(kChannels);
+    return move_axis(conv_transpose2d(move_axis(a, 3, 1), weight, {.padding = 1}), 1, 3);
   };
   EXPECT_TRUE(holds(run(transposed, x), mirrored));
 }
 
 // Only one pixel of the last image counts, so each filter's gradient is the patch around that.
-// It is slow on an H100, and has not been seen to finish. --gtest_also_run_disabled_tests runs it.
-TEST_F(HugeTensors, DISABLED_ConvolutionsWeightGradient) {
-  const int64_t corner = images()[0] * kSide * kSide - 3 * kSide;
-  const Array counts = run([&] {
-    return cast(floor_divide(positions(images()), kChannels) == corner + kSide + 1, f16);
-  });
+// The images are small and deep, since the host's check of a cuDNN engine sums over all pixels.
+TEST_F(HugeTensors, ConvolutionsWeightGradient) {
+  constexpr int64_t kSide = 32;
+  constexpr int64_t kChannels = 1024;
+  const Shape shape = images(kSide, kChannels);
+  const int64_t corner = shape[0] * kSide * kSide - 3 * kSide;
+  const Array counts = run(
+      [&] { return cast(floor_divide(positions(shape), kChannels) == corner + kSide + 1, f16); });
   const auto loss = [](const Tensor& w, const Tensor& x, const Tensor& c) {
     return sum(convolved(x, w) * c);
   };
-  const Array gradient = run(grad(loss), run(mirroring_weight), pattern(images(), f16), counts);
-  EXPECT_TRUE(holds(gradient, [&](const Tensor& i) {
+  const Array weight = run([&] { return mirroring_weight(kChannels); });
+  EXPECT_TRUE(holds(run(grad(loss), weight, pattern(shape, f16), counts), [&](const Tensor& i) {
     const Tensor pixel = corner + remainder(floor_divide(i, 3), 3) * kSide + remainder(i, 3);
     return pattern_at(pixel * kChannels + remainder(floor_divide(i, 9), kChannels));
   }));
