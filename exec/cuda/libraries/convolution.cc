@@ -11,6 +11,7 @@
 #include "plait/exec/cuda/libraries/convolution_graph.h"
 #include "plait/exec/cuda/libraries/convolution_tuner.h"
 #include "plait/exec/cuda/libraries/cudnn_engine.h"
+#include "plait/graph/shape.h"
 
 namespace plait::internal::cuda {
 namespace {
@@ -28,6 +29,16 @@ bool has_acceptable_numerics(const Engine& engine, DType dtype, const Convolutio
          !notes[CUDNN_NUMERICAL_NOTE_FFT] && !notes[CUDNN_NUMERICAL_NOTE_WINOGRAD];
 }
 
+// cuDNN 9.19 offers family 0 for a weight gradient where it has no other that is exact and needs no
+// compiling. On an H100, two runs of it with 2e13 products took over three minutes.
+bool is_too_slow(const Engine& engine, const Convolution& c) {
+  constexpr double kManyProducts = 1e11;
+  const int64_t products_each = product(c.weight) / c.weight[0];
+  return c.computes == ConvolutionResult::weight && engine.family == 0 &&
+         static_cast<double>(product(c.output)) * static_cast<double>(products_each) >
+             kManyProducts;
+}
+
 // An engine is used only if none of a lower tier builds. Compiling one at run time takes far longer
 // than tuning all the others.
 std::pair<bool, bool> tier(const Engine& engine) {
@@ -36,12 +47,13 @@ std::pair<bool, bool> tier(const Engine& engine) {
 }
 
 // The same arguments give the same list, so a position in it names an engine.
-std::vector<Engine> acceptable_engines(const Descriptor& graph, DType dtype,
+std::vector<Engine> acceptable_engines(const Descriptor& graph, const Convolution& convolution,
                                        const ConvolutionOptions& options) {
   std::vector<Engine> engines;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Engine& engine : suggest_engines(graph, mode)) {
-      if (has_acceptable_numerics(engine, dtype, options)) engines.push_back(engine);
+      if (is_too_slow(engine, convolution)) continue;
+      if (has_acceptable_numerics(engine, convolution.dtype, options)) engines.push_back(engine);
     }
   }
   std::ranges::stable_sort(engines, {}, tier);
@@ -120,7 +132,7 @@ std::optional<ConvolutionPlan> ConvolutionPlan::make(Cudnn& cudnn, const Convolu
   const std::optional<Descriptor> graph = convolution_graph(cudnn.handle(), convolution);
   if (!graph) return std::nullopt;
   const std::optional<CudnnPlan> plan = choose_once(
-      cudnn.handle(), convolution, options, acceptable_engines(*graph, convolution.dtype, options));
+      cudnn.handle(), convolution, options, acceptable_engines(*graph, convolution, options));
   if (!plan) return std::nullopt;
   return ConvolutionPlan(std::make_shared<const CudnnPlan>(*plan));
 }

@@ -46,9 +46,10 @@ struct ConvolutionOptions {
 
 class ConvolutionPlan {
  public:
-  // Empty if no engine with acceptable numerics builds. Takes an engine whose result varies from
-  // run to run only if there is no other, and never if `deterministic`. It always checks an engine
-  // on scratch copies of the three tensors, so do not call it while this thread captures a stream.
+  // Empty if no engine with acceptable numerics and speed builds. Takes an engine whose result
+  // varies from run to run only if there is no other, and never if `deterministic`. It always
+  // checks an engine on scratch copies of the three tensors, so do not call it while this thread
+  // captures a stream.
   static std::optional<ConvolutionPlan> make(Cudnn& cudnn, const Convolution& convolution,
                                              const ConvolutionOptions& options);
 
