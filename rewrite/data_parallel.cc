@@ -1,8 +1,6 @@
 #include "plait/rewrite/data_parallel.h"
 
-#include "absl/strings/str_join.h"
-#include "plait/graph/name_trees.h"
-#include "plait/graph/nearest_name.h"
+#include "plait/rewrite/axis_options.h"
 #include "plait/rewrite/sharding/partition.h"
 #include "plait/rewrite/subgraphs/unused_work.h"
 #include "plait/trace/replayer.h"
@@ -10,9 +8,6 @@
 namespace plait {
 namespace internal {
 namespace {
-
-using Axis = std::optional<int64_t>;
-using AxesByKey = std::map<std::string, Axis>;
 
 constexpr int64_t kMaxRanks = int64_t{1} << 24;
 constexpr const char* kWholeHint = "\nFor a value that all ranks hold whole, give no axis.";
@@ -50,27 +45,6 @@ Placements placements_for(const GraphData& graph, const std::vector<NamedValue>&
   return placements;
 }
 
-std::vector<Axis> axes_by_name(const std::vector<NamedValue>& values, const AxesByKey& axes) {
-  std::vector<Axis> result(values.size());
-  const NameTrees trees(values);
-  // A key sorts before the longer keys under it, which therefore overwrite it.
-  for (const auto& [key, axis] : axes) {
-    for (const size_t i : trees.covered_by(key)) result[i] = axis;
-  }
-  return result;
-}
-
-void check_keys(const std::vector<NamedValue>& values, const AxesByKey& axes, const char* kind) {
-  const NameTrees trees(values);
-  for (const auto& [key, axis] : axes) {
-    if (!trees.covered_by(key).empty()) continue;
-    const std::vector<std::string> names = names_of(values);
-    fail("data_parallel: the graph has no ", kind, " '", key, "'.",
-         did_you_mean(key, with_tree_names(names)), " Its ", kind,
-         "s are: ", names.empty() ? "none" : absl::StrJoin(names, ", "), ".");
-  }
-}
-
 // `caller` is the line for errors, and for the collectives of the inputs and outputs.
 Graph shard_graph(const GraphData& whole, const std::vector<Axis>& in_axes,
                   const std::vector<Axis>& out_axes, const Ranks& ranks, Provenance caller) {
@@ -102,27 +76,6 @@ Graph shard_graph(const GraphData& whole, const std::vector<Axis>& in_axes,
   return finish_pass(std::move(part), kDataParallel);
 }
 
-// One entry for each of `count` trees.
-std::vector<Axis> axis_for_each(const std::vector<Axis>& axes, size_t count, const char* option,
-                                const char* trees) {
-  if (axes.size() == count) return axes;
-  if (axes.size() > 1) {
-    Trace::current().fail_here(option, " has ", axes.size(), " entries for ", count, " ", trees,
-                               ". Give one for each, or a single one for all.");
-  }
-  std::vector<Axis> same_for_all(count, axes.empty() ? Axis() : axes[0]);
-  return same_for_all;
-}
-
-AxesByKey result_axes(const DataParallelCall& call) {
-  const std::vector<Axis> axes = axis_for_each(
-      call.options.out_axes, call.result_elements.value_or(1), "out_axes", "result(s)");
-  if (!call.result_elements) return {{kResultName, axes[0]}};
-  AxesByKey by_name;
-  for (size_t i = 0; i < axes.size(); ++i) by_name[absl::StrCat(kResultName, ".", i)] = axes[i];
-  return by_name;
-}
-
 }  // namespace
 
 Tensors call_data_parallel(const FlatFunction& fn, const DataParallelCall& call) {
@@ -133,8 +86,7 @@ Tensors call_data_parallel(const FlatFunction& fn, const DataParallelCall& call)
   const std::vector<size_t>& starts = call.arguments.starts;
   std::vector<Axis> in_axes;
   size_t position = 0;
-  for (const Axis& axis :
-       axis_for_each(call.options.in_axes, starts.size() - 1, "in_axes", "argument(s)")) {
+  for (const Axis& axis : argument_axes(call.options.in_axes, starts.size() - 1, none)) {
     in_axes.resize(starts[++position], axis);
   }
   if (!any_set(presence_of(in_axes))) {
@@ -148,13 +100,14 @@ Tensors call_data_parallel(const FlatFunction& fn, const DataParallelCall& call)
     check_shape(joined(type.shape, {ranks.count}));
     type.shape[checked_axis(*axis, name, type)] *= ranks.count;
   }
-  const AxesByKey out_axes = result_axes(call);
+  const AxesByKey out_axes = result_axes(call.options.out_axes, call.result_elements, none);
   const InnerGraph inner = capture_inner(transform, Nesting::nested, fn, whole);
   const GraphData& graph = inner.graph.data();
   const Provenance caller = {.file = call.location.file_name(),
                              .line = static_cast<int32_t>(call.location.line())};
   return replay_inner(
-      transform, shard_graph(graph, in_axes, axes_by_name(graph.outputs, out_axes), ranks, caller),
+      transform,
+      shard_graph(graph, in_axes, axes_by_name(graph.outputs, out_axes, none), ranks, caller),
       call.arguments.leaves.values, inner.closures);
 }
 
@@ -167,11 +120,11 @@ absl::StatusOr<Graph> data_parallel(const Graph& graph, const GraphDataParallelO
       internal::fail("data_parallel: no input is sharded. Give one an axis.");
     }
     const internal::AxesByKey axes(options.axes.begin(), options.axes.end());
-    internal::check_keys(whole.inputs, axes, "input");
-    internal::check_keys(whole.outputs, options.out_axes, "output");
+    internal::check_keys(internal::kDataParallel, whole.inputs, axes, "input");
+    internal::check_keys(internal::kDataParallel, whole.outputs, options.out_axes, "output");
     return internal::as_replayed(
-        internal::shard_graph(whole, internal::axes_by_name(whole.inputs, axes),
-                              internal::axes_by_name(whole.outputs, options.out_axes),
+        internal::shard_graph(whole, internal::axes_by_name(whole.inputs, axes, none),
+                              internal::axes_by_name(whole.outputs, options.out_axes, none),
                               {options.ranks, options.allow_gather}, {}),
         internal::kDataParallel);
   });

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "plait/graph/name_trees.h"
-#include "plait/graph/nearest_name.h"
+#include "plait/rewrite/axis_options.h"
 #include "plait/rewrite/batch_replay.h"
 #include "plait/rewrite/rules/vmap_rules.h"
 #include "plait/trace/ops/shape.h"
@@ -13,8 +12,6 @@
 namespace plait {
 namespace internal {
 namespace {
-
-using Axis = std::optional<int64_t>;
 
 // The batch's size, and its axis in each input and output of a graph.
 struct BatchLayout {
@@ -88,45 +85,6 @@ Graph map_graph(const GraphData& graph, const BatchLayout& layout, Provenance ca
   return finish_pass(std::move(batched), kVmap);
 }
 
-template <class AxesByKey>
-std::vector<Axis> axes_by_name(const std::vector<NamedValue>& values, const AxesByKey& axes,
-                               Axis otherwise) {
-  std::vector<Axis> result(values.size(), otherwise);
-  const NameTrees trees(values);
-  // A key sorts before the longer keys under it, which therefore overwrite it.
-  for (const auto& [key, axis] : axes) {
-    for (const size_t i : trees.covered_by(key)) result[i] = axis;
-  }
-  return result;
-}
-
-template <class AxesByKey>
-void check_keys(const std::vector<NamedValue>& values, const AxesByKey& axes, const char* kind) {
-  const NameTrees trees(values);
-  for (const auto& entry : axes) {
-    if (!trees.covered_by(entry.first).empty()) continue;
-    std::string names;
-    for (const NamedValue& value : values) {
-      absl::StrAppend(&names, names.empty() ? "" : ", ", value.name);
-    }
-    fail("vmap: the graph has no ", kind, " '", entry.first, "'.",
-         did_you_mean(entry.first, with_tree_names(names_of(values))), " Its ", kind,
-         "s are: ", names.empty() ? "none" : names, ".");
-  }
-}
-
-// One entry for each of `count` trees, from `in_axes` or `out_axes`.
-std::vector<Axis> axis_for_each(const std::vector<Axis>& axes, size_t count, const char* option,
-                                const char* trees) {
-  if (axes.size() == count) return axes;
-  if (axes.size() > 1) {
-    Trace::current().fail_here(option, " has ", axes.size(), " entries for ", count, " ", trees,
-                               ". Give one for each, or a single one for all.");
-  }
-  std::vector<Axis> same_for_all(count, axes.empty() ? Axis(0) : axes[0]);
-  return same_for_all;
-}
-
 // What a call's arguments say about the batch, and about one example of it.
 struct BatchArguments {
   std::vector<NamedType> example;
@@ -136,8 +94,7 @@ struct BatchArguments {
 BatchArguments split_off_batch(const Call& call, const VmapCall& given) {
   constexpr const char* kHint = "\nTo share an argument between examples, give it none in in_axes.";
   const auto& [leaves, starts] = given.arguments;
-  const std::vector<Axis> axes =
-      axis_for_each(given.options.in_axes, starts.size() - 1, "in_axes", "argument(s)");
+  const std::vector<Axis> axes = argument_axes(given.options.in_axes, starts.size() - 1, 0);
   BatchArguments result;
   for (size_t position = 0; position < axes.size(); ++position) {
     result.layout.inputs.resize(starts[position + 1], axes[position]);
@@ -168,22 +125,13 @@ BatchArguments split_off_batch(const Call& call, const VmapCall& given) {
   return result;
 }
 
-std::map<std::string, Axis> result_axes(const VmapCall& given) {
-  const std::vector<Axis> axes = axis_for_each(
-      given.options.out_axes, given.result_elements.value_or(1), "out_axes", "result(s)");
-  if (!given.result_elements) return {{kResultName, axes[0]}};
-  std::map<std::string, Axis> by_name;
-  for (size_t i = 0; i < axes.size(); ++i) by_name[absl::StrCat(kResultName, ".", i)] = axes[i];
-  return by_name;
-}
-
 }  // namespace
 
 Tensors call_vmapped(const FlatFunction& fn, const VmapCall& call) {
   const Call in_outer_trace(kVmap, call.location);
   const TransformCall transform = {kVmap, call.location};
   auto [example_types, layout] = split_off_batch(in_outer_trace, call);
-  const std::map<std::string, Axis> out_axes = result_axes(call);
+  const AxesByKey out_axes = result_axes(call.options.out_axes, call.result_elements, 0);
   const InnerGraph inner = capture_inner(transform, Nesting::nested, fn, example_types);
   const GraphData& example = inner.graph.data();
   layout.inputs.resize(example.inputs.size(), none);  // closures are shared
@@ -202,11 +150,12 @@ absl::StatusOr<Graph> vmap(const Graph& graph, const GraphVmapOptions& options) 
     const internal::GraphData& example = graph.data();
     if (options.size < 0) internal::fail("vmap: the batch size ", options.size, " is negative.");
     if (options.axes.empty()) internal::fail("vmap: no input is mapped. Give one an axis.");
-    internal::check_keys(example.inputs, options.axes, "input");
-    internal::check_keys(example.outputs, options.out_axes, "output");
+    const internal::AxesByKey axes(options.axes.begin(), options.axes.end());
+    internal::check_keys(internal::kVmap, example.inputs, axes, "input");
+    internal::check_keys(internal::kVmap, example.outputs, options.out_axes, "output");
     const internal::BatchLayout layout = {
         .size = options.size,
-        .inputs = internal::axes_by_name(example.inputs, options.axes, none),
+        .inputs = internal::axes_by_name(example.inputs, axes, none),
         .outputs = internal::axes_by_name(example.outputs, options.out_axes, 0),
         .chunk_size = options.chunk_size};
     return internal::as_replayed(internal::map_graph(example, layout, {}), internal::kVmap);
