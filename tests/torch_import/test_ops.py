@@ -1,7 +1,7 @@
 """Every converter and decomposition against PyTorch: types, values and gradients.
 
 PLAIT_TORCH_DEVICE=cpu or =cuda runs them there, which compiles a thousand programs. On CUDA a
-few samples fail, where PyTorch lacks the types or is less exact than the tolerance of f64.
+few samples fail: PyTorch lacks their types, or the two differ by up to 3e-8 in f64.
 """
 
 import ast

@@ -30,10 +30,10 @@ bool has_acceptable_numerics(const Engine& engine, DType dtype, const Convolutio
 }
 
 // cuDNN 9.19 offers family 0 for a weight gradient where it has no other that is exact and needs no
-// compiling. On an H100, two runs of it with 2e13 products took over three minutes.
+// compiling. With 2e13 products, timing it on a busy H100 had not ended after three minutes.
 bool is_too_slow(const Engine& engine, const Convolution& c) {
   constexpr double kManyProducts = 1e11;
-  const int64_t products_each = product(c.weight) / c.weight[0];
+  const int64_t products_each = product(tail(c.weight, std::ssize(c.weight) - 1));
   return c.computes == ConvolutionResult::weight && engine.family == 0 &&
          static_cast<double>(product(c.output)) * static_cast<double>(products_each) >
              kManyProducts;
