@@ -78,10 +78,19 @@ class Torch:
 
         time_kernel = benchmarker.benchmark_gpu
 
+        has_turn = False
+
         def in_turn(*args: Any, **kwargs: Any) -> Any:
+            nonlocal has_turn
+            if has_turn:  # what is being timed may tune a kernel of its own
+                return time_kernel(*args, **kwargs)
             with lock.open("w") as file:
                 fcntl.flock(file, fcntl.LOCK_EX)
-                return time_kernel(*args, **kwargs)
+                has_turn = True
+                try:
+                    return time_kernel(*args, **kwargs)
+                finally:
+                    has_turn = False
 
         benchmarker.benchmark_gpu = in_turn
 
