@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "plait/exec/options.h"
 #include "plait/exec/program.h"
+#include "plait/graph/error.h"
 #include "plait/trace/capture.h"
 #include "plait/trace/tree.h"
 
@@ -91,7 +92,7 @@ class Jitted {
   };
 
   template <class Result, class... Trees>
-  absl::StatusOr<Result> run(const Trees&... arguments) const {
+  absl::StatusOr<Result> run(const Trees&... arguments) const try {
     internal::JitArguments flat;
     (flat.add(arguments), ...);
     const absl::StatusOr<const Entry*> entry =
@@ -100,6 +101,8 @@ class Jitted {
     const absl::StatusOr<std::vector<Array>> outputs = (*entry)->program.run(flat.arrays);
     if (!outputs.ok()) return outputs.status();
     return internal::unflatten(std::any_cast<const Result&>((*entry)->result_structure), *outputs);
+  } catch (...) {
+    return internal::current_exception_status();
   }
 
   template <class Result, class... Trees>

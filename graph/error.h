@@ -21,4 +21,10 @@ class Error : public std::runtime_error {
   absl::StatusCode code_;
 };
 
+namespace internal {
+
+// Call only inside a catch block.
+absl::Status current_exception_status();
+
+}  // namespace internal
 }  // namespace plait

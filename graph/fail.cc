@@ -5,7 +5,9 @@
 
 namespace plait::internal {
 
-absl::Status current_exception_status() {
+namespace {
+
+absl::Status describe_current_exception() {
   try {
     throw;
   } catch (const Error& error) {
@@ -18,6 +20,16 @@ absl::Status current_exception_status() {
     return absl::UnknownError(absl::StrCat("an exception was thrown: ", error.what()));
   } catch (...) {
     return absl::UnknownError("an exception of unknown type was thrown");
+  }
+}
+
+}  // namespace
+
+absl::Status current_exception_status() {
+  try {
+    return describe_current_exception();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("");  // a status without a message needs no memory
   }
 }
 

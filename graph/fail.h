@@ -27,9 +27,6 @@ template <class... Pieces>
   fail_with(absl::StatusCode::kInternal, "internal error in Plait: ", pieces...);
 }
 
-// Call only inside a catch block.
-absl::Status current_exception_status();
-
 // Runs `body` and returns its result, or what it threw as a status.
 template <class Body>
 auto guarded(const Body& body) {

@@ -45,8 +45,11 @@ Pass pattern_pass(const std::string& name, const Pattern& pattern, const Replace
 // Applies such a pass.
 template <class Pattern, class Replacement, class... Examples>
 absl::StatusOr<Graph> replace_pattern(const Graph& graph, const Pattern& pattern,
-                                      const Replacement& replacement, const Examples&... examples) {
+                                      const Replacement& replacement,
+                                      const Examples&... examples) try {
   return pattern_pass("replace_pattern", pattern, replacement, examples...)(graph);
+} catch (...) {
+  return internal::current_exception_status();
 }
 
 }  // namespace plait

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "plait/graph/error.h"
 #include "plait/graph/graph.h"
 #include "plait/trace/tensor.h"
 #include "plait/trace/tree.h"
@@ -78,7 +79,7 @@ Leaves<Tensor> result_leaves(const Tree& result) {
 // Arrays, whose data is not read. Inputs are called "arg0", "arg1.key" and so on unless they are
 // `named`; outputs are called "out", "out.0", "out.key".
 template <class Fn, class... Arguments>
-absl::StatusOr<Graph> capture(const Fn& fn, const Arguments&... arguments) {
+absl::StatusOr<Graph> capture(const Fn& fn, const Arguments&... arguments) try {
   std::vector<NamedType> inputs;
   [[maybe_unused]] size_t position = 0;
   (internal::add_input_types(arguments, position++, inputs), ...);
@@ -88,6 +89,8 @@ absl::StatusOr<Graph> capture(const Fn& fn, const Arguments&... arguments) {
             internal::call_with_leaves(fn, tensors, internal::unnamed(arguments)...));
       },
       inputs);
+} catch (...) {
+  return internal::current_exception_status();
 }
 
 // Inside a traced function: applies `graph` to `inputs` and returns its outputs.

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "plait/graph/buffer.h"
@@ -28,7 +28,7 @@ Matching match_signature(const Outline& before, const Outline& after, bool by_na
     std::vector<ItemId> olds = items_of_kind(before, kind);
     std::vector<ItemId> news = items_of_kind(after, kind);
     if (by_name) {
-      absl::flat_hash_map<std::string, ItemId> named;
+      std::unordered_map<std::string, ItemId> named;
       for (const ItemId a : olds) named[before.name(a)] = a;
       for (const ItemId b : news) {
         if (const auto a = named.find(after.name(b)); a != named.end()) matching.add(a->second, b);

@@ -1,47 +1,47 @@
-#include <nlohmann/json.hpp>
-
 #include "plait/graph/diff/alignment.h"
 #include "plait/graph/diff/diff.h"
 #include "plait/graph/fail.h"
+#include "plait/graph/io/json_value.h"
 #include "plait/graph/io/scanner.h"
 
 namespace plait {
 namespace internal {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 // Every string is printable, and so valid UTF-8.
-Json json_of_item(const Outline& outline, const std::vector<std::string>& lines, ItemId id) {
-  if (id == kNoItem) return nullptr;
+JsonValue json_of_item(const Outline& outline, const std::vector<std::string>& lines, ItemId id) {
+  if (id == kNoItem) return {};
   const Item& item = outline[id];
-  Json types = Json::array();
-  for (const TensorType& type : outline.types(id)) types.push_back(to_string(type));
-  Json json = {{"name", outline.name(id)},
-               {"op", outline.op_name(id)},
-               {"types", types},
-               {"text", lines[id]}};
+  JsonList types;
+  for (const TensorType& type : outline.types(id)) types.emplace_back(to_string(type));
+  JsonObject json = {{"name", outline.name(id)},
+                     {"op", outline.op_name(id)},
+                     {"types", types},
+                     {"text", lines[id]}};
   if (item.node != nullptr) {
-    json["source"] = source_line(item.node->provenance);
-    json["scope"] = printable(item.node->provenance.scope);
+    json.emplace_back("source", source_line(item.node->provenance));
+    json.emplace_back("scope", printable(item.node->provenance.scope));
   }
   return json;
 }
 
-Json json_of_changes(const Alignment& alignment) {
-  Json changes = Json::array();
+JsonList json_of_changes(const Alignment& alignment) {
+  JsonList changes;
   if (alignment.changes.empty()) return changes;
   const std::vector<std::string> old_lines = alignment.before.lines();
   const std::vector<std::string> new_lines = alignment.after.lines();
   for (const Change& change : alignment.changes) {
-    Json subgraphs = Json::object();
-    for (const auto& [name, inner] : change.subgraphs) subgraphs[name] = json_of_changes(*inner);
-    changes.push_back({{"change", change.verb()},
-                       {"before", json_of_item(alignment.before, old_lines, change.before)},
-                       {"after", json_of_item(alignment.after, new_lines, change.after)},
-                       {"aspects", change.aspects},
-                       {"notes", change.notes},
-                       {"subgraphs", subgraphs}});
+    JsonObject subgraphs;
+    for (const auto& [name, inner] : change.subgraphs) {
+      subgraphs.emplace_back(std::string(name), json_of_changes(*inner));
+    }
+    changes.emplace_back(
+        JsonObject{{"change", change.verb()},
+                   {"before", json_of_item(alignment.before, old_lines, change.before)},
+                   {"after", json_of_item(alignment.after, new_lines, change.after)},
+                   {"aspects", json_list(change.aspects)},
+                   {"notes", json_list(change.notes)},
+                   {"subgraphs", subgraphs}});
   }
   return changes;
 }
@@ -52,12 +52,13 @@ Json json_of_changes(const Alignment& alignment) {
 std::string to_json(const GraphDiff& difference) {
   absl::StatusOr<std::string> text = internal::guarded([&] {
     const internal::ChangeCounts counts = count_changes(difference.alignment());
-    const internal::Json json = {{"same", difference.empty()},
-                                 {"added", counts.added},
-                                 {"removed", counts.removed},
-                                 {"changed", counts.changed},
-                                 {"changes", internal::json_of_changes(difference.alignment())}};
-    return json.dump(2) + "\n";
+    const internal::JsonValue json =
+        internal::JsonObject{{"same", difference.empty()},
+                             {"added", counts.added},
+                             {"removed", counts.removed},
+                             {"changed", counts.changed},
+                             {"changes", internal::json_of_changes(difference.alignment())}};
+    return json.indented() + "\n";
   });
   if (text.ok()) return *std::move(text);
   return absl::StrCat(R"({"same": )", difference.empty() ? "true" : "false",

@@ -7,9 +7,9 @@
 #include <array>
 #include <queue>
 #include <tuple>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/hash/hash.h"
 #include "plait/graph/diff/fingerprints.h"
 
@@ -30,8 +30,9 @@ enum class Evidence : uint8_t {
   same_label,
 };
 
+using Ballot = std::tuple<Evidence, ItemId, ItemId>;
 using Items = std::vector<ItemId>;
-using Groups = absl::flat_hash_map<size_t, std::array<Items, 2>>;  // before and after, by a hash
+using Groups = std::unordered_map<size_t, std::array<Items, 2>>;  // before and after, by a hash
 
 Fingerprints fingerprints_for(const Outline& outline, const Items& counterparts, bool is_before) {
   Hashes identities(outline.size());
@@ -114,7 +115,7 @@ class Matcher {
   }
 
   void propose(Evidence evidence, ItemId a, ItemId b) {
-    const int votes = ++votes_[std::tuple(evidence, a, b)];
+    const int votes = ++votes_[Ballot(evidence, a, b)];
     proposals_.emplace(evidence, agree(&Fingerprints::context, a, b), votes, a, b);
   }
 
@@ -225,7 +226,7 @@ class Matcher {
   std::array<Fingerprints, 2> prints_;
   Matching matching_;
   std::priority_queue<Proposal> proposals_;
-  absl::flat_hash_map<std::tuple<Evidence, ItemId, ItemId>, int> votes_;
+  std::unordered_map<Ballot, int, absl::Hash<Ballot>> votes_;
 };
 
 }  // namespace

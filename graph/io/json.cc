@@ -11,57 +11,43 @@
 namespace plait::internal {
 namespace {
 
+bool is_object(const JsonValue& value) { return value.object() != nullptr; }
+
 // Whether there is a list of objects anywhere inside.
-bool holds_records(const OrderedJson& value) {
-  if (!value.is_structured()) return false;
-  return std::ranges::any_of(value, [&](const OrderedJson& item) {
-    return (value.is_array() && item.is_object()) || holds_records(item);
-  });
+bool holds_records(const JsonValue& value) {
+  if (const JsonList* items = value.list()) {
+    return std::ranges::any_of(*items, is_object) || std::ranges::any_of(*items, holds_records);
+  }
+  return is_object(value) && std::ranges::any_of(*value.object(), holds_records, &JsonField::value);
 }
 
 // A record of a list takes one line, which suits grep and diff, unless it holds a graph.
-bool takes_one_line(const OrderedJson& value, bool in_list) {
-  if (!value.is_structured() || value.empty()) return true;
-  if (value.is_array()) return !holds_records(value);
-  if (!in_list) return std::ranges::none_of(value, &OrderedJson::is_structured);
-  return !value.contains("attributes") || !holds_records(value["attributes"]);
-}
-
-void print(const OrderedJson& value, bool in_list, const std::string& indent, std::string& out) {
-  if (takes_one_line(value, in_list)) {
-    out += value.dump();
-    return;
-  }
-  const std::string inner = indent + "  ";
-  out += value.is_array() ? '[' : '{';
-  for (auto item = value.begin(); item != value.end(); ++item) {
-    absl::StrAppend(&out, item == value.begin() ? "\n" : ",\n", inner);
-    if (value.is_object()) absl::StrAppend(&out, OrderedJson(item.key()).dump(), ": ");
-    print(*item, value.is_array(), inner, out);
-  }
-  absl::StrAppend(&out, "\n", indent, value.is_array() ? "]" : "}");
+bool takes_one_line(const JsonValue& value, bool in_list) {
+  if (!is_object(value)) return !holds_records(value);
+  return std::ranges::none_of(*value.object(), [&](const JsonField& field) {
+    if (in_list) return field.key == "attributes" && holds_records(field.value);
+    return is_object(field.value) || field.value.list() != nullptr;
+  });
 }
 
 }  // namespace
 
-OrderedJson json_of_text(std::string_view text) {
+JsonValue json_of_text(std::string_view text) {
   if (is_utf8(text)) return text;
-  return {{"base64", absl::Base64Escape({text.data(), text.size()})}};
+  return JsonObject{{"base64", absl::Base64Escape({text.data(), text.size()})}};
 }
 
-OrderedJson json_of_real(double value) {
+JsonValue json_of_real(double value) {
   if (std::isfinite(value)) return value;
   return format_scalar(value);
 }
 
-OrderedJson json_of_type(const TensorType& type) {
-  return {{"dtype", to_string(type.dtype)}, {"shape", type.shape}};
+JsonObject json_of_type(const TensorType& type) {
+  return {{"dtype", to_string(type.dtype)}, {"shape", json_list(type.shape)}};
 }
 
-std::string print_json(const OrderedJson& value) {
-  std::string text;
-  print(value, false, "", text);
-  return absl::StrReplaceAll(text, {{"<", "\\u003c"}}) + "\n";
+std::string print_json(const JsonValue& value) {
+  return absl::StrReplaceAll(value.indented(takes_one_line), {{"<", "\\u003c"}}) + "\n";
 }
 
 }  // namespace plait::internal

@@ -4,21 +4,19 @@
 #include <string>
 #include <string_view>
 
-#include "nlohmann/json.hpp"
+#include "plait/graph/io/json_value.h"
 #include "plait/graph/type.h"
 
 namespace plait::internal {
 
-using OrderedJson = nlohmann::ordered_json;
-
 // A string, or {"base64": "..."} for bytes that are not UTF-8.
-OrderedJson json_of_text(std::string_view text);
+JsonValue json_of_text(std::string_view text);
 // A number, or one of the strings "inf", "-inf" and "nan".
-OrderedJson json_of_real(double value);
+JsonValue json_of_real(double value);
 // {"dtype": "f32", "shape": [2, 3]}
-OrderedJson json_of_type(const TensorType& type);
+JsonObject json_of_type(const TensorType& type);
 
 // Indented and with a line end. `<` is escaped, so the text may go into a web page as it is.
-std::string print_json(const OrderedJson& value);
+std::string print_json(const JsonValue& value);
 
 }  // namespace plait::internal

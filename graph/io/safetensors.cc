@@ -15,6 +15,7 @@
 #include "plait/graph/fail.h"
 #include "plait/graph/io/file.h"
 #include "plait/graph/io/json_document.h"
+#include "plait/graph/io/json_value.h"
 #include "plait/graph/io/limits.h"
 #include "plait/graph/io/scanner.h"
 #include "plait/graph/shape.h"
@@ -171,17 +172,18 @@ FileContent encode_safetensors(const NamedArrays& arrays) {
     ordered.emplace(std::countr_zero(bytes_of(entry.second).size() | kAlignment), &entry);
   }
 
-  Json entries = Json::object();
+  JsonObject entries;
   int64_t offset = 0;
   for (const auto& [roundness, entry] : ordered) {
     const auto& [name, array] = *entry;
     const int64_t end = offset + array.type().num_bytes();
-    entries[name] = {{"dtype", dtype_name(array.dtype())},
-                     {"shape", array.shape()},
-                     {"data_offsets", Ints{offset, end}}};
+    entries.emplace_back(name, JsonObject{{"data_offsets", JsonList{offset, end}},
+                                          {"dtype", dtype_name(array.dtype())},
+                                          {"shape", json_list(array.shape())}});
     offset = end;
   }
-  std::string header = entries.dump();
+  std::ranges::sort(entries, {}, &JsonField::key);
+  std::string header = JsonValue(std::move(entries)).on_one_line();
   while ((kLengthBytes + header.size()) % kAlignment != 0) header += ' ';
   const uint64_t length = header.size();
   if (length > kMaxHeaderBytes) fail(arrays.size(), " tensors are too many for one file.");

@@ -149,6 +149,44 @@ TEST_F(HugeTensors, Argmax) {
   EXPECT_EQ(integers_of(run([](const Tensor& a) { return argmax(a); }, x))[0], kCount - 5);
 }
 
+TEST_F(HugeTensors, Cumsum) {
+  const auto sum_before = [](const Tensor& i) {
+    const Tensor rest = remainder(i, kPeriod);
+    return floor_divide(i, kPeriod) * pattern_sum(0, 1, kPeriod) +
+           floor_divide(rest * (rest - 1), 2);
+  };
+  const Array y =
+      run([](const Tensor& a) { return cumsum(a, 1); }, pattern({kFewerRows, kColumns}));
+  EXPECT_TRUE(holds(y, [&](const Tensor& i) {
+    return sum_before(i + 1) - sum_before(i - remainder(i, kColumns));
+  }));
+}
+
+// Each row counts down from a start of its own and wraps around, so it is its own `argsort`.
+// Short rows are sorted by counting, and long ones by a network.
+TEST_F(HugeTensors, Sort) {
+  for (const int64_t size : {64, 512}) {
+    const auto key_at = [&](const Tensor& i) {
+      return remainder(pattern_at(floor_divide(i, size), i64) - i, size);
+    };
+    const Array x =
+        run([&] { return cast(key_at(positions({kFewerRows * kColumns / size, size})), f16); });
+    EXPECT_TRUE(holds(run([](const Tensor& a) { return argsort(a); }, x), key_at));
+    EXPECT_TRUE(holds(run([](const Tensor& a) { return sort(a).values; }, x),
+                      [&](const Tensor& i) { return remainder(i, size); }));
+  }
+}
+
+TEST_F(HugeTensors, TopK) {
+  constexpr int64_t kSize = kFewerRows * kColumns;
+  const Array x = run([&] {
+    const Tensor i = iota(kSize);
+    return where(i == kSize - 5, 255, where(i == 7, 254, pattern_at(i)));
+  });
+  EXPECT_EQ(integers_of(run([](const Tensor& a) { return top_k(a, 4).indices; }, x)),
+            (std::vector<int64_t>{kSize - 5, 7, kPeriod - 1, 2 * kPeriod - 1}));
+}
+
 // Compared with the reference's words at the same counters.
 TEST_F(HugeTensors, RandomBits) {
   constexpr int64_t kWords = kFewerRows * kColumns;
@@ -251,6 +289,40 @@ TEST_F(HugeTensors, Attention) {
   const Array x = run([&] { return value_at(positions({16500, 16, kTokens, kWidth})) / 256; });
   EXPECT_TRUE(
       holds(run([](const Tensor& a) { return round(attention(a, a, a) * 256); }, x), value_at));
+}
+
+// Queries use the even features and keys the odd ones, so all tokens have the same weight. Keys
+// and values change sign from token to token, and the cotangent from head to head.
+TEST_F(HugeTensors, AttentionsGradients) {
+  constexpr int64_t kTokens = 64;
+  constexpr int64_t kWidth = 128;
+  const Shape shape = {16500, 16, kTokens, kWidth};
+  const auto sign_by = [](const Tensor& i, int64_t period) {
+    return 1 - 2 * remainder(floor_divide(i, period), 2);
+  };
+  const auto token_sign = [&](const Tensor& i) { return sign_by(i, kWidth); };
+  const auto head_sign = [&](const Tensor& i) { return sign_by(i, kTokens * kWidth); };
+  const auto features = [&](const Tensor& i, int64_t parity) {
+    const Tensor place = floor_divide(i, kTokens * kWidth) * kWidth + remainder(i, kWidth);
+    return where(remainder(i, 2) == parity, pattern_at(place, i64), 0);
+  };
+  const auto made_of = [&](const auto& value_at) {
+    return run([&] { return cast(value_at(positions(shape)), f16); });
+  };
+  const Array q = made_of([&](const Tensor& i) { return features(i, 0); });
+  const Array k = made_of([&](const Tensor& i) { return token_sign(i) * features(i, 1); });
+  const Array v = made_of([&](const Tensor& i) { return cast(token_sign(i), f32) / kWidth; });
+  const auto loss = [](const std::vector<Tensor>& qkv, const Tensor& cotangent) {
+    return sum(attention(qkv[0], qkv[1], qkv[2], {.scale = 1}) * cotangent);
+  };
+  // One result holds all three: they differ in their features or in their size.
+  const auto gradients = [&](const Tensor& a, const Tensor& b, const Tensor& c, const Tensor& dy) {
+    const std::vector<Tensor> d = grad(loss)(std::vector<Tensor>{a, b, c}, dy);
+    return round(d[0] + d[1] + 512 * d[2]);
+  };
+  EXPECT_TRUE(holds(run(gradients, q, k, v, made_of(head_sign)), [&](const Tensor& i) {
+    return head_sign(i) * (features(i, 1) + token_sign(i) * features(i, 0) + 512);
+  }));
 }
 
 // Channels last, so that no copy is needed on either side.

@@ -124,48 +124,45 @@ std::string as_text(const Summary& summary) {
       "\n");
 }
 
-OrderedJson signature_as_json(const std::vector<NamedType>& values) {
-  OrderedJson list = OrderedJson::array();
-  for (const auto& [name, type] : values) {
-    list.push_back({{"name", json_of_text(name)}});
-    list.back().update(json_of_type(type));
-  }
-  return list;
+JsonObject json_of_named_type(const NamedType& value) {
+  return joined({{"name", json_of_text(value.name)}}, json_of_type(value.type));
 }
 
-OrderedJson json_of_count(double count) {
-  return count < 0x1p63 ? OrderedJson(std::llround(count)) : json_of_real(count);
+JsonValue json_of_count(double count) {
+  return count < 0x1p63 ? JsonValue(std::llround(count)) : json_of_real(count);
 }
 
-OrderedJson as_json(const Summary& summary) {
-  OrderedJson json = {{"inputs", signature_as_json(summary.graph.inputs())},
-                      {"outputs", signature_as_json(summary.graph.outputs())},
-                      {"transforms", OrderedJson::array()},
-                      {"nodes", summary.graph.num_nodes()},
-                      {"unused_nodes", summary.unused_nodes},
-                      {"ops", summary.ops},
-                      {"work", OrderedJson::object()},
-                      {"has_while_loop", summary.costs.has_while_loop},
-                      {"memory", {{"device", to_string(summary.device)}}}};
-  for (const std::string& name : summary.graph.data().transforms) {
-    json["transforms"].push_back(json_of_text(name));
-  }
-  for (const auto& [dtype, work] : summary.costs.by_dtype) {
-    json["work"][to_string(dtype)] = {{"product_flops", json_of_count(work.product_flops)},
-                                      {"other_flops", json_of_count(work.other_flops)},
-                                      {"bytes_read", json_of_count(work.bytes_read)},
-                                      {"bytes_written", json_of_count(work.bytes_written)}};
-  }
+JsonObject memory_as_json(const Summary& summary) {
   if (!summary.memory.ok()) {
-    json["memory"]["error"] = json_of_text(std::string(summary.memory.status().message()));
-    return json;
+    return {{"error", json_of_text(std::string(summary.memory.status().message()))}};
   }
-  json["memory"].update({{"peak", summary.memory->peak()},
-                         {"inputs", summary.memory->inputs},
-                         {"outputs", summary.memory->outputs},
-                         {"constants", summary.memory->constants},
-                         {"temporaries", summary.memory->arena}});
-  return json;
+  return {{"peak", summary.memory->peak()},
+          {"inputs", summary.memory->inputs},
+          {"outputs", summary.memory->outputs},
+          {"constants", summary.memory->constants},
+          {"temporaries", summary.memory->arena}};
+}
+
+JsonObject as_json(const Summary& summary) {
+  JsonObject ops;
+  for (const auto& [name, count] : summary.ops) ops.emplace_back(std::string(name), count);
+  JsonObject work_by_dtype;
+  for (const auto& [dtype, work] : summary.costs.by_dtype) {
+    work_by_dtype.emplace_back(to_string(dtype),
+                               JsonObject{{"product_flops", json_of_count(work.product_flops)},
+                                          {"other_flops", json_of_count(work.other_flops)},
+                                          {"bytes_read", json_of_count(work.bytes_read)},
+                                          {"bytes_written", json_of_count(work.bytes_written)}});
+  }
+  return {{"inputs", json_list(summary.graph.inputs(), json_of_named_type)},
+          {"outputs", json_list(summary.graph.outputs(), json_of_named_type)},
+          {"transforms", json_list(summary.graph.data().transforms, json_of_text)},
+          {"nodes", summary.graph.num_nodes()},
+          {"unused_nodes", summary.unused_nodes},
+          {"ops", ops},
+          {"work", work_by_dtype},
+          {"has_while_loop", summary.costs.has_while_loop},
+          {"memory", joined({{"device", to_string(summary.device)}}, memory_as_json(summary))}};
 }
 
 int inspect(const Arguments& arguments) {

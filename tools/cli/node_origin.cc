@@ -162,37 +162,38 @@ std::string origin_as_text(const Place& place) {
   return around.lines[around.item] + "\n" + format_table(rows, "ll");
 }
 
-OrderedJson origin_as_json(const Place& place) {
+JsonObject origin_as_json(const Place& place) {
   const Surroundings around(place);
   const Provenance& provenance = around.provenance;
   const auto or_null = [](const std::string& text) {
-    return text.empty() ? OrderedJson() : json_of_text(text);
+    return text.empty() ? JsonValue() : json_of_text(text);
   };
-  OrderedJson json = {{"name", name_of(place)},
-                      {"id", place.value},
-                      {"op", around.outline.op_name(around.item)},
-                      {"text", around.lines[around.item]}};
-  json.update(json_of_type(place.graph.data().types[place.value]));
-  json.update({{"file", or_null(provenance.file)},
-               {"line", provenance.line == 0 ? OrderedJson() : OrderedJson(provenance.line)},
-               {"scope", or_null(provenance.scope)},
-               {"made_by", or_null(provenance.made_by)},
-               {"pinned", around.node != nullptr && around.node->pinned},
-               {"forward", nullptr},
-               {"cast", nullptr},
-               {"operands", around.operands},
-               {"read_by", around.readers}});
+  JsonValue forward;
   if (provenance.forward != kNoNode) {
-    const Node& forward = place.graph.data().nodes[provenance.forward];
-    json["forward"] = {{"id", forward.results.at(0)}, {"op", info(forward.op).name}};
+    const Node& node = place.graph.data().nodes[provenance.forward];
+    forward = JsonObject{{"id", node.results.at(0)}, {"op", info(node.op).name}};
   }
+  JsonValue cast;
   if (around.cast) {
-    json["cast"] = {{"rule", around.cast->rule},
-                    {"reader", or_null(around.cast->reader)},
-                    {"cast_class", or_null(around.cast->cast_class)},
-                    {"explanation", around.cast->explanation}};
+    cast = JsonObject{{"rule", around.cast->rule},
+                      {"reader", or_null(around.cast->reader)},
+                      {"cast_class", or_null(around.cast->cast_class)},
+                      {"explanation", around.cast->explanation}};
   }
-  return json;
+  const JsonObject definition = {{"name", name_of(place)},
+                                 {"id", place.value},
+                                 {"op", around.outline.op_name(around.item)},
+                                 {"text", around.lines[around.item]}};
+  return joined(joined(definition, json_of_type(place.graph.data().types[place.value])),
+                {{"file", or_null(provenance.file)},
+                 {"line", provenance.line == 0 ? JsonValue() : JsonValue(provenance.line)},
+                 {"scope", or_null(provenance.scope)},
+                 {"made_by", or_null(provenance.made_by)},
+                 {"pinned", around.node != nullptr && around.node->pinned},
+                 {"forward", forward},
+                 {"cast", cast},
+                 {"operands", json_list(around.operands)},
+                 {"read_by", json_list(around.readers)}});
 }
 
 }  // namespace plait::internal::cli

@@ -24,6 +24,6 @@ std::string name_of(const Place& place);
 std::string brief_origin(const Place& place);
 
 std::string origin_as_text(const Place& place);
-OrderedJson origin_as_json(const Place& place);
+JsonObject origin_as_json(const Place& place);
 
 }  // namespace plait::internal::cli

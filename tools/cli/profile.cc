@@ -24,26 +24,26 @@ std::string profile_as_text(const std::vector<StepTime>& steps) {
 }
 
 std::string profile_as_trace(const std::vector<StepTime>& steps, Device device) {
-  OrderedJson events = OrderedJson::array();
-  events.push_back({{"name", "thread_name"},
-                    {"ph", "M"},
-                    {"pid", 1},
-                    {"tid", 1},
-                    {"args", {{"name", to_string(device)}}}});
+  JsonList events;
+  events.emplace_back(JsonObject{{"name", "thread_name"},
+                                 {"ph", "M"},
+                                 {"pid", 1},
+                                 {"tid", 1},
+                                 {"args", JsonObject{{"name", to_string(device)}}}});
   // In whole nanoseconds with one between steps, so that no rounding makes two overlap.
   double start = 0;
   for (const auto& [label, microseconds] : steps) {
     const double length = std::round(microseconds * 1000);
-    events.push_back({{"name", printable(label)},
-                      {"ph", "X"},
-                      {"pid", 1},
-                      {"tid", 1},
-                      {"ts", json_of_real(start / 1000)},
-                      {"dur", json_of_real(length / 1000)},
-                      {"args", {{"step", events.size()}}}});
+    events.emplace_back(JsonObject{{"name", printable(label)},
+                                   {"ph", "X"},
+                                   {"pid", 1},
+                                   {"tid", 1},
+                                   {"ts", json_of_real(start / 1000)},
+                                   {"dur", json_of_real(length / 1000)},
+                                   {"args", JsonObject{{"step", events.size()}}}});
     start += length + 1;
   }
-  return print_json({{"traceEvents", events}, {"displayTimeUnit", "ns"}});
+  return print_json(JsonObject{{"traceEvents", events}, {"displayTimeUnit", "ns"}});
 }
 
 }  // namespace plait::internal::cli
