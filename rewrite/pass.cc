@@ -52,6 +52,7 @@ absl::StatusOr<Graph> Pass::operator()(const Graph& graph) const {
     if (name_.empty() || !function_) internal::fail("a pass needs a name and a function.");
     const Graph result = internal::value_or_throw(function_(graph));
     if (const absl::Status status = verify(result); !status.ok()) {
+      if (absl::IsResourceExhausted(status)) internal::throw_if_error(status);
       internal::fail("the pass '", name_, "' made a malformed graph: ", status.message());
     }
     return internal::with_pass_listed(graph, result, name_);

@@ -54,6 +54,8 @@ class TracedPatterns {
       inputs[i].type = types[i];
     }
     absl::StatusOr<LinkedGraph> pattern = guarded([&] { return trace_pattern(fn_, inputs); });
+    // A lack of memory says nothing about the types.
+    if (absl::IsResourceExhausted(pattern.status())) throw_if_error(pattern.status());
     return pattern.ok() ? std::optional(*std::move(pattern)) : std::nullopt;
   }
 
