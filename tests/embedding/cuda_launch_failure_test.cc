@@ -15,7 +15,10 @@ namespace {
 // Negative once the refusal has happened, or if none is wanted.
 thread_local int64_t launches_before_refusal = -1;
 
-bool refuses_launch() { return launches_before_refusal >= 0 && launches_before_refusal-- == 0; }
+bool refuses_launch() {
+  if (launches_before_refusal < 0) return false;
+  return --launches_before_refusal < 0;
+}
 
 }  // namespace
 
