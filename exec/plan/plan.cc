@@ -11,6 +11,7 @@
 #include "plait/exec/plan/lower.h"
 #include "plait/exec/plan/recompute.h"
 #include "plait/exec/plan/statement.h"
+#include "plait/exec/plan/twin_buffers.h"
 
 namespace plait::internal {
 namespace {
@@ -29,6 +30,7 @@ Routine routine_for(const Graph& graph, const GraphData& lowered, const PlanOpti
   Routine routine{.inputs = graph.inputs(), .outputs = graph.outputs()};
   const std::vector<Task> tasks = make_tasks(lowered, options, routine, tables);
   routine.steps = fuse_tasks(tasks, routine.buffers, options);
+  if (options.optimizations.recompute) drop_twin_buffers(routine);
   complete_collectives(routine);
   write_into_donors(routine, options.donors);
   if (options.optimizations.in_place) overwrite_dying_buffers(routine);

@@ -25,9 +25,9 @@ const std::map<std::string, Budget> kBudgets = {
     {"resnet_per_sample", {167, 9101, 5741}},
     {"resnet_clipped", {302, 8489, 1196}},
     {"resnet_unclipped", {201, 5269, 822}},
-    {"gpt2_grad", {481, 23071, 3993}},
+    {"gpt2_grad", {481, 22783, 3993}},
     {"gpt2_clipped", {832, 17891, 2706}},
-    {"gpt2_unclipped", {482, 12521, 2369}},
+    {"gpt2_unclipped", {482, 12377, 2363}},
     {"ensemble", {13, 296, 149}},
     {"pinn", {75, 1077, 180}},
 };

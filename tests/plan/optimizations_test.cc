@@ -204,6 +204,31 @@ TEST(Optimizations, RecomputingSavesMemoryAndChangesNoBit) {
                            internal::make_cpu_executable(kept, 0)->run(model.inputs)));
 }
 
+// A norm's result is made from the residual sum, whose own kernel would take the copy too.
+TEST(Optimizations, RecomputingNeverStoresAValueTwiceInOneKernel) {
+  const auto loss = [](const Tensors& weights, Tensor x) {
+    for (const Tensor& w : weights) x = x + matmul(layer_norm(x), w);
+    return sum(x * x);
+  };
+  Arrays inputs;
+  for (int layer = 0; layer < 6; ++layer) {
+    inputs.push_back(random_array({f32, {256, 256}}, layer + 1, -0.1, 0.1));
+  }
+  const Array x = random_array({f32, {512, 256}}, 9);
+  const Graph graph = value_of(capture(grad(loss), inputs, x));
+  inputs.push_back(x);
+  const Plan kept = internal::make_plan(graph, {});
+  const Plan recomputed = internal::make_plan(graph, {.recompute_above_bytes = 0});
+  const auto traffic = [](const Plan& plan) {
+    int64_t bytes = 0;
+    for (const internal::Step& step : plan.steps) bytes += internal::bytes_touched(plan, step);
+    return bytes;
+  };
+  EXPECT_LE(traffic(recomputed), traffic(kept)) << to_string(recomputed, {.buffers = true});
+  EXPECT_TRUE(is_identical(internal::make_cpu_executable(recomputed, 0)->run(inputs),
+                           internal::make_cpu_executable(kept, 0)->run(inputs)));
+}
+
 TEST_P(Switches, OutputsAsScratchSaveMemoryAndChangeNoBit) {
   const DeepNetwork model(128);
   const CompileOptions off = {.device = device(), .disable = {"outputs_as_scratch"}};
