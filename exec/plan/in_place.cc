@@ -53,12 +53,10 @@ void update_in_place(Step& step, int source, int target) {
   for (const int id : order) {
     new_ids[id] = static_cast<int>(reordered.size());
     Instruction& one = reordered.emplace_back(renumbered(instructions[id], new_ids));
-    if (one.kind != Kind::load && !one.writes()) continue;
-    if (one.argument == source) one.argument = target;
-    if (one.argument > source) --one.argument;
+    if (one.kind == Kind::load && one.argument == source) one.argument = target;
   }
   instructions = std::move(reordered);
-  step.arguments.erase(step.arguments.begin() + source);
+  remove_kernel_argument(step, source);
 }
 
 bool reads(const Kernel& kernel, int argument) {

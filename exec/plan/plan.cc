@@ -26,11 +26,11 @@ void number_steps(Routine& routine, size_t& next) {
 }
 
 Routine routine_for(const Graph& graph, const GraphData& lowered, const PlanOptions& options,
-                    PlanTables& tables) {
+                    PlanTables& tables, bool has_recomputed_values) {
   Routine routine{.inputs = graph.inputs(), .outputs = graph.outputs()};
   const std::vector<Task> tasks = make_tasks(lowered, options, routine, tables);
   routine.steps = fuse_tasks(tasks, routine.buffers, options);
-  if (options.optimizations.recompute) drop_twin_buffers(routine);
+  if (has_recomputed_values) drop_twin_buffers(routine);
   complete_collectives(routine);
   write_into_donors(routine, options.donors);
   if (options.optimizations.in_place) overwrite_dying_buffers(routine);
@@ -88,6 +88,14 @@ int64_t bytes_touched(const Routine& routine, const Step& step) {
   return bytes;
 }
 
+void remove_kernel_argument(Step& step, int argument) {
+  for (Instruction& one : std::get<Kernel>(step.work).instructions) {
+    const bool has_argument = one.kind == Instruction::Kind::load || one.writes();
+    if (has_argument && one.argument > argument) --one.argument;
+  }
+  step.arguments.erase(step.arguments.begin() + argument);
+}
+
 Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables& tables) {
   const GraphData lowered = schedule_collectives(lower(graph.data(), options), options);
   PlanOptions chosen = options;
@@ -95,7 +103,7 @@ Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables&
       options.optimizations.fewer_stores && gains_by_fewer_stores(graph, lowered, options);
   const size_t constants = tables.constants.size();
   const size_t index_errors = tables.index_errors.size();
-  Routine routine = routine_for(graph, lowered, chosen, tables);
+  Routine routine = routine_for(graph, lowered, chosen, tables, /*has_recomputed_values=*/false);
   if (!options.optimizations.recompute || routine.arena_bytes <= options.recompute_above_bytes) {
     return routine;
   }
@@ -103,7 +111,7 @@ Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables&
   if (!leaner) return routine;
   tables.constants.resize(constants);
   tables.index_errors.resize(index_errors);
-  return routine_for(graph, *leaner, chosen, tables);
+  return routine_for(graph, *leaner, chosen, tables, /*has_recomputed_values=*/true);
 }
 
 Plan make_plan(const Graph& graph, const PlanOptions& options) {

@@ -126,6 +126,9 @@ struct Plan : Routine, PlanTables {
 // The size of the buffers that a step reads or writes.
 int64_t bytes_touched(const Routine& routine, const Step& step);
 
+// Takes from the step of a kernel an argument that no instruction names.
+void remove_kernel_argument(Step& step, int argument);
+
 // Visits a step before those of its bodies.
 void for_each_step(const Routine& routine,
                    const std::function<void(const Routine&, const Step&)>& visit);

@@ -35,11 +35,7 @@ void remove_store(Step& step, int store) {
   const int argument = instructions[store].argument;
   instructions[store] = {};  // now a constant that nothing reads
   instructions = without_dead_instructions(instructions);
-  for (Instruction& one : instructions) {
-    const bool has_argument = one.kind == Instruction::Kind::load || one.writes();
-    if (has_argument && one.argument > argument) --one.argument;
-  }
-  step.arguments.erase(step.arguments.begin() + argument);
+  remove_kernel_argument(step, argument);
 }
 
 }  // namespace
