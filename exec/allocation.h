@@ -5,7 +5,7 @@
 #include <new>
 
 #include "plait/exec/memory.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 

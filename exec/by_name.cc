@@ -4,9 +4,9 @@
 #include <string_view>
 #include <utility>
 
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
-#include "plait/graph/nearest_name.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/nearest_name.h"
 
 namespace plait {
 namespace {

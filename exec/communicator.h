@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "plait/graph/device.h"
+#include "plait/graph/core/device.h"
 
 namespace plait {
 namespace internal {

@@ -7,8 +7,8 @@
 
 #include "plait/exec/options.h"
 #include "plait/exec/stream.h"
-#include "plait/graph/array.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/array.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/graph.h"
 
 namespace plait::internal {

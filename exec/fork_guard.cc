@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 namespace {

@@ -1,7 +1,7 @@
 // A fork copies one thread. Locks that the others held stay locked in the child, and CUDA is lost.
 #pragma once
 
-#include "plait/graph/device.h"
+#include "plait/graph/core/device.h"
 
 namespace plait::internal {
 

@@ -7,7 +7,7 @@
 #include <numbers>
 #include <type_traits>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/op.h"
 
 namespace plait::internal::formula {

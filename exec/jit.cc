@@ -1,8 +1,8 @@
 #include "plait/exec/jit.h"
 
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 

@@ -13,7 +13,7 @@
 #include "plait/exec/jit_cache.h"
 #include "plait/exec/options.h"
 #include "plait/exec/program.h"
-#include "plait/graph/error.h"
+#include "plait/graph/core/error.h"
 #include "plait/trace/capture.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/tree.h"

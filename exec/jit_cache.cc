@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "plait/exec/fork_guard.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 

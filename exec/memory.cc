@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "plait/exec/cuda/backend.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
-#include "plait/graph/shape.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/shape.h"
 
 namespace plait {
 namespace {

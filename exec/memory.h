@@ -6,8 +6,8 @@
 
 #include "absl/status/statusor.h"
 #include "plait/exec/stream.h"
-#include "plait/graph/array.h"
-#include "plait/graph/device.h"
+#include "plait/graph/core/array.h"
+#include "plait/graph/core/device.h"
 
 namespace plait {
 

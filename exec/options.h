@@ -8,7 +8,7 @@
 
 #include "plait/exec/communicator.h"
 #include "plait/exec/stream.h"
-#include "plait/graph/device.h"
+#include "plait/graph/core/device.h"
 
 namespace plait {
 

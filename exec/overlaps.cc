@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 
 namespace plait::internal {
 

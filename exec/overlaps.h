@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 
 namespace plait::internal {
 

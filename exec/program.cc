@@ -13,10 +13,10 @@
 #include "plait/exec/fork_guard.h"
 #include "plait/exec/overlaps.h"
 #include "plait/exec/parallel/rank_executable.h"
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 #include "plait/exec/reference/reference.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait {
 namespace internal {

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "plait/exec/options.h"
 #include "plait/exec/stream.h"
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 #include "plait/graph/graph.h"
 
 namespace plait {

@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "plait/exec/codegen/cuda_source.h"
-#include "plait/exec/plan/plan.h"
-#include "plait/graph/fail.h"
+#include "plait/exec/plan/ir/plan.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "plait/exec/executable.h"
 #include "plait/exec/options.h"
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 #include "plait/graph/graph.h"
 
 namespace plait::internal {

@@ -4,7 +4,7 @@
 
 #include "plait/exec/cuda/backend.h"
 #include "plait/exec/executable.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait {
 namespace {

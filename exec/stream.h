@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "plait/graph/device.h"
+#include "plait/graph/core/device.h"
 
 namespace plait {
 namespace internal {

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "absl/hash/hash.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/ir.h"
 
 namespace plait::internal {

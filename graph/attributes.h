@@ -9,11 +9,11 @@
 #include <variant>
 #include <vector>
 
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
+#include "plait/graph/core/scalar.h"
+#include "plait/graph/core/shape.h"
+#include "plait/graph/core/type.h"
 #include "plait/graph/graph.h"
-#include "plait/graph/scalar.h"
-#include "plait/graph/shape.h"
-#include "plait/graph/type.h"
 
 namespace plait::internal {
 

@@ -1,6 +1,6 @@
 #include "plait/graph/autocast_policy.h"
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/op_names.h"
 
 namespace plait {

@@ -3,9 +3,9 @@
 #include <array>
 #include <utility>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/name_trees.h"
 #include "plait/graph/ir.h"
-#include "plait/graph/name_trees.h"
 
 namespace plait {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "plait/graph/type.h"
+#include "plait/graph/core/type.h"
 
 namespace plait {
 namespace internal {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "plait/graph/fail.h"
-#include "plait/graph/interrupt.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/interrupt.h"
 
 namespace plait::internal {
 

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "plait/graph/attributes.h"
+#include "plait/graph/core/type.h"
 #include "plait/graph/graph.h"
 #include "plait/graph/op.h"
-#include "plait/graph/type.h"
 
 namespace plait::internal {
 

@@ -5,10 +5,10 @@
 #include <string>
 
 #include "absl/strings/str_split.h"
-#include "plait/graph/fail.h"
-#include "plait/graph/shape.h"
-#include "plait/graph/type_rules.h"
-#include "plait/graph/type_rules_subgraph.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/shape.h"
+#include "plait/graph/type_rules/subgraph.h"
+#include "plait/graph/type_rules/type_rules.h"
 
 namespace plait::internal {
 namespace {

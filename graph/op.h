@@ -9,7 +9,7 @@
 
 #include "plait/graph/attributes.h"
 #include "plait/graph/cast_class.h"
-#include "plait/graph/type.h"
+#include "plait/graph/core/type.h"
 
 namespace plait {
 struct AutocastPolicy;

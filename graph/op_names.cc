@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "plait/graph/fail.h"
-#include "plait/graph/nearest_name.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/nearest_name.h"
 
 namespace plait::internal {
 

@@ -1,7 +1,7 @@
 #include <set>
 #include <string_view>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/ir.h"
 
 namespace plait::internal {

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "plait/graph/graph.h"
-#include "plait/rewrite/function_form.h"
+#include "plait/trace/function_form.h"
 #include "plait/trace/scopes.h"
 
 namespace plait {

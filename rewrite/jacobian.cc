@@ -3,10 +3,10 @@
 
 #include <string>
 
-#include "plait/rewrite/differentiated_inputs.h"
-#include "plait/rewrite/forward_mode.h"
-#include "plait/rewrite/reverse_mode.h"
-#include "plait/rewrite/vmap.h"
+#include "plait/rewrite/autodiff/differentiated_inputs.h"
+#include "plait/rewrite/autodiff/forward_mode.h"
+#include "plait/rewrite/autodiff/reverse_mode.h"
+#include "plait/rewrite/batching/vmap.h"
 #include "plait/trace/ops.h"
 
 namespace plait::internal {

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "plait/rewrite/function_form.h"
-#include "plait/rewrite/grad.h"
+#include "plait/rewrite/autodiff/grad.h"
+#include "plait/trace/function_form.h"
 
 namespace plait {
 

@@ -1,7 +1,7 @@
 // The graph forms of the Jacobians, which call the function forms on a replay.
 #include <utility>
 
-#include "plait/rewrite/differentiated_inputs.h"
+#include "plait/rewrite/autodiff/differentiated_inputs.h"
 #include "plait/rewrite/jacobian.h"
 #include "plait/trace/replayer.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 
 namespace plait::internal {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "plait/graph/error.h"
+#include "plait/graph/core/error.h"
 #include "plait/graph/graph.h"
 #include "plait/trace/tensor.h"
 #include "plait/trace/tree.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 
 namespace plait::internal {
 namespace {

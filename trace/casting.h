@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
+#include "plait/graph/core/scalar.h"
 #include "plait/graph/op.h"
-#include "plait/graph/scalar.h"
 #include "plait/trace/scopes.h"
 
 namespace plait::internal {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "plait/graph/autocast_policy.h"
-#include "plait/graph/type.h"
+#include "plait/graph/core/type.h"
 
 namespace plait {
 namespace internal {

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "plait/graph/element.h"
-#include "plait/graph/type_rules_subgraph.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/type_rules/subgraph.h"
 #include "plait/trace/branch_types.h"
 #include "plait/trace/casting.h"
 #include "plait/trace/replayer.h"

@@ -7,8 +7,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "plait/graph/scalar.h"
-#include "plait/graph/type.h"
+#include "plait/graph/core/scalar.h"
+#include "plait/graph/core/type.h"
 
 namespace plait {
 namespace internal {

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/ir.h"
 #include "plait/trace/key_uses.h"
 #include "plait/trace/scopes.h"

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "plait/graph/array.h"
-#include "plait/graph/error.h"
+#include "plait/graph/core/array.h"
+#include "plait/graph/core/error.h"
 #include "plait/trace/tensor.h"
 
 namespace plait {

@@ -7,8 +7,8 @@
 #include "plait/exec/codegen/expression.h"
 #include "plait/exec/codegen/kernel_body.h"
 #include "plait/exec/codegen/prelude.h"
-#include "plait/graph/fail.h"
-#include "plait/graph/interrupt.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/interrupt.h"
 
 namespace plait::internal {
 namespace {
@@ -29,8 +29,8 @@ std::string parameter_list(const Kernel& kernel, const std::vector<Argument>& ar
 }
 
 KernelBody write_body(const Kernel& kernel) {
-  if (const std::optional<ProductSchedule> product = choose_product_schedule(kernel)) {
-    return write_product_kernel(kernel, *product);
+  if (const std::optional<MatmulSchedule> product = choose_matmul_schedule(kernel)) {
+    return write_matmul_kernel(kernel, *product);
   }
   const std::optional<TransposeSchedule> transpose = choose_transpose_schedule(kernel);
   return transpose ? write_transpose_kernel(kernel, *transpose)

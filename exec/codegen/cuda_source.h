@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 
 namespace plait::internal {
 

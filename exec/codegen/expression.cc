@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "plait/graph/element.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 namespace {

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "plait/exec/plan/kernel.h"
+#include "plait/exec/plan/ir/kernel.h"
 
 namespace plait::internal {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "plait/exec/codegen/product_schedule.h"
+#include "plait/exec/codegen/matmul_schedule.h"
 #include "plait/exec/codegen/schedule.h"
 
 namespace plait::internal {
@@ -20,7 +20,7 @@ struct KernelBody {
 
 KernelBody write_row_kernel(const Kernel& kernel, const RowSchedule& schedule);
 KernelBody write_transpose_kernel(const Kernel& kernel, const TransposeSchedule& schedule);
-KernelBody write_product_kernel(const Kernel& kernel, const ProductSchedule& schedule);
+KernelBody write_matmul_kernel(const Kernel& kernel, const MatmulSchedule& schedule);
 
 // Indented lines of source.
 class Lines {

@@ -8,7 +8,7 @@
 namespace plait::internal {
 namespace {
 
-// graph/element.h defines what the conversions mean, and exec/formula.h the floored division.
+// graph/core/element.h defines what the conversions mean, and exec/formula.h the floored division.
 constexpr const char* kCommon = R"cuda(
 template <class T> struct Wrapping { typedef T type; };
 template <> struct Wrapping<int> { typedef u32 type; };
@@ -120,7 +120,7 @@ constexpr std::array kFormulas = {
 
 std::string cuda_prelude(const std::string& kernels) {
   std::string text = absl::StrCat(kHardwarePrelude, kCommon);
-  if (absl::StrContains(kernels, "Tile<")) text += kProductPrelude;
+  if (absl::StrContains(kernels, "Tile<")) text += kMatmulPrelude;
   for (const auto& [op, parameters, expression] : kFormulas) {
     if (!absl::StrContains(kernels, absl::StrCat("op_", op, "<"))) continue;
     absl::StrAppend(&text, "template <class T, class U = typename Wrapping<T>::type> FN auto op_",

@@ -11,6 +11,6 @@ std::string cuda_prelude(const std::string& kernels);
 // Its start, which only a GPU can run.
 extern const char* const kHardwarePrelude;
 // Its part for product kernels.
-extern const char* const kProductPrelude;
+extern const char* const kMatmulPrelude;
 
 }  // namespace plait::internal

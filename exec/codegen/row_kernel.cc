@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "plait/exec/codegen/lane_writer.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 
 namespace plait::internal {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "plait/exec/plan/layout.h"
+#include "plait/exec/plan/ir/layout.h"
 
 namespace plait::internal {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "plait/exec/plan/kernel.h"
+#include "plait/exec/plan/ir/kernel.h"
 
 namespace plait::internal {
 

@@ -4,7 +4,7 @@
 
 #include "plait/exec/codegen/expression.h"
 #include "plait/exec/codegen/kernel_body.h"
-#include "plait/exec/plan/layout.h"
+#include "plait/exec/plan/ir/layout.h"
 
 namespace plait::internal {
 namespace {

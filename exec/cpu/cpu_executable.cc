@@ -15,10 +15,10 @@
 #include "plait/exec/cpu/thread_pool.h"
 #include "plait/exec/cpu/tiled_kernel.h"
 #include "plait/exec/parallel/collective_step.h"
-#include "plait/exec/plan/walk.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
-#include "plait/graph/interrupt.h"
+#include "plait/exec/plan/ir/walk.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/interrupt.h"
 
 namespace plait::internal {
 namespace {

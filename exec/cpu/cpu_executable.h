@@ -5,7 +5,7 @@
 
 #include "plait/exec/cpu/instruction_set.h"
 #include "plait/exec/executable.h"
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 
 namespace plait::internal {
 

@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "plait/exec/cpu/lane_types.h"
-#include "plait/exec/cpu/matrix_product.h"
+#include "plait/exec/cpu/matmul.h"
 #include "plait/exec/cpu/thread_pool.h"
-#include "plait/graph/fail.h"
-#include "plait/graph/shape.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/shape.h"
 
 namespace plait::internal {
 namespace {

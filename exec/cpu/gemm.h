@@ -2,7 +2,7 @@
 #pragma once
 
 #include "plait/exec/cpu/instruction_set.h"
-#include "plait/exec/library_call.h"
+#include "plait/exec/plan/ir/library_call.h"
 
 namespace plait::internal {
 

@@ -5,8 +5,8 @@
 #include <tuple>
 #include <type_traits>
 
-#include "plait/graph/half.h"
-#include "plait/graph/type.h"
+#include "plait/graph/core/half.h"
+#include "plait/graph/core/type.h"
 
 namespace plait::internal {
 

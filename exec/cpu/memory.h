@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "plait/exec/memory.h"
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 
 namespace plait::internal {
 

@@ -11,7 +11,7 @@
 #include <system_error>
 #include <thread>
 
-#include "plait/graph/interrupt.h"
+#include "plait/graph/core/interrupt.h"
 
 namespace plait::internal {
 namespace {

@@ -7,7 +7,7 @@
 #include "plait/exec/cpu/lane_types.h"
 #include "plait/exec/cpu/tile_op.h"
 #include "plait/exec/formula.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 
 namespace plait::internal {
 namespace {
@@ -41,7 +41,7 @@ void spread(const TileOp& op, TileState& state) {
   }
 }
 
-// As `convert` in graph/element.h.
+// As `convert` in graph/core/element.h.
 template <DType kTo, class From>
 Lane<kTo> convert_lane(From value) {
   if constexpr (kTo == boolean) {

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "plait/exec/plan/index.h"
-#include "plait/exec/plan/kernel.h"
+#include "plait/exec/plan/ir/index.h"
+#include "plait/exec/plan/ir/kernel.h"
 
 namespace plait::internal {
 

@@ -8,8 +8,8 @@
 
 #include "plait/exec/cpu/instruction_set.h"
 #include "plait/exec/cpu/tile_index.h"
+#include "plait/graph/core/scalar.h"
 #include "plait/graph/op.h"
-#include "plait/graph/scalar.h"
 
 namespace plait::internal {
 

@@ -5,7 +5,7 @@
 
 #include "plait/exec/cpu/lane_types.h"
 #include "plait/exec/cpu/scratch.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "plait/exec/cpu/tile_index.h"
 #include "plait/exec/cpu/tile_op.h"
-#include "plait/exec/plan/kernel.h"
+#include "plait/exec/plan/ir/kernel.h"
 
 namespace plait::internal {
 

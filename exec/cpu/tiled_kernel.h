@@ -5,7 +5,7 @@
 #include <span>
 
 #include "plait/exec/cpu/tile_program.h"
-#include "plait/exec/plan/kernel.h"
+#include "plait/exec/plan/ir/kernel.h"
 
 namespace plait::internal {
 

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal::cuda {
 namespace {

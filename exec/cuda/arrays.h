@@ -5,7 +5,7 @@
 
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/memory.h"
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 
 namespace plait::internal::cuda {
 

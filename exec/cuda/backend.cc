@@ -8,7 +8,7 @@
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/memory.h"
 #include "plait/exec/cuda/runner.h"
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 
 namespace plait::internal::cuda {
 namespace {

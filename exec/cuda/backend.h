@@ -9,7 +9,7 @@
 #include "plait/exec/memory.h"
 #include "plait/exec/options.h"
 #include "plait/exec/stream.h"
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 #include "plait/graph/graph.h"
 
 namespace plait::internal::cuda {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "plait/exec/cuda/arrays.h"
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 
 namespace plait::internal::cuda {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <set>
 
-#include "plait/exec/plan/dependencies.h"
+#include "plait/exec/plan/ir/dependencies.h"
 
 namespace plait::internal::cuda {
 namespace {

@@ -13,10 +13,11 @@
 
 #include "plait/exec/codegen/cuda_source.h"
 #include "plait/exec/cuda/fallback_log.h"
-#include "plait/exec/cuda/libraries/nvrtc.h"
+#include "plait/exec/cuda/libraries/cublas/api.h"
+#include "plait/exec/cuda/libraries/nvrtc/nvrtc.h"
 #include "plait/exec/cuda/libraries/platform.h"
-#include "plait/graph/fail.h"
-#include "plait/graph/interrupt.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/interrupt.h"
 
 namespace plait::internal::cuda {
 namespace {
@@ -87,7 +88,7 @@ class LibraryPlanner {
     }
     if (!is_complete_ && before.refused_convolutions == options_.refused_convolutions &&
         before.refused_attentions == options_.refused_attentions &&
-        before.refused_products == options_.refused_products) {
+        before.refused_matmuls == options_.refused_matmuls) {
       fail_internal("the planner kept a call that a library refuses.");
     }
     return is_complete_;
@@ -134,7 +135,7 @@ class LibraryPlanner {
       if (error.code() != absl::StatusCode::kUnimplemented) throw;
       log_fallback((gemm.adds_bias ? "a bias is added separately: " : "a product is generated: ") +
                    std::string(error.what()));
-      options_.refused_products.insert(sizes_of(gemm));
+      options_.refused_matmuls.insert(sizes_of(gemm));
     }
     use(plan);
   }

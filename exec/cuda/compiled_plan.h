@@ -10,12 +10,12 @@
 
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/handles.h"
-#include "plait/exec/cuda/libraries/attention.h"
-#include "plait/exec/cuda/libraries/convolution.h"
-#include "plait/exec/cuda/libraries/gemm.h"
+#include "plait/exec/cuda/libraries/cublas/gemm.h"
+#include "plait/exec/cuda/libraries/cudnn/attention.h"
+#include "plait/exec/cuda/libraries/cudnn/convolution.h"
 #include "plait/exec/cuda/libraries/kernel_module.h"
 #include "plait/exec/options.h"
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 
 namespace plait::internal::cuda {
 

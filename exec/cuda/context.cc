@@ -6,10 +6,10 @@
 #include <string>
 #include <utility>
 
-#include "plait/exec/cuda/libraries/nvrtc.h"
+#include "plait/exec/cuda/libraries/nvrtc/nvrtc.h"
 #include "plait/exec/cuda/libraries/platform.h"
 #include "plait/exec/executable.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "plait/exec/cuda/fallback_log.h"
-#include "plait/graph/error.h"
+#include "plait/graph/core/error.h"
 
 namespace plait::internal::cuda {
 namespace {

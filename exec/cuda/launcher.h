@@ -3,7 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "plait/exec/cuda/compiled_plan.h"
-#include "plait/exec/plan/walk.h"
+#include "plait/exec/plan/ir/walk.h"
 
 namespace plait::internal::cuda {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "plait/exec/allocation.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal::cuda {
 namespace {

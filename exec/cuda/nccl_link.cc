@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "plait/exec/cuda/context.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal::cuda {
 namespace {

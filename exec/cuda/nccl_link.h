@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "absl/status/status.h"
-#include "plait/exec/cuda/nccl_api.h"
+#include "plait/exec/cuda/libraries/nccl/api.h"
 
 namespace plait::internal::cuda {
 

@@ -7,7 +7,7 @@
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/memory.h"
 #include "plait/exec/cuda/nccl_link.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal::cuda {
 namespace {

@@ -1,6 +1,6 @@
 #include "plait/exec/cuda/backend.h"
 #include "plait/exec/parallel/nccl.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal::cuda {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "plait/exec/cuda/libraries/check.h"
-#include "plait/exec/cuda/libraries/nvrtc.h"
-#include "plait/graph/fail.h"
+#include "plait/exec/cuda/libraries/nvrtc/nvrtc.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal::cuda {
 namespace {

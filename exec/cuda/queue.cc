@@ -3,7 +3,7 @@
 #include <tuple>
 
 #include "plait/exec/cuda/context.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal::cuda {
 namespace {

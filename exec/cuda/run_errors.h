@@ -6,8 +6,8 @@
 
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/memory.h"
-#include "plait/exec/plan/plan.h"
-#include "plait/graph/array.h"
+#include "plait/exec/plan/ir/plan.h"
+#include "plait/graph/core/array.h"
 
 namespace plait::internal::cuda {
 

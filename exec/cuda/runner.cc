@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "absl/cleanup/cleanup.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "plait/exec/parallel/collective_step.h"
 
 #include "plait/exec/parallel/transport.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "plait/exec/plan/walk.h"
+#include "plait/exec/plan/ir/walk.h"
 
 namespace plait::internal {
 

@@ -11,7 +11,7 @@
 #include "plait/exec/cuda/backend.h"
 #include "plait/exec/parallel/mpi_transport.h"
 #include "plait/exec/parallel/nccl.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait {
 namespace internal {

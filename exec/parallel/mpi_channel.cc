@@ -11,7 +11,7 @@
 #include <thread>
 #include <utility>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 namespace {

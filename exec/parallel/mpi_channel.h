@@ -10,8 +10,8 @@
 #include <string>
 #include <vector>
 
-#include "plait/exec/collective.h"
 #include "plait/exec/parallel/mpi_library.h"
+#include "plait/exec/plan/ir/collective.h"
 
 namespace plait::internal {
 

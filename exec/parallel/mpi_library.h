@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "plait/graph/type.h"
+#include "plait/graph/core/type.h"
 
 namespace plait::internal {
 

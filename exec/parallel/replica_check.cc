@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "plait/exec/parallel/transport.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/ir.h"
 #include "plait/rewrite/sharding/whole_values.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "plait/exec/communicator.h"
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 #include "plait/graph/graph.h"
 
 namespace plait::internal {

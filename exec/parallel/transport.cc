@@ -1,6 +1,6 @@
 #include "plait/exec/parallel/transport.h"
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "plait/exec/collective.h"
 #include "plait/exec/communicator.h"
+#include "plait/exec/plan/ir/collective.h"
 
 namespace plait::internal {
 

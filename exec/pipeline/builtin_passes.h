@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "plait/exec/pipeline/pass_options.h"
-#include "plait/rewrite/pass.h"
+#include "plait/rewrite/passes/pass.h"
 
 namespace plait::internal {
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
-#include "plait/graph/nearest_name.h"
+#include "plait/graph/core/nearest_name.h"
 #include "plait/graph/op_names.h"
 
 namespace plait::internal {

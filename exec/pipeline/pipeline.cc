@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_join.h"
 #include "plait/exec/pipeline/builtin_passes.h"
-#include "plait/graph/fail.h"
-#include "plait/graph/nearest_name.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/nearest_name.h"
 
 namespace plait {
 namespace internal {

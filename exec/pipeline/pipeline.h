@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "plait/graph/graph.h"
-#include "plait/rewrite/pass.h"
+#include "plait/rewrite/passes/pass.h"
 
 namespace plait {
 

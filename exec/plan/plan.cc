@@ -1,18 +1,18 @@
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 
 #include <algorithm>
 
-#include "plait/exec/plan/arena.h"
-#include "plait/exec/plan/collective_graphs.h"
-#include "plait/exec/plan/collective_steps.h"
-#include "plait/exec/plan/donation.h"
-#include "plait/exec/plan/identical_replicas.h"
-#include "plait/exec/plan/in_place.h"
-#include "plait/exec/plan/lodging.h"
-#include "plait/exec/plan/lower.h"
-#include "plait/exec/plan/recompute.h"
-#include "plait/exec/plan/statement.h"
-#include "plait/exec/plan/twin_buffers.h"
+#include "plait/exec/plan/fuse/collective_steps.h"
+#include "plait/exec/plan/ir/task.h"
+#include "plait/exec/plan/lower/collectives.h"
+#include "plait/exec/plan/lower/identical_replicas.h"
+#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/recompute.h"
+#include "plait/exec/plan/memory/arena.h"
+#include "plait/exec/plan/memory/donation.h"
+#include "plait/exec/plan/memory/duplicate_stores.h"
+#include "plait/exec/plan/memory/in_place.h"
+#include "plait/exec/plan/memory/outputs_as_scratch.h"
 
 namespace plait::internal {
 namespace {

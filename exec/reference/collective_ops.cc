@@ -9,7 +9,7 @@
 
 #include "plait/exec/parallel/transport.h"
 #include "plait/exec/reference/evaluation.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/rewrite/sharding/placement.h"
 
 namespace plait::internal {

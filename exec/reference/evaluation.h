@@ -6,8 +6,8 @@
 #include <tuple>
 #include <vector>
 
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
 #include "plait/graph/ir.h"
 
 namespace plait::internal {

@@ -8,9 +8,9 @@
 
 #include "plait/exec/reference/constant_folding.h"
 #include "plait/exec/reference/reference.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/core/fail.h"
 #include "plait/rewrite/subgraphs/unused_work.h"
 #include "plait/trace/subgraph.h"
 

@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "plait/exec/reference/evaluation.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 namespace {

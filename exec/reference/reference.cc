@@ -5,10 +5,10 @@
 
 #include "plait/exec/reference/collective_ops.h"
 #include "plait/exec/reference/evaluation.h"
-#include "plait/graph/element.h"
-#include "plait/graph/fail.h"
-#include "plait/graph/interrupt.h"
-#include "plait/rewrite/derived_graph.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/interrupt.h"
+#include "plait/rewrite/autodiff/derived_graph.h"
 
 namespace plait::internal {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "plait/exec/reference/evaluation.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 namespace {

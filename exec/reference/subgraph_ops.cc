@@ -3,7 +3,7 @@
 
 #include "plait/exec/reference/collective_ops.h"
 #include "plait/exec/reference/evaluation.h"
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 #include "plait/trace/subgraph.h"
 
 namespace plait::internal {

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "plait/exec/reference/evaluation.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
 
 namespace plait::internal {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/diff/alignment.h"
-#include "plait/graph/fail.h"
 
 namespace plait {
 namespace internal {

@@ -1,6 +1,6 @@
+#include "plait/graph/core/fail.h"
 #include "plait/graph/diff/alignment.h"
 #include "plait/graph/diff/diff.h"
-#include "plait/graph/fail.h"
 #include "plait/graph/io/json_value.h"
 #include "plait/graph/io/scanner.h"
 

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "absl/hash/hash.h"
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 
 namespace plait::internal {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/scanner.h"
 

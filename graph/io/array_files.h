@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 
 namespace plait {
 

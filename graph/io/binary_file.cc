@@ -7,7 +7,7 @@
 #include "google/protobuf/wire_format_lite.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/limits.h"
-#include "plait/graph/io/survey.h"
+#include "plait/graph/io/prescan.h"
 #include "plait/proto/graph.pb.h"
 
 namespace plait::internal {

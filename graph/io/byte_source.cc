@@ -9,7 +9,7 @@
 #include <cstring>
 #include <utility>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/io/file_kinds.h"
 
 namespace plait::internal {

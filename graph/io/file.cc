@@ -13,7 +13,7 @@
 #include <random>
 #include <system_error>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/io/text.h"
 #include "plait/graph/io/weights.h"
 #include "plait/graph/ir.h"

@@ -5,7 +5,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 #include "plait/graph/io/scanner.h"
 
 namespace plait::internal {

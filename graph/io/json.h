@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "plait/graph/core/type.h"
 #include "plait/graph/io/json_value.h"
-#include "plait/graph/type.h"
 
 namespace plait::internal {
 

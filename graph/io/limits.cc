@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/io/forms.h"
 
 namespace plait::internal {

@@ -1,5 +1,5 @@
 // The limits on files, which docs/formats.md states. Writers keep to them too, so that a save never
-// replaces a graph with one that cannot be loaded. graph/shape.h has the limits on tensors.
+// replaces a graph with one that cannot be loaded. graph/core/shape.h has the limits on tensors.
 #pragma once
 
 #include <cstddef>

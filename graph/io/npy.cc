@@ -9,11 +9,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/shape.h"
 #include "plait/graph/io/limits.h"
 #include "plait/graph/io/scanner.h"
-#include "plait/graph/shape.h"
 
 namespace plait::internal {
 namespace {

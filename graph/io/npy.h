@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 
 namespace plait::internal {
 

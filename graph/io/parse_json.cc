@@ -8,13 +8,13 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "nlohmann/json.hpp"
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/core/nearest_name.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/json_document.h"
 #include "plait/graph/io/limits.h"
+#include "plait/graph/io/prescan.h"
 #include "plait/graph/io/scanner.h"
-#include "plait/graph/io/survey.h"
-#include "plait/graph/nearest_name.h"
 
 namespace plait::internal {
 namespace {
@@ -279,7 +279,7 @@ class Reader {
 }  // namespace
 
 Graph read_json_form(std::string_view text, WeightsReader& weights) {
-  survey_text(text, Form::json);
+  prescan_text(text, Form::json);
   JsonDocument document;
   if (const auto fault =
           document.parse(text, {.max_depth = kMaxJsonDepth, .allow_comments = true})) {

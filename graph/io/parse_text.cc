@@ -6,13 +6,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/core/nearest_name.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/limits.h"
+#include "plait/graph/io/prescan.h"
 #include "plait/graph/io/scanner.h"
-#include "plait/graph/io/survey.h"
-#include "plait/graph/nearest_name.h"
 
 namespace plait::internal {
 namespace {
@@ -337,7 +337,7 @@ void check_text_start(std::string_view start) {
 Graph read_text_form(std::string_view text, WeightsReader& weights) {
   Scanner in(text);
   read_version(in);
-  survey_text(text, Form::text);
+  prescan_text(text, Form::text);
   if (in.accept("weights")) {
     const size_t position = in.position();
     const std::string file = in.quoted("a file name");

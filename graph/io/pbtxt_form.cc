@@ -5,7 +5,7 @@
 #include "google/protobuf/text_format.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/limits.h"
-#include "plait/graph/io/survey.h"
+#include "plait/graph/io/prescan.h"
 #include "plait/proto/graph.pb.h"
 
 namespace plait::internal {
@@ -47,7 +47,7 @@ std::string write_pbtxt_form(const GraphData& graph, WeightsWriter* weights) {
 
 Graph read_pbtxt_form(std::string_view text, WeightsReader& weights) {
   if (text.size() > kMaxBinaryBytes) fail("the graph exceeds protobuf's limit of 2 GiB.");
-  survey_text(text, Form::pbtxt);
+  prescan_text(text, Form::pbtxt);
   FirstError error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);

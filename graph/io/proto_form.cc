@@ -9,8 +9,8 @@
 #include "google/protobuf/io/coded_stream.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/limits.h"
+#include "plait/graph/io/prescan.h"
 #include "plait/graph/io/scanner.h"
-#include "plait/graph/io/survey.h"
 #include "plait/proto/graph.pb.h"
 
 namespace plait::internal {
@@ -175,7 +175,7 @@ class Encoder {
   int depth_ = 0;
 };
 
-// Leaves to the survey and the verifier whatever they check.
+// Leaves to the prescan and the verifier whatever they check.
 class Decoder {
  public:
   Decoder(const proto::GraphFile& file, WeightsReader& weights) : file_(file), weights_(weights) {}
@@ -270,7 +270,7 @@ class Decoder {
 
 void parse_file(std::string_view bytes, proto::GraphFile& file) {
   if (bytes.size() > kMaxBinaryBytes) fail("the graph exceeds protobuf's limit of 2 GiB.");
-  survey_binary_form(bytes);
+  prescan_binary_form(bytes);
   google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
                                                 static_cast<int>(bytes.size()));
   stream.SetRecursionLimit(kMaxMessageDepth);

@@ -11,15 +11,15 @@
 
 #include "absl/strings/ascii.h"
 #include "nlohmann/json.hpp"
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/shape.h"
 #include "plait/graph/io/file.h"
 #include "plait/graph/io/json_document.h"
 #include "plait/graph/io/json_value.h"
 #include "plait/graph/io/limits.h"
 #include "plait/graph/io/scanner.h"
-#include "plait/graph/shape.h"
 
 namespace plait::internal {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 #include "plait/graph/io/byte_source.h"
 #include "plait/graph/io/file.h"
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "plait/graph/fail.h"
-#include "plait/graph/scalar.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/scalar.h"
 
 namespace plait::internal {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/io/json_document.h"
 #include "plait/graph/io/scanner.h"
 

@@ -8,8 +8,8 @@
 #include <system_error>
 
 #include "absl/strings/numbers.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/io/file.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/limits.h"

@@ -8,8 +8,8 @@
 #include <string>
 #include <utility>
 
-#include "plait/graph/array.h"
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/array.h"
+#include "plait/graph/core/buffer.h"
 #include "plait/graph/io/byte_source.h"
 #include "plait/graph/io/safetensors.h"
 

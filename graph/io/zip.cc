@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/io/scanner.h"
 
 // The records are those of PKWARE's APPNOTE.TXT, section 4.3.

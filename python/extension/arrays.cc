@@ -5,7 +5,7 @@
 
 #include "plait/exec/memory.h"
 #include "plait/exec/stream.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 #include "plait/python/extension/bindings.h"
 
 namespace plait::python {

@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/python/extension/casters.h"
 #include "plait/python/extension/signals.h"
 

@@ -9,7 +9,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "plait/python/extension/bindings.h"
 #include "plait/python/extension/op_binder.h"
-#include "plait/rewrite/custom_derivatives.h"
+#include "plait/rewrite/subgraphs/custom_derivatives.h"
 #include "plait/trace/trace.h"
 
 namespace plait::python {

@@ -1,6 +1,6 @@
 #include "plait/python/extension/casters.h"
 
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 
 namespace plait::python {
 namespace {

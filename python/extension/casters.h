@@ -10,8 +10,8 @@
 
 #include <optional>
 
-#include "plait/graph/scalar.h"
-#include "plait/graph/type.h"
+#include "plait/graph/core/scalar.h"
+#include "plait/graph/core/type.h"
 #include "plait/trace/ops/int_list.h"
 #include "plait/trace/ops/loss.h"
 #include "plait/trace/tensor.h"

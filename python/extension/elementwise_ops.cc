@@ -1,7 +1,7 @@
 // Elementwise ops and activations, and the ops that make tensors.
 #include "plait/python/extension/bindings.h"
 #include "plait/python/extension/op_binder.h"
-#include "plait/rewrite/clipping.h"
+#include "plait/rewrite/training/clipping.h"
 #include "plait/trace/ops.h"
 
 namespace plait::python {

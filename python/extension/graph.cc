@@ -6,12 +6,12 @@
 #include "plait/exec/pipeline/pipeline.h"
 #include "plait/graph/io/save.h"
 #include "plait/graph/io/text.h"
+#include "plait/interop/stablehlo/stablehlo.h"
 #include "plait/python/extension/bindings.h"
 #include "plait/rewrite/autocast.h"
-#include "plait/rewrite/grad.h"
-#include "plait/rewrite/vjp.h"
-#include "plait/rewrite/vmap.h"
-#include "plait/tools/stablehlo/stablehlo.h"
+#include "plait/rewrite/autodiff/grad.h"
+#include "plait/rewrite/autodiff/vjp.h"
+#include "plait/rewrite/batching/vmap.h"
 
 namespace plait::python {
 namespace {

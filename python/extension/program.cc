@@ -4,7 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "plait/exec/executable.h"
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 #include "plait/python/extension/bindings.h"
 
 namespace plait::python {

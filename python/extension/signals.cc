@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "plait/graph/interrupt.h"
+#include "plait/graph/core/interrupt.h"
 #include "plait/python/extension/casters.h"
 
 namespace plait::python {

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::python {
 

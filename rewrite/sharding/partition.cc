@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "plait/rewrite/derived_graph.h"
+#include "plait/rewrite/autodiff/derived_graph.h"
 #include "plait/rewrite/sharding/splits.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/ops/elementwise.h"

@@ -4,7 +4,7 @@
 #include <ranges>
 #include <string_view>
 
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 #include "plait/trace/subgraph.h"
 
 namespace plait::internal {

@@ -1,8 +1,8 @@
 // The user's side of checkpoints, composites and custom derivatives.
-#include "plait/graph/type_rules_subgraph.h"
-#include "plait/rewrite/checkpoint.h"
-#include "plait/rewrite/composite.h"
-#include "plait/rewrite/custom_derivatives.h"
+#include "plait/graph/type_rules/subgraph.h"
+#include "plait/rewrite/subgraphs/checkpoint.h"
+#include "plait/rewrite/subgraphs/composite.h"
+#include "plait/rewrite/subgraphs/custom_derivatives.h"
 #include "plait/trace/matching_trees.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/subgraph.h"

@@ -2,11 +2,11 @@
 #include <array>
 #include <cctype>
 
+#include "plait/interop/onnx/model.pb.h"
 #include "plait/plait.h"
 #include "plait/tests/cli/shell.h"
 #include "plait/tests/support/closeness.h"
 #include "plait/tests/support/status.h"
-#include "plait/tools/onnx/model.pb.h"
 
 namespace plait::test {
 namespace {

@@ -7,7 +7,7 @@
 #include <limits>
 #include <vector>
 
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 #include "plait/tests/cpu/instruction_sets.h"
 #include "plait/tests/support/arrays.h"
 #include "plait/tests/support/closeness.h"

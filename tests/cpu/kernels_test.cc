@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "plait/exec/cpu/cpu_executable.h"
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 #include "plait/plait.h"
 #include "plait/tests/cpu/instruction_sets.h"
 #include "plait/tests/support/backends.h"

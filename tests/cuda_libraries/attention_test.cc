@@ -1,4 +1,4 @@
-#include "plait/exec/cuda/libraries/attention.h"
+#include "plait/exec/cuda/libraries/cudnn/attention.h"
 
 #include <gmock/gmock.h>
 
@@ -10,7 +10,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "plait/graph/shape.h"
+#include "plait/graph/core/shape.h"
 #include "plait/tests/cuda_libraries/testing.h"
 
 namespace plait::internal::cuda {

@@ -1,4 +1,4 @@
-#include "plait/exec/cuda/libraries/build_cache.h"
+#include "plait/exec/cuda/libraries/cudnn/build_cache.h"
 
 #include <gtest/gtest.h>
 

@@ -1,12 +1,12 @@
-#include "plait/exec/cuda/libraries/convolution.h"
+#include "plait/exec/cuda/libraries/cudnn/convolution.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "plait/exec/cuda/libraries/convolution_quiz.h"
-#include "plait/graph/error.h"
-#include "plait/graph/shape.h"
+#include "plait/exec/cuda/libraries/cudnn/test_vectors.h"
+#include "plait/graph/core/error.h"
+#include "plait/graph/core/shape.h"
 #include "plait/tests/cuda_libraries/testing.h"
 
 namespace plait::internal::cuda {
@@ -99,7 +99,7 @@ Values repeat(const Values& pattern, const Shape& shape) {
   return values;
 }
 
-TEST(ConvolutionQuizTest, AnswersAreRightAndFitFloat32) {
+TEST(TestVectorsTest, AnswersAreRightAndFitFloat32) {
   for (Convolution c : {complete({.input = {5, 16, 20, 21}, .weight = {12, 4, 3, 3}}),
                         complete({.input = {2, 6, 7, 6, 8},
                                   .weight = {10, 3, 2, 3, 2},
@@ -108,7 +108,7 @@ TEST(ConvolutionQuizTest, AnswersAreRightAndFitFloat32) {
                                   .dilation = {2, 1, 1}})}) {
     for (const ConvolutionResult computes : kDirections) {
       c.computes = computes;
-      const auto [patterns, answers] = make_quiz(c);
+      const auto [patterns, answers] = test_vectors(c);
       const Tensors all = on_host(c, {repeat(patterns[0], c.input), repeat(patterns[1], c.weight),
                                       repeat(patterns[2], c.output)});
       const Values exact = computed(c, all.input, all.weight, all.output);

@@ -1,4 +1,4 @@
-#include "plait/exec/cuda/libraries/disk_cache.h"
+#include "plait/exec/cuda/libraries/nvrtc/disk_cache.h"
 
 #include <gtest/gtest.h>
 #include <sys/stat.h>

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "plait/graph/error.h"
+#include "plait/graph/core/error.h"
 
 namespace plait::internal::cuda {
 

@@ -1,4 +1,4 @@
-#include "plait/exec/cuda/libraries/gemm.h"
+#include "plait/exec/cuda/libraries/cublas/gemm.h"
 
 #include <algorithm>
 #include <array>
@@ -7,9 +7,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "plait/exec/cuda/libraries/cublas/api.h"
 #include "plait/exec/cuda/libraries/platform.h"
-#include "plait/graph/error.h"
-#include "plait/graph/shape.h"
+#include "plait/graph/core/error.h"
+#include "plait/graph/core/shape.h"
 #include "plait/tests/cuda_libraries/testing.h"
 
 namespace plait::internal::cuda {

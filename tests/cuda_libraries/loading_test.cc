@@ -1,6 +1,6 @@
 #include "plait/exec/cuda/libraries/check.h"
-#include "plait/exec/cuda/libraries/cublas_api.h"
-#include "plait/exec/cuda/libraries/cudnn_api.h"
+#include "plait/exec/cuda/libraries/cublas/api.h"
+#include "plait/exec/cuda/libraries/cudnn/api.h"
 #include "plait/exec/cuda/libraries/shared_library.h"
 #include "plait/tests/cuda_libraries/errors.h"
 #include "plait/tests/cuda_libraries/scratch.h"

@@ -1,4 +1,4 @@
-#include "plait/exec/cuda/libraries/nvrtc.h"
+#include "plait/exec/cuda/libraries/nvrtc/nvrtc.h"
 
 #include <fstream>
 #include <future>
@@ -7,7 +7,7 @@
 #include "plait/exec/cuda/libraries/check.h"
 #include "plait/exec/cuda/libraries/device_scope.h"
 #include "plait/exec/cuda/libraries/kernel_module.h"
-#include "plait/exec/cuda/libraries/nvrtc_api.h"
+#include "plait/exec/cuda/libraries/nvrtc/api.h"
 #include "plait/exec/cuda/libraries/platform.h"
 #include "plait/tests/cuda_libraries/errors.h"
 #include "plait/tests/cuda_libraries/scratch.h"

@@ -11,7 +11,7 @@
 #include <random>
 #include <vector>
 
-#include "plait/graph/type.h"
+#include "plait/graph/core/type.h"
 
 namespace plait::internal::cuda {
 

@@ -6,7 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "plait/exec/cuda/libraries/shared_library.h"
-#include "plait/graph/error.h"
+#include "plait/graph/core/error.h"
 
 namespace plait::test {
 namespace {

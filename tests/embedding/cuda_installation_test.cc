@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "plait/exec/cuda/libraries/cublas_api.h"
-#include "plait/exec/cuda/libraries/cudnn_api.h"
-#include "plait/exec/cuda/libraries/nvrtc_api.h"
-#include "plait/graph/fail.h"
+#include "plait/exec/cuda/libraries/cublas/api.h"
+#include "plait/exec/cuda/libraries/cudnn/api.h"
+#include "plait/exec/cuda/libraries/nvrtc/api.h"
+#include "plait/graph/core/fail.h"
 #include "plait/plait.h"
 #include "plait/tests/embedding/new_process.h"
 #include "plait/tests/support/backends.h"

@@ -11,7 +11,7 @@
 
 #include "plait/exec/cuda/libraries/check.h"
 #include "plait/exec/executable.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/plait.h"
 #include "plait/tests/embedding/counting_allocator.h"
 #include "plait/tests/embedding/cuda_calls.h"

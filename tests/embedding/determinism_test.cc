@@ -7,9 +7,9 @@
 #include <string>
 
 #include "plait/exec/cpu/cpu_executable.h"
-#include "plait/exec/plan/lower.h"
-#include "plait/exec/plan/ordered_scatters.h"
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/ordered_scatters.h"
 #include "plait/plait.h"
 #include "plait/tests/embedding/new_process.h"
 #include "plait/tests/embedding/training.h"

@@ -10,7 +10,7 @@
 #include <iostream>
 #include <random>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/tests/fuzz/targets.h"
 
 // NOLINTBEGIN(readability-identifier-naming, misc-use-internal-linkage): libFuzzer's names.

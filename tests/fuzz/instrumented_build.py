@@ -16,9 +16,11 @@ GENERATED = ROOT / "bazel-bin"
 READERS = [
     "exec/pipeline/*.cc",
     "graph/*.cc",
+    "graph/core/*.cc",
     "graph/io/*.cc",
+    "graph/type_rules/*.cc",
+    "interop/onnx/**/*.cc",
     "tests/fuzz/*.cc",
-    "tools/onnx/**/*.cc",
 ]
 NOT_READERS = {"graph/io/json.cc", "graph/io/print_json.cc", "tests/fuzz/mutations.cc"}
 

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "plait/exec/pipeline/pipeline.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/io/array_forms.h"
 #include "plait/graph/io/graph_files.h"
 #include "plait/graph/ir.h"
+#include "plait/interop/onnx/import.h"
 #include "plait/tests/fuzz/seeds.h"
-#include "plait/tools/onnx/import.h"
 
 namespace plait::internal::fuzz {
 namespace {

@@ -10,8 +10,8 @@
 #include <numeric>
 
 #include "absl/strings/str_replace.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
 #include "plait/graph/io/array_forms.h"
 #include "plait/graph/io/npy.h"
 #include "plait/graph/io/zip.h"

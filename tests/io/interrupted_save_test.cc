@@ -5,7 +5,7 @@
 #include <csignal>
 #include <functional>
 
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 #include "plait/graph/io/array_files.h"
 #include "plait/graph/io/save.h"
 #include "plait/tests/io/sample.h"

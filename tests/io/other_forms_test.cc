@@ -1,6 +1,6 @@
 // The JSON and pbtxt forms.
 #include "absl/strings/str_replace.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 #include "plait/graph/io/graph_files.h"
 #include "plait/tests/io/sample.h"
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "gmock/gmock.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/io/text.h"
 #include "plait/graph/ir.h"
 

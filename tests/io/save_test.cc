@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "absl/strings/str_replace.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 #include "plait/graph/io/array_files.h"
 #include "plait/graph/io/graph_files.h"
 #include "plait/tests/io/sample.h"

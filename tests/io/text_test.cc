@@ -2,7 +2,7 @@
 #include <sstream>
 
 #include "absl/strings/str_replace.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 #include "plait/graph/io/save.h"
 #include "plait/tests/io/sample.h"
 

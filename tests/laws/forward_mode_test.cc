@@ -5,8 +5,8 @@
 #include <string>
 
 #include "plait/plait.h"
-#include "plait/rewrite/rules/jvp_rules.h"
-#include "plait/rewrite/rules/vjp_rules.h"
+#include "plait/rewrite/autodiff/rules/jvp_rules.h"
+#include "plait/rewrite/autodiff/rules/vjp_rules.h"
 #include "plait/tests/laws/trial.h"
 #include "plait/tests/laws/variants.h"
 #include "plait/tests/support/agreement.h"

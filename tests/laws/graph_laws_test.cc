@@ -6,9 +6,9 @@
 
 #include "plait/graph/ir.h"
 #include "plait/plait.h"
-#include "plait/rewrite/decompose.h"
-#include "plait/rewrite/rules/vjp_rules.h"
-#include "plait/rewrite/rules/vmap_rules.h"
+#include "plait/rewrite/autodiff/rules/vjp_rules.h"
+#include "plait/rewrite/batching/vmap_rules.h"
+#include "plait/rewrite/decompose/decompose.h"
 #include "plait/tests/laws/reach.h"
 #include "plait/tests/laws/trial.h"
 #include "plait/tests/laws/variants.h"

@@ -1,6 +1,6 @@
 // Public functions that are made of other ops, and so are not in the op table.
-#include "plait/rewrite/data_parallel.h"
-#include "plait/rewrite/optimizers.h"
+#include "plait/rewrite/sharding/data_parallel.h"
+#include "plait/rewrite/training/optimizers.h"
 #include "plait/tests/laws/sample.h"
 #include "plait/trace/ops.h"
 #include "plait/trace/trace.h"

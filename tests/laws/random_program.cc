@@ -11,7 +11,7 @@
 #include <numeric>
 #include <utility>
 
-#include "plait/rewrite/checkpoint.h"
+#include "plait/rewrite/subgraphs/checkpoint.h"
 #include "plait/trace/control_flow.h"
 #include "plait/trace/ops.h"
 

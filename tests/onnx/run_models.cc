@@ -7,10 +7,10 @@
 #include <iostream>
 
 #include "absl/strings/match.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/io/file.h"
+#include "plait/interop/onnx/import.h"
 #include "plait/plait.h"
-#include "plait/tools/onnx/import.h"
 
 namespace plait::internal {
 namespace {

@@ -7,11 +7,11 @@
 #include <variant>
 
 #include "absl/strings/str_join.h"
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 #include "plait/exec/reference/evaluation.h"
 #include "plait/graph/io/text.h"
-#include "plait/rewrite/decompose.h"
-#include "plait/rewrite/rules/vjp_rules.h"
+#include "plait/rewrite/autodiff/rules/vjp_rules.h"
+#include "plait/rewrite/decompose/decompose.h"
 #include "plait/tests/laws/reach.h"
 #include "plait/tests/laws/variants.h"
 

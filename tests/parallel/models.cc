@@ -6,7 +6,7 @@
 #include <map>
 #include <utility>
 
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 #include "plait/plait.h"
 #include "plait/tests/support/backends.h"
 #include "plait/tests/support/closeness.h"

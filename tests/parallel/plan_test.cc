@@ -1,5 +1,5 @@
 // Where the planner puts the collectives.
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 
 #include <gtest/gtest.h>
 

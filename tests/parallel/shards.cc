@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "plait/graph/buffer.h"
-#include "plait/graph/shape.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/shape.h"
 
 namespace plait::test {
 

@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "plait/exec/parallel/transport.h"
-#include "plait/graph/element.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::test {
 namespace {

@@ -1,6 +1,6 @@
 #include <sstream>
 
-#include "plait/graph/nearest_name.h"
+#include "plait/graph/core/nearest_name.h"
 #include "plait/tests/passes/helpers.h"
 
 namespace plait::test {

@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 #include "plait/exec/report.h"
 #include "plait/plait.h"
 #include "plait/tests/plan/simulator.h"

@@ -6,8 +6,8 @@
 #include <string>
 #include <tuple>
 
-#include "plait/exec/plan/dependencies.h"
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/dependencies.h"
+#include "plait/exec/plan/ir/plan.h"
 #include "plait/exec/report.h"
 #include "plait/plait.h"
 #include "plait/tests/support/backends.h"

@@ -6,7 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "plait/exec/codegen/cuda_source.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/plait.h"
 #include "plait/tests/laws/trial.h"
 #include "plait/tests/laws/variants.h"

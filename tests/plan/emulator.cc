@@ -17,7 +17,7 @@
 #include "absl/strings/str_replace.h"
 #include "plait/exec/codegen/prelude.h"
 #include "plait/exec/formula.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/tests/plan/emulator_prelude.h"
 
 namespace plait::test {

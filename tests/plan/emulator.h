@@ -5,7 +5,7 @@
 #include <span>
 
 #include "plait/exec/codegen/cuda_source.h"
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 
 namespace plait::test {
 

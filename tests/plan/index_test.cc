@@ -1,10 +1,10 @@
-#include "plait/exec/plan/index.h"
+#include "plait/exec/plan/ir/index.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
 
-#include "plait/exec/plan/layout.h"
+#include "plait/exec/plan/ir/layout.h"
 #include "plait/tests/support/arrays.h"
 
 namespace plait::internal {

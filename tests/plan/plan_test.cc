@@ -1,5 +1,5 @@
 // What plans for a GPU look like. The laws check the numbers that they give.
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 
 #include <gtest/gtest.h>
 

@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <string>
 
-#include "plait/exec/plan/plan.h"
-#include "plait/graph/buffer.h"
+#include "plait/exec/plan/ir/plan.h"
+#include "plait/graph/core/buffer.h"
 #include "plait/tests/plan/random_cases.h"
 #include "plait/tests/plan/simulator.h"
 #include "plait/tests/support/agreement.h"

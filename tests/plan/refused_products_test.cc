@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 #include "plait/plait.h"
 #include "plait/tests/plan/simulator.h"
 #include "plait/tests/support/backends.h"
@@ -33,11 +33,11 @@ Plan plan_without(const Graph& graph, internal::PlanOptions options,
                   const std::function<bool(const Gemm&)>& is_refused) {
   while (true) {
     Plan plan = internal::make_plan(graph, options);
-    const size_t before = options.refused_products.size();
+    const size_t before = options.refused_matmuls.size();
     for (const Gemm& gemm : products_of(plan)) {
-      if (is_refused(gemm)) options.refused_products.insert(internal::sizes_of(gemm));
+      if (is_refused(gemm)) options.refused_matmuls.insert(internal::sizes_of(gemm));
     }
-    if (options.refused_products.size() == before) return plan;
+    if (options.refused_matmuls.size() == before) return plan;
   }
 }
 

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "plait/exec/cpu/tiled_kernel.h"
-#include "plait/exec/plan/dependencies.h"
-#include "plait/exec/plan/walk.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
+#include "plait/exec/plan/ir/dependencies.h"
+#include "plait/exec/plan/ir/walk.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
 #include "plait/tests/plan/emulator.h"
 #include "plait/tests/support/backends.h"
 #include "plait/trace/ops.h"

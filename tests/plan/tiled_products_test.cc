@@ -9,7 +9,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 #include "plait/plait.h"
 #include "plait/tests/plan/simulator.h"
 #include "plait/tests/support/backends.h"
@@ -110,7 +110,7 @@ internal::Plan plan_of(const Graph& graph, CompileOptions options = {}) {
 int64_t product_kernels(const internal::Plan& plan) {
   return std::ranges::count_if(plan.steps, [](const internal::Step& step) {
     const auto* kernel = std::get_if<internal::Kernel>(&step.work);
-    return kernel != nullptr && kernel->product;
+    return kernel != nullptr && kernel->matmul;
   });
 }
 

@@ -7,10 +7,10 @@
 #include <system_error>
 
 #include "plait/exec/codegen/cuda_source.h"
-#include "plait/exec/plan/dependencies.h"
+#include "plait/exec/plan/ir/dependencies.h"
+#include "plait/interop/stablehlo/stablehlo.h"
 #include "plait/plait.h"
 #include "plait/tests/support/status.h"
-#include "plait/tools/stablehlo/stablehlo.h"
 
 namespace plait::test {
 namespace {

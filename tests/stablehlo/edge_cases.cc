@@ -2,8 +2,8 @@
 #include <limits>
 #include <stdexcept>
 
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
 #include "plait/plait.h"
 #include "plait/tests/laws/variants.h"
 #include "plait/tests/stablehlo/cases.h"

@@ -1,10 +1,10 @@
 // What can be told from a module's text. xla_test.py runs the modules.
 #include <gmock/gmock.h>
 
+#include "plait/interop/stablehlo/stablehlo.h"
 #include "plait/plait.h"
 #include "plait/tests/laws/variants.h"
 #include "plait/tests/support/status.h"
-#include "plait/tools/stablehlo/stablehlo.h"
 
 namespace plait::test {
 namespace {

@@ -2,7 +2,7 @@
 #include <tuple>
 
 #include "plait/exec/report.h"
-#include "plait/rewrite/simplify_final.h"
+#include "plait/rewrite/simplify/final.h"
 #include "plait/tests/subgraphs/helpers.h"
 
 namespace plait::test {

@@ -2,7 +2,7 @@
 #include <filesystem>
 #include <tuple>
 
-#include "plait/rewrite/simplify_final.h"
+#include "plait/rewrite/simplify/final.h"
 #include "plait/tests/subgraphs/helpers.h"
 
 namespace plait::test {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 
 namespace plait::test {
 

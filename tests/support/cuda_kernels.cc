@@ -4,10 +4,10 @@
 #include <string>
 
 #include "plait/exec/codegen/cuda_source.h"
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/plan.h"
 
 #ifdef PLAIT_TEST_HAS_NVRTC
-#include "plait/exec/cuda/libraries/nvrtc.h"
+#include "plait/exec/cuda/libraries/nvrtc/nvrtc.h"
 #endif
 
 namespace plait::test {

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/fail.h"
 #include "plait/plait.h"
 
 namespace plait::benchmark {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/ir.h"
-#include "plait/rewrite/simplify.h"
+#include "plait/rewrite/simplify/simplify.h"
 
 namespace plait::benchmark {
 namespace {

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "plait/exec/program.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::benchmark {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 #include "plait/graph/graph.h"
 
 namespace plait::benchmark {

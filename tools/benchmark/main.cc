@@ -8,7 +8,7 @@
 #include "absl/flags/parse.h"
 #include "absl/flags/usage.h"
 #include "plait/exec/report.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/tools/benchmark/measure.h"
 #include "plait/tools/benchmark/serve.h"
 

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_format.h"
 #include "plait/exec/report.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/tools/benchmark/cost.h"
 #include "plait/tools/benchmark/inputs.h"
 

@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/tools/benchmark/inputs.h"
 
 namespace plait::benchmark {

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "plait/graph/fail.h"
-#include "plait/graph/nearest_name.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/nearest_name.h"
 #include "plait/tools/cli/command.h"
 
 namespace plait::internal::cli {

@@ -7,17 +7,17 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/nearest_name.h"
 #include "plait/graph/io/array_forms.h"
 #include "plait/graph/io/scanner.h"
-#include "plait/graph/nearest_name.h"
+#include "plait/interop/onnx/import.h"
+#include "plait/interop/onnx/optional_inputs.h"
 #include "plait/tools/cli/random_inputs.h"
 #include "plait/tools/cli/streams.h"
 #include "plait/tools/cli/table.h"
-#include "plait/tools/onnx/import.h"
-#include "plait/tools/onnx/optional_inputs.h"
 
 namespace plait::internal::cli {
 namespace {

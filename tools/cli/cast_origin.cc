@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "plait/graph/io/scanner.h"
-#include "plait/graph/type_rules_subgraph.h"
+#include "plait/graph/type_rules/subgraph.h"
 
 namespace plait::internal::cli {
 namespace {

@@ -1,6 +1,6 @@
 #include "plait/tools/cli/costs.h"
 
-#include "plait/rewrite/derived_graph.h"
+#include "plait/rewrite/autodiff/derived_graph.h"
 
 namespace plait::internal::cli {
 namespace {

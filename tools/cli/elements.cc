@@ -7,10 +7,10 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
-#include "plait/graph/fail.h"
-#include "plait/graph/shape.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/shape.h"
 
 namespace plait::internal::cli {
 namespace {

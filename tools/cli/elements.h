@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 
 namespace plait::internal::cli {
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "absl/strings/ascii.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/io/file_kinds.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/limits.h"

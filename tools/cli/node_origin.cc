@@ -6,10 +6,10 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/nearest_name.h"
 #include "plait/graph/diff/outline.h"
-#include "plait/graph/fail.h"
 #include "plait/graph/io/scanner.h"
-#include "plait/graph/nearest_name.h"
 #include "plait/tools/cli/cast_origin.h"
 #include "plait/tools/cli/table.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <random>
 
-#include "plait/graph/buffer.h"
-#include "plait/graph/element.h"
+#include "plait/graph/core/buffer.h"
+#include "plait/graph/core/element.h"
 
 namespace plait::internal::cli {
 namespace {

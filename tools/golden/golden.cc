@@ -9,7 +9,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 #include "plait/graph/io/file.h"
 #include "plait/graph/io/file_kinds.h"
 #include "plait/graph/io/forms.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "plait/graph/type.h"
+#include "plait/graph/core/type.h"
 
 namespace plait::internal {
 

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "plait/graph/core/element.h"
 #include "plait/graph/diff/alignment.h"
-#include "plait/graph/element.h"
 #include "plait/graph/io/scanner.h"
 #include "plait/tools/view/colors.h"
 #include "plait/tools/view/page_sources.h"

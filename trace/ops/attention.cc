@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "plait/graph/element.h"
-#include "plait/graph/type_rules.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/type_rules/type_rules.h"
 #include "plait/trace/ops.h"
 #include "plait/trace/ops/attention_parts.h"
 #include "plait/trace/trace.h"

@@ -1,6 +1,6 @@
 #include "plait/trace/ops/create.h"
 
-#include "plait/graph/buffer.h"
+#include "plait/graph/core/buffer.h"
 #include "plait/trace/trace.h"
 
 namespace plait {

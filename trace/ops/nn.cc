@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/ops/elementwise.h"
 #include "plait/trace/ops/reduce.h"

@@ -5,7 +5,7 @@
 #include <numbers>
 #include <vector>
 
-#include "plait/graph/element.h"
+#include "plait/graph/core/element.h"
 #include "plait/trace/ops/elementwise.h"
 #include "plait/trace/ops/shape.h"
 #include "plait/trace/trace.h"

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "plait/graph/array.h"
+#include "plait/graph/core/array.h"
 #include "plait/trace/tensor.h"
 
 namespace plait {

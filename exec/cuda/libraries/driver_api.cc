@@ -1,6 +1,6 @@
 #include "plait/exec/cuda/libraries/driver_api.h"
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal::cuda {
 namespace {

@@ -3,8 +3,6 @@
 #include <cstdlib>
 
 #include "plait/exec/cuda/libraries/check.h"
-#include "plait/exec/cuda/libraries/cublas_api.h"
-#include "plait/exec/cuda/libraries/cudnn_api.h"
 
 namespace plait::internal::cuda {
 namespace {
@@ -36,17 +34,9 @@ int architecture_of(int device) {
   return major * 10 + minor;
 }
 
-Platform cublas_platform() {
+Platform current_platform() {
   const int device = current_device();
-  return {.architecture = architecture_of(device),
-          .cublas = cublas_api().cublasLtGetVersion(),
-          .uses_mps = uses_mps(device)};
-}
-
-Platform cudnn_platform() {
-  Platform platform = cublas_platform();
-  platform.cudnn = cudnn_api().cudnnGetVersion();
-  return platform;
+  return {.architecture = architecture_of(device), .uses_mps = uses_mps(device)};
 }
 
 }  // namespace plait::internal::cuda

@@ -10,8 +10,7 @@ int current_device();
 // 90 for an H100. Makes no context on the device.
 int architecture_of(int device);
 
-// The current device. The first loads cuBLASLt, and the second cuDNN too.
-Platform cublas_platform();
-Platform cudnn_platform();
+// The current device, without the versions of libraries.
+Platform current_platform();
 
 }  // namespace plait::internal::cuda

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "plait/graph/fail.h"
+#include "plait/graph/core/fail.h"
 
 namespace plait::internal::cuda {
 namespace {

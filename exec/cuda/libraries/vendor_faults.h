@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "plait/exec/library_call.h"
+#include "plait/exec/plan/ir/library_call.h"
 
 namespace plait::internal::cuda {
 

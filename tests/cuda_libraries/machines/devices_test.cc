@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "plait/exec/cuda/libraries/device_scope.h"
-#include "plait/exec/cuda/libraries/nvrtc.h"
+#include "plait/exec/cuda/libraries/nvrtc/nvrtc.h"
 #include "plait/plait.h"
 #include "plait/tests/cuda_libraries/machines/stand_ins.h"
 #include "plait/tests/embedding/new_process.h"

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "plait/exec/cuda/libraries/attention.h"
+#include "plait/exec/cuda/libraries/cudnn/attention.h"
 #include "plait/plait.h"
 #include "plait/tests/cuda_libraries/machines/stand_ins.h"
 #include "plait/tests/embedding/new_process.h"

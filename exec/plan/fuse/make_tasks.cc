@@ -1,0 +1,340 @@
+// Decides for each value whether to store it or to let its readers compute it. These choices affect
+// speed only: a value has the same bits wherever it is computed.
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <ranges>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "plait/exec/plan/fuse/collective_steps.h"
+#include "plait/exec/plan/fuse/control_steps.h"
+#include "plait/exec/plan/fuse/library_steps.h"
+#include "plait/exec/plan/fuse/storage.h"
+#include "plait/exec/plan/ir/layout.h"
+#include "plait/exec/plan/lower/refused_matmuls.h"
+#include "plait/exec/plan/lower/tiled_matmuls.h"
+#include "plait/exec/plan/roots.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/core/interrupt.h"
+
+namespace plait::internal {
+namespace {
+
+// Bounds on one expression, which also bound the emitter's recursion and a kernel's arguments.
+constexpr int64_t kMaxExpressionNodes = 160;
+constexpr size_t kMaxExpressionBuffers = 12;
+// The most work that several readers may each repeat, and that a broadcast may repeat.
+constexpr int64_t kMaxSharedWork = 32;
+constexpr int64_t kMaxBroadcastWork = 4;
+// How often an element may be read through a scattered index before a copy in order is cheaper.
+constexpr int64_t kMaxScatteredReads = 16;
+// The most work that a product kernel does on a factor.
+constexpr int64_t kMaxFactorWork = 2;
+// Each reshape may multiply the size of an index by its rank, so every few are looked at.
+constexpr int kMaxUncheckedReshapes = 2;
+constexpr int64_t kMaxUnrolledTerms = 9;
+// Below this many elements a launch costs more than any repeated work.
+constexpr int64_t kTinyElements = 4096;
+
+// What it takes to compute one element of a value that is not stored.
+struct Cost {
+  int64_t nodes = 0;  // each as often as it is read
+  // The work of each value that is computed on the way, sorted. Elementwise readers share it.
+  std::vector<std::pair<ValueId, int64_t>> parts;
+  std::set<int> buffers;
+
+  int64_t work() const {
+    int64_t total = 0;
+    for (const auto& [value, work] : parts) total += work;
+    return total;
+  }
+
+  void add(Cost other) {
+    nodes += other.nodes;
+    buffers.merge(other.buffers);
+    std::ranges::set_union(std::exchange(parts, {}), other.parts, std::back_inserter(parts));
+  }
+};
+
+int64_t work_of(const Node& node) {
+  const OpInfo& op = info(node.op);
+  if (op.family == Family::source || op.family == Family::view) return 0;
+  const bool is_transcendental = op.family == Family::elementwise && op.domain == Domain::floating;
+  return is_transcendental ? 8 : 1;
+}
+
+// How many nodes read each value. Library calls count as one, also through reshapes and transposes:
+// the first has the value stored, in the layout that it needs.
+std::vector<int> count_readers(const GraphData& graph) {
+  std::vector<int> kernels(graph.types.size());
+  std::vector<bool> library(graph.types.size());
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    const ValueId result = node.results[0];
+    const bool for_library = is_library_call(node.op) ||
+                             (only_rearranges(node.op) && library[result] && kernels[result] == 0);
+    for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
+      if (for_library) {
+        library[operand] = true;
+      } else {
+        ++kernels[operand];
+      }
+    }
+  }
+  for (size_t value = 0; value < kernels.size(); ++value) kernels[value] += library[value] ? 1 : 0;
+  return kernels;
+}
+
+// The operands of matrix products, and what they are reshapes and transposes of.
+std::vector<bool> find_factors(const GraphData& graph) {
+  std::vector<bool> found(graph.types.size());
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (node.op == Op::dot_general || node.op == Op::linear) {
+      found[node.operands[0]] = found[node.operands[1]] = true;
+    } else if (only_rearranges(node.op) && found[node.results[0]]) {
+      found[node.operands[0]] = true;
+    }
+  }
+  return found;
+}
+
+class TaskMaker {
+ public:
+  TaskMaker(const GraphData& graph, const PlanOptions& options, Routine& routine,
+            PlanTables& tables)
+      : graph_(graph),
+        options_(options),
+        buffers_(routine.buffers),
+        tables_(tables),
+        storage_(graph, routine.buffers, tables),
+        costs_(graph.types.size()),
+        unchecked_reshapes_(graph.types.size()),
+        readers_(count_readers(graph)),
+        is_factor_(find_factors(graph)),
+        is_tiled_(find_tiled_products(graph, options)) {}
+
+  std::vector<Task> run() {
+    for (int64_t i = 0; i < std::ssize(graph_.inputs); ++i) {
+      const ValueId value = graph_.inputs[i].value;
+      storage_.place(value, row_major(value), PlannedBuffer::Kind::input, i);
+    }
+    std::multimap<ValueId, int64_t> outputs;
+    for (int64_t i = 0; i < std::ssize(graph_.outputs); ++i) {
+      outputs.emplace(graph_.outputs[i].value, i);
+    }
+    // An output is written as soon as it can be, while its inputs are in the cache.
+    const auto write_outputs = [&](ValueId value) {
+      const auto [first, last] = outputs.equal_range(value);
+      for (auto output = first; output != last; ++output) write_output(value, output->second);
+    };
+    for (const NamedValue& input : graph_.inputs) write_outputs(input.value);
+    for (const Node& node : graph_.nodes) {
+      poll_interrupt();
+      visit(node);
+      for (const ValueId result : node.results) write_outputs(result);
+    }
+    return std::move(storage_.tasks());
+  }
+
+ private:
+  int64_t elements(ValueId value) const { return graph_.types[value].num_elements(); }
+
+  Index row_major(ValueId value) const { return row_major_layout(graph_.types[value].shape); }
+
+  Cost cost_of(ValueId value) const {
+    const std::optional<StoredValue>& stored = storage_.values().stored[storage_.root_of(value)];
+    return stored ? Cost{.nodes = 1, .buffers = {stored->buffer}} : costs_[value];
+  }
+
+  void store(ValueId value) { storage_.store(storage_.root_of(value)); }
+
+  void visit(const Node& node) {
+    const ValueId result = node.results[0];
+    if (node.op == Op::constant) {
+      storage_.place(result, row_major(result), PlannedBuffer::Kind::constant,
+                     std::ssize(tables_.constants));
+      tables_.constants.push_back(node.attributes.array("value"));
+    } else if (info(node.op).family == Family::control) {
+      add_control_step(node, options_, storage_, tables_);
+    } else if (info(node.op).family == Family::collective) {
+      add_collective_step(node, storage_, tables_);
+    } else if (is_tiled_[result]) {
+      visit_tiled_product(node);
+    } else if (elements(result) == 0 || storage_.values().stored[result] || is_put_off(node)) {
+      return;
+    } else if (const auto product = products_before_.find(&node);
+               product != products_before_.end()) {
+      add_product_with_bias(*product->second, node, storage_);
+    } else if (is_library_call(node.op)) {
+      add_library_step(node, storage_);
+    } else if (node.op == Op::scatter_add) {
+      storage_.store_scatter_add(node);
+    } else {
+      visit_fusible(node);
+    }
+  }
+
+  // A product that adds its bias waits for that.
+  bool is_put_off(const Node& node) {
+    if (!options_.for_cuda || !options_.relaxed || !options_.optimizations.product_bias)
+      return false;
+    const Node* addition = bias_addition_after(node, storage_.values());
+    if (addition == nullptr || is_refused(graph_, node, /*adds_bias=*/true, options_)) return false;
+    products_before_[addition] = &node;
+    return true;
+  }
+
+  void visit_tiled_product(const Node& node) {
+    for (size_t i = 0; i < 2; ++i) {
+      const ValueId factor = node.operands[i];
+      const Cost cost = cost_of(factor);
+      const int64_t other_side = graph_.types[node.results[0]].shape[2 - i];
+      if (cost.buffers.size() > 1 ||
+          cost.work() > (other_side > kMaxSideForComputedFactor ? 0 : kMaxFactorWork)) {
+        store(factor);
+      }
+      storage_.store_if_gathered(factor);
+    }
+    storage_.store_product(node);
+    tiled_results_.insert(*cost_of(node.results[0]).buffers.begin());
+  }
+
+  void visit_fusible(const Node& node) {
+    const ValueId result = node.results[0];
+    Cost cost{.nodes = 1, .parts = {{result, work_of(node)}}};
+    for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
+      prepare_for_repeated_reads(node, operand);
+      cost.add(cost_of(operand));
+    }
+    // Other ops read their operands at other positions, where nothing is shared.
+    if (info(node.op).family != Family::elementwise) cost.parts = {{result, cost.work()}};
+    if (is_reducing(node)) {
+      const int64_t terms = product(reduced_extents(graph_, node));
+      if (terms > 1 &&
+          (terms > kMaxUnrolledTerms || terms * cost.nodes > 2 * kMaxExpressionNodes)) {
+        storage_.store_reduction(node);
+        return;
+      }
+      cost.nodes *= terms;
+      cost.parts[0].second *= terms;
+    }
+    costs_[result] = std::move(cost);
+    if (should_store(node)) store(result);
+    // A long chain of views has no work to store, but must still be cut.
+    if (costs_[result].nodes > 2 * kMaxExpressionNodes) storage_.store(result);
+    count_reshapes(node);
+  }
+
+  void count_reshapes(const Node& node) {
+    int& count = unchecked_reshapes_[node.results[0]];
+    for (const ValueId operand : node.operands) {
+      if (!storage_.values().stored[operand]) count = std::max(count, unchecked_reshapes_[operand]);
+    }
+    if (node.op != Op::reshape || ++count <= kMaxUncheckedReshapes) return;
+    storage_.store_if_tangled(node.results[0]);
+    count = 0;
+  }
+
+  // Where `node` reads each element of `operand` several times, a read should be cheap.
+  void prepare_for_repeated_reads(const Node& node, ValueId operand) {
+    const int64_t reads = elements(node.results[0]);
+    if (node.op == Op::pad || node.op == Op::concat || node.op == Op::fold) return;
+    if (reads <= kTinyElements || reads < 2 * elements(operand)) return;
+    if (cost_of(operand).work() > kMaxBroadcastWork) store(operand);
+    if (elements(operand) > kTinyElements && reads > kMaxScatteredReads * elements(operand)) {
+      storage_.store_if_scattered(operand);
+    }
+  }
+
+  // The product's kernel can write the narrow value in place of its own.
+  bool narrows_a_tiled_product(const Node& node, const Cost& cost) const {
+    return node.op == Op::cast && is_half(graph_.types[node.results[0]].dtype) &&
+           std::ranges::any_of(cost.buffers, [&](int id) {
+             return tiled_results_.contains(id) && buffers_[id].dtype == f32;
+           });
+  }
+
+  bool should_store(const Node& node) const {
+    const ValueId value = node.results[0];
+    const Cost cost = cost_of(value);
+    if (cost.nodes > kMaxExpressionNodes || cost.buffers.size() > kMaxExpressionBuffers)
+      return true;
+    if (cost.work() == 0) return false;
+    if (!options_.fuse) return true;
+    if (narrows_a_tiled_product(node, cost)) return true;
+    if (readers_[value] < 2) return false;
+    // A product will have it stored anyway, and then the other readers need not compute it.
+    if (cost.work() > (is_factor_[value] ? kMaxFactorWork : kMaxSharedWork)) return true;
+
+    // Computing it again is free if that reads no more than loading it would.
+    // A comparison counts as wide as what it compares, which its readers mostly load anyway.
+    const DType dtype = graph_.types[value].dtype;
+    int64_t width = size_of(dtype);
+    int64_t bytes_read = 0;
+    for (const int id : cost.buffers) {
+      const PlannedBuffer& buffer = buffers_[id];
+      bytes_read +=
+          std::min(buffer.elements, elements(value) * kMaxUnrolledTerms) * size_of(buffer.dtype);
+      if (dtype == boolean && buffer.elements == elements(value)) {
+        width = std::max(width, size_of(buffer.dtype));
+      }
+    }
+    const int64_t quarters = options_.optimizations.fewer_stores ? 12 : 5;
+    return elements(value) > kTinyElements && 4 * bytes_read > quarters * width * elements(value);
+  }
+
+  void write_output(ValueId value, int64_t position) {
+    if (elements(value) == 0) return;
+    const Index layout = row_major(value);
+    const int buffer = storage_
+                           .require(value, layout,
+                                    [&](const StoredValue& at) {
+                                      const PlannedBuffer& candidate = buffers_[at.buffer];
+                                      return at.layout == layout &&
+                                             candidate.kind == PlannedBuffer::Kind::arena &&
+                                             candidate.elements == elements(value);
+                                    })
+                           .buffer;
+    buffers_[buffer].kind = PlannedBuffer::Kind::output;
+    buffers_[buffer].position = position;
+  }
+
+  const GraphData& graph_;
+  const PlanOptions& options_;
+  std::vector<PlannedBuffer>& buffers_;
+  PlanTables& tables_;
+  Storage storage_;
+  std::vector<Cost> costs_;
+  std::vector<int> unchecked_reshapes_;  // on the longest way to each value
+  std::vector<int> readers_;
+  std::vector<bool> is_factor_;
+  std::vector<bool> is_tiled_;
+  std::set<int> tiled_results_;                         // buffers
+  std::map<const Node*, const Node*> products_before_;  // by the addition of their bias
+};
+
+}  // namespace
+
+void Label::add(const Label& other) {
+  ops.insert(other.ops.begin(), other.ops.end());
+  if (location.empty()) location = other.location;
+}
+
+void Label::add(const Node& lowered) {
+  const Family family = info(lowered.op).family;
+  if (family == Family::source || family == Family::view) return;
+  add(Label{{lowered.provenance.made_by}, location_prefix(lowered.provenance)});
+}
+
+void Label::apply_to(Step& step) const {
+  step.label = ops.empty() ? "copy" : absl::StrJoin(ops, ", ");
+  step.location = location;
+}
+
+std::vector<Task> make_tasks(const GraphData& graph, const PlanOptions& options, Routine& routine,
+                             PlanTables& tables) {
+  return TaskMaker(graph, options, routine, tables).run();
+}
+
+}  // namespace plait::internal

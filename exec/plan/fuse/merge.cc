@@ -1,0 +1,186 @@
+// One statement leads: its loops become the kernel's rows and columns. Each other statement finds
+// its variables by inverting its access to a buffer that a placed statement touches too.
+#include "plait/exec/plan/fuse/merge.h"
+
+#include <algorithm>
+#include <map>
+
+#include "plait/exec/plan/ir/layout.h"
+
+namespace plait::internal {
+namespace {
+
+using Kind = Instruction::Kind;
+
+constexpr int64_t kSectorBytes = 32;
+// A store of fewer elements may be scattered: a launch of its own would cost more.
+constexpr int64_t kMaxScatteredElements = 16384;
+
+bool is_plain_access(const Instruction& instruction) {
+  return (instruction.kind == Kind::load || instruction.kind == Kind::store) &&
+         instruction.guard == kNoGuard && !instruction.index.uses_computed();
+}
+
+// Lets `counter` run through the variables in `order`, the last one fastest.
+void count_through(const Index& counter, const Ints& order, const Shape& extents,
+                   Indices& variables) {
+  const Indices digits = unflatten_index(counter, picked(extents, order));
+  for (size_t i = 0; i < order.size(); ++i) variables[order[i]] = digits[i];
+}
+
+class Merger {
+ public:
+  explicit Merger(const std::vector<const Statement*>& statements)
+      : statements_(statements), variables_(statements.size()) {}
+
+  std::optional<Kernel> run() {
+    const auto reducing = std::ranges::find_if(statements_, &Statement::reduces);
+    const auto is_product = [](const Statement* one) { return one->matmul.has_value(); };
+    if (std::ranges::any_of(statements_, is_product) &&
+        std::ranges::count_if(statements_, &Statement::reduces) > 1) {
+      return std::nullopt;
+    }
+    lead(reducing == statements_.end() ? 0 : reducing - statements_.begin());
+    for (size_t placed = 1; placed < statements_.size(); ++placed) {
+      if (!place_another()) return std::nullopt;
+    }
+    return emit();
+  }
+
+ private:
+  void lead(size_t leader) {
+    const Statement& statement = *statements_[leader];
+    const Shape& extents = statement.extents;
+    const auto kept = static_cast<int64_t>(statement.kept);
+    kernel_.rows = product(head(extents, kept));
+    kernel_.columns = product(extents) / kernel_.rows;
+    const Index row = Index::variable(kRowVariable, kernel_.rows);
+
+    if (statement.matmul) {
+      kernel_.matmul = statement.matmul;
+      Indices variables = unflatten_index(row, head(extents, kept));
+      variables.push_back(Index::variable(kColumnVariable, kernel_.columns));
+      place(leader, std::move(variables));
+      return;
+    }
+    Indices variables(extents.size());
+    if (is_dense(statement.write().index, extents)) {
+      variables = invert(statement.write().index, extents.size(), row);
+    } else {
+      count_through(row, memory_order(statement.instructions, extents, range(kept)), extents,
+                    variables);
+      count_through(Index::variable(kColumnVariable, kernel_.columns),
+                    memory_order(statement.instructions, extents, range(kept, std::ssize(extents))),
+                    extents, variables);
+    }
+    const Instruction* load = dominant_load(statement.instructions, extents);
+    if (statement.reduces()) fastest_variable_ = kColumnVariable;
+    if (statement.reduces() && load != nullptr) {
+      const int64_t row_step = smallest_step(load->index.substitute(variables), kRowVariable);
+      kernel_.rows_are_adjacent = row_step != 0 && row_step < kernel_.columns &&
+                                  row_step * size_of(load->dtype) < kSectorBytes;
+      if (row_step == 1) fastest_variable_ = kRowVariable;
+    }
+    place(leader, std::move(variables));
+  }
+
+  void place(size_t member, Indices variables) {
+    for (const Instruction& instruction : statements_[member]->instructions) {
+      if (!is_plain_access(instruction)) continue;
+      accesses_.emplace(instruction.argument, instruction.index.substitute(variables));
+    }
+    variables_[member] = std::move(variables);
+  }
+
+  bool place_another() {
+    for (size_t member = 0; member < statements_.size(); ++member) {
+      if (variables_[member]) continue;
+      const Statement& statement = *statements_[member];
+      for (const Instruction& access : statement.instructions) {
+        if (!is_plain_access(access) || !is_dense(access.index, statement.extents)) continue;
+        const auto [first, last] = accesses_.equal_range(access.argument);
+        for (auto known = first; known != last; ++known) {
+          Indices variables = invert(access.index, statement.extents.size(), known->second);
+          if (!covers_once(statement, variables)) continue;
+          place(member, std::move(variables));
+          return true;
+        }
+      }
+    }
+    return false;
+  }
+
+  // Whether the kernel's loops then visit each point of the statement exactly once.
+  bool covers_once(const Statement& statement, const Indices& variables) const {
+    const Index written = statement.write().index.substitute(variables);
+    const auto kept = static_cast<int64_t>(statement.kept);
+    const int64_t elements = product(head(statement.extents, kept));
+    const bool once_a_row = elements == kernel_.rows && is_dense(written, {kernel_.rows, 1});
+    if (statement.reduces()) {
+      const Shape extents = tail(statement.extents, std::ssize(statement.extents) - kept);
+      const Index term = flatten_index({variables.begin() + kept, variables.end()}, extents);
+      return once_a_row && product(extents) == kernel_.columns &&
+             is_dense(term, {1, kernel_.columns});
+    }
+    if (kernel_.matmul) return once_a_row && suits_an_epilogue(statement, variables);
+    if (once_a_row && kernel_.columns > 1) return true;
+    return elements == kernel_.rows * kernel_.columns &&
+           is_dense(written, {kernel_.rows, kernel_.columns}) &&
+           (elements <= kMaxScatteredElements || is_coalesced(written));
+  }
+
+  // A tile of the result is no place for a transposition.
+  bool suits_an_epilogue(const Statement& statement, const Indices& variables) const {
+    const auto uses_column = [](const Index& one) { return one.uses_variable(kColumnVariable); };
+    return std::ranges::none_of(variables, uses_column) &&
+           std::ranges::all_of(statement.instructions, [&](const Instruction& access) {
+             if (!is_plain_access(access) || kernel_.rows <= kMaxScatteredElements) return true;
+             const Index index = access.index.substitute(variables);
+             return 2 * (index.max() - index.min()) < kernel_.rows || is_coalesced(index);
+           });
+  }
+
+  bool is_coalesced(const Index& written) const {
+    return std::ranges::any_of(written.terms(), [&](const Term& term) {
+      return term.coefficient == 1 && term.digit.id == fastest_variable_ && term.digit.divisor == 1;
+    });
+  }
+
+  std::optional<Kernel> emit() {
+    KernelBuilder builder;
+    std::map<int, int> stores;  // by buffer
+    for (size_t member = 0; member < statements_.size(); ++member) {
+      std::vector<int> new_ids;
+      for (const Instruction& original : statements_[member]->instructions) {
+        Instruction instruction = renumbered(original, new_ids, &*variables_[member]);
+        const auto store = stores.find(instruction.argument);
+        if (instruction.kind == Kind::load && store != stores.end()) {
+          // Any other element belongs to another thread, or to a later column.
+          if (instruction.index != builder[store->second].index) return std::nullopt;
+          // A factor is computed before the rest of the kernel, and not for each row.
+          if (statements_[member]->matmul) return std::nullopt;
+          new_ids.push_back(builder[store->second].operands[0]);
+          continue;
+        }
+        new_ids.push_back(builder.add(std::move(instruction)));
+      }
+      stores[statements_[member]->write().argument] = new_ids.back();
+    }
+    kernel_.instructions = builder.take();
+    return std::move(kernel_);
+  }
+
+  const std::vector<const Statement*>& statements_;
+  std::vector<std::optional<Indices>> variables_;
+  std::multimap<int, Index> accesses_;  // of the placed statements, by buffer
+  int fastest_variable_ = kRowVariable;
+  Kernel kernel_;
+};
+
+}  // namespace
+
+std::optional<Kernel> merge_statements(const std::vector<const Statement*>& statements) {
+  return Merger(statements).run();
+}
+
+}  // namespace plait::internal

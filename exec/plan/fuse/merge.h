@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "plait/exec/plan/ir/task.h"
+
+namespace plait::internal {
+
+// One kernel that does the work of `statements`, given in the order in which they would run, or
+// nothing if there is no loop nest in which each reads only what its own row has computed. A single
+// statement always succeeds. An instruction's `argument` is still a buffer of the plan.
+std::optional<Kernel> merge_statements(const std::vector<const Statement*>& statements);
+
+}  // namespace plait::internal

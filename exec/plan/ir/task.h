@@ -1,0 +1,59 @@
+// The unit of fusion: the work that fills one buffer.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "plait/exec/plan/ir/kernel_builder.h"
+#include "plait/exec/plan/ir/plan.h"
+#include "plait/graph/ir.h"
+
+namespace plait::internal {
+
+// The ops of the user's graph that some work belongs to, and the line of the first.
+struct Label {
+  std::set<std::string> ops;
+  std::string location;
+
+  void add(const Label& other);
+  void add(const Node& lowered);
+  void apply_to(Step& step) const;
+};
+
+// A loop nest with one write, which is its last instruction. An instruction's `argument` is a
+// buffer of the plan.
+struct Statement {
+  Shape extents;    // of its variables
+  size_t kept = 0;  // the variables from here on are reduced
+  Instructions instructions;
+  Label label;
+  std::optional<MatmulShape> matmul = std::nullopt;  // if its variables are b, i, j and k
+
+  bool reduces() const { return kept < extents.size(); }
+  const Instruction& write() const { return instructions.back(); }
+};
+
+// From here on these buffers count as newly written: no reader may join a kernel that came before.
+struct Fence {
+  std::set<int> buffers;
+};
+
+// A Step here is not a kernel.
+using Task = std::variant<Statement, Step, Fence>;
+
+// All stages of planning, for the graph or for one of its subgraphs.
+Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables& tables);
+
+// The second stage: decides which values of a lowered graph get a buffer, and in what layout. Adds
+// those to `routine`, without their offsets in the arena.
+std::vector<Task> make_tasks(const GraphData& graph, const PlanOptions& options, Routine& routine,
+                             PlanTables& tables);
+
+// The third: joins statements into kernels, and drops the stores that no other step reads.
+std::vector<Step> fuse_tasks(const std::vector<Task>& tasks,
+                             const std::vector<PlannedBuffer>& buffers, const PlanOptions& options);
+
+}  // namespace plait::internal

@@ -1,0 +1,191 @@
+#include "plait/exec/plan/lower/aligned_matmuls.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/matmul.h"
+#include "plait/trace/ops.h"
+
+namespace plait::internal {
+namespace {
+
+constexpr int64_t kAlignment = 8;
+constexpr int64_t kPadding = 64;  // a whole tile
+// Below these, the copies would cost about what the padding gains.
+constexpr int64_t kMinPaddedSize = 1024;
+constexpr int64_t kMinExtent = 128;
+
+bool is_worth_padding(int64_t size) { return size >= kMinPaddedSize && size % kAlignment != 0; }
+
+int64_t padded_size(int64_t size) { return ceil_div(size, kPadding) * kPadding; }
+
+// For some values, the same with a padded last axis. The padding holds anything.
+using Widened = std::map<ValueId, Tensor>;
+
+Tensor with_padding_set(const Tensor& widened, int64_t size, double value) {
+  return where(iota(widened.size(-1)) < size, widened, value);
+}
+
+// An operand as a transpose of the value that is stored. Padding that value serves all its readers.
+struct Stored {
+  Stored(const GraphData& graph, const std::vector<NodeId>& producers, ValueId operand)
+      : value(operand), axes(range(graph.types[operand].rank())) {
+    while (producers[value] != kNoNode && graph.nodes[producers[value]].op == Op::transpose) {
+      const Node& view = graph.nodes[producers[value]];
+      axes = picked(view.attributes.ints("permutation"), axes);
+      value = view.operands[0];
+    }
+    widths.resize(axes.size());
+  }
+
+  bool is_innermost(int64_t axis) const { return axes[axis] + 1 == std::ssize(axes); }
+  void pad_axis(int64_t axis, int64_t size) {
+    widths[axes[axis]].second = padded_size(size) - size;
+  }
+  Tensor padded(const Replayer& values, const Widened& widened) const {
+    Tensor x = values.tensors_of({value})[0];
+    auto missing = widths;
+    if (widened.contains(value) && missing.back().second > 0) {
+      x = with_padding_set(widened.at(value), x.size(-1), 0);
+      missing.back().second = 0;
+    }
+    const bool pads = std::ranges::any_of(missing, [](auto width) { return width.second > 0; });
+    return transpose(pads ? pad(x, missing) : x, axes);
+  }
+
+  ValueId value;
+  Ints axes;  // of `value`, for each of the operand's
+  std::vector<std::pair<int64_t, int64_t>> widths;
+};
+
+// So that `x` broadcasts to `shape`.
+Tensor padded_like(const Tensor& x, const Shape& shape) {
+  std::vector<std::pair<int64_t, int64_t>> widths(x.rank());
+  const Shape sizes = tail(shape, x.rank());
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (x.size(axis) != 1) widths[axis].second = sizes[axis] - x.size(axis);
+  }
+  return pad(x, widths, /*value=*/false);
+}
+
+Tensors aligned_product(const GraphData& graph, const std::vector<NodeId>& producers,
+                        const Node& node, const Replayer& values, Widened& widened) {
+  const Types types = graph.types_of(node.operands);
+  if (!is_half(types[0].dtype)) return {};
+  const MatmulAxes axes(node.attributes, {types[0], types[1]});
+  const std::array<MatmulAxes::Side, 2> sides = {axes.lhs, axes.rhs};
+  const auto extent = [&](size_t side, const Ints& of) {
+    return product(picked(types[side].shape, of));
+  };
+  if (std::min({extent(0, axes.lhs.free), extent(1, axes.rhs.free),
+                extent(0, axes.lhs.contracted)}) < kMinExtent) {
+    return {};
+  }
+
+  std::array stored = {Stored(graph, producers, node.operands[0]),
+                       Stored(graph, producers, node.operands[1])};
+  bool pads = false;
+  for (size_t i = 0; i < axes.lhs.contracted.size(); ++i) {
+    const int64_t left = axes.lhs.contracted[i];
+    const int64_t right = axes.rhs.contracted[i];
+    const int64_t size = types[0].shape[left];
+    if (is_worth_padding(size) && (stored[0].is_innermost(left) || stored[1].is_innermost(right))) {
+      stored[0].pad_axis(left, size);
+      stored[1].pad_axis(right, size);
+      pads = true;
+    }
+  }
+  for (const size_t side : {0, 1}) {
+    for (const int64_t axis : sides[side].free) {
+      const bool ends_result = side == 1 && axis == axes.rhs.free.back();
+      const int64_t size = types[side].shape[axis];
+      if (is_worth_padding(size) && (ends_result || stored[side].is_innermost(axis))) {
+        stored[side].pad_axis(axis, size);
+        pads = true;
+      }
+    }
+  }
+  if (!pads) return {};
+
+  Tensors operands = {stored[0].padded(values, widened), stored[1].padded(values, widened)};
+  const Shape& shape = graph.types[node.results[0]].shape;
+  if (node.op == Op::linear) {
+    const auto product_of = [&](const Types& factors) {
+      return infer_types(Op::dot_general, factors, node.attributes)[0].shape;
+    };
+    if (product_of({types[0], types[1]}) != shape) return {};  // the bias brings a batch
+    operands.push_back(padded_like(values.tensors_of({node.operands[2]})[0],
+                                   product_of({operands[0].type(), operands[1].type()})));
+  }
+  Tensor result = Trace::current().append(node.op, operands, node.attributes)[0];
+  for (int64_t axis = 0; axis < result.rank(); ++axis) {
+    if (result.size(axis) == shape[axis]) continue;
+    if (axis + 1 == result.rank()) widened.emplace(node.results[0], result);
+    result = slice(result, axis, 0, shape[axis]);
+  }
+  return {result};
+}
+
+// What follows a product keeps its padding. A loss and its gradient are then still one kernel, with
+// wide accesses, that writes what the next product reads.
+Tensors on_padded_rows(const GraphData& graph, const Node& node, const Replayer& values,
+                       Widened& widened) {
+  const auto has_padding = [&](ValueId value) { return widened.contains(value); };
+  const auto first = std::ranges::find_if(node.operands, has_padding);
+  if (first == node.operands.end()) return {};
+  const Tensor source = widened.at(*first);
+  const int64_t size = graph.types[*first].shape.back();
+  const TensorType& type = graph.types[node.results[0]];
+  const Family family = info(node.op).family;
+  if (family == Family::reduction) {
+    const Ints& axes = node.attributes.ints("axes");
+    if (!is_float(type.dtype) || std::ranges::count(axes, source.rank() - 1) == 0) return {};
+    constexpr double kInfinity = std::numeric_limits<double>::infinity();
+    const double neutral = node.op == Op::sum ? 0 : node.op == Op::amax ? -kInfinity : kInfinity;
+    return {record(node.op, {with_padding_set(source, size, neutral)}, node.attributes)};
+  }
+  if (type.rank() == 0 || type.shape.back() != size) return {};
+  Shape shape = type.shape;
+  shape.back() = source.size(-1);
+  Tensor result;
+  if (node.op == Op::reshape) {
+    result = reshape(source, shape);
+  } else if (family == Family::elementwise && node.op != Op::check_index) {
+    Tensors operands = values.tensors_of(node.operands);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (has_padding(node.operands[i])) {
+        operands[i] = widened.at(node.operands[i]);
+      } else if (operands[i].rank() > 0 && operands[i].size(-1) == size) {
+        operands[i] = padded_like(operands[i], shape);
+      }
+    }
+    result = Trace::current().append(node.op, operands, node.attributes)[0];
+  } else {
+    return {};
+  }
+  widened.emplace(node.results[0], result);
+  return {slice(result, -1, 0, size)};
+}
+
+}  // namespace
+
+GraphData with_aligned_products(const GraphData& graph) {
+  const auto has_odd_axis = [](const TensorType& type) {
+    return is_half(type.dtype) && std::ranges::any_of(type.shape, is_worth_padding);
+  };
+  if (std::ranges::none_of(graph.types, has_odd_axis)) return graph;
+  const std::vector<NodeId> producers = find_producers(graph);
+  Widened widened;
+  return without_dead_nodes(replace_nodes(graph, [&](const Node& node, const Replayer& values) {
+    const bool is_product = node.op == Op::dot_general || node.op == Op::linear;
+    return is_product ? aligned_product(graph, producers, node, values, widened)
+                      : on_padded_rows(graph, node, values, widened);
+  }));
+}
+
+}  // namespace plait::internal

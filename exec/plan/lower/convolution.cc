@@ -1,0 +1,283 @@
+// Chooses how each convolution and matrix product is computed.
+#include <algorithm>
+
+#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/matmul.h"
+#include "plait/graph/core/element.h"
+#include "plait/trace/ops.h"
+
+namespace plait::internal {
+namespace {
+
+// A convolution's three shapes, without their leading axes.
+struct Geometry {
+  int64_t batch;  // all leading axes together
+  int64_t groups;
+  Shape input;
+  Shape weight;
+  Shape output;
+
+  int64_t spatial_rank() const { return std::ssize(input) - 2; }
+  Shape spatial(const Shape& shape) const { return tail(shape, spatial_rank()); }
+};
+
+Geometry geometry_of(const Node& node, const Tensors& operands, const TensorType& result) {
+  const Convolution all = describe_convolution(node.op, node.attributes,
+                                               {operands[0].type(), operands[1].type()}, result);
+  const int64_t rank = std::ssize(all.stride) + 2;
+  return {product(head(all.input, std::ssize(all.input) - rank)), all.groups, tail(all.input, rank),
+          tail(all.weight, rank), tail(all.output, rank)};
+}
+
+// Contracts [B, G, M, K] with [B, G, K, N].
+Tensor grouped_product(const Tensor& lhs, const Tensor& rhs) {
+  return record(Op::dot_general, {lhs, rhs},
+                {{"lhs_batch", Ints{0, 1}},
+                 {"lhs_contract", Ints{3}},
+                 {"rhs_batch", Ints{0, 1}},
+                 {"rhs_contract", Ints{2}}});
+}
+
+// A convolution as a product of matrices. With T = N x output positions, and D = the channels of a
+// group x the window, the input's patches are [B, G, T, D], the weight is [B, G, K, D] and the
+// output is [B, G, T, K].
+class ConvolutionAsProduct {
+ public:
+  ConvolutionAsProduct(const Node& node, Geometry geometry)
+      : attributes_(node.attributes),
+        g_(std::move(geometry)),
+        n_(g_.spatial_rank()),
+        positions_(g_.output[0] * product(g_.spatial(g_.output))),
+        depth_(product(tail(g_.weight, n_ + 1))),
+        filters_(g_.weight[0] / g_.groups),
+        // Either the patches or the weight gradient get a slow layout. Let it be the smaller one.
+        channels_last_(node.op != Op::convolution_backward_weight || positions_ > filters_) {}
+
+  Tensor output(const Tensor& input, const Tensor& weight) const {
+    const Tensor rows = grouped_product(patches(input), swap_axes(filters(weight), 2, 3));
+    return transpose(reshape(rows, picked(output_shape(), output_order())),
+                     inverse_permutation(output_order()));
+  }
+
+  Tensor weight(const Tensor& input, const Tensor& output) const {
+    const Tensor rows = grouped_product(swap_axes(output_rows(output), 2, 3), patches(input));
+    return transpose(reshape(rows, picked(weight_shape(), weight_order())),
+                     inverse_permutation(weight_order()));
+  }
+
+  Tensor input(const Tensor& output, const Tensor& weight) const {
+    // The patches are summed, so they must not be rounded first.
+    const DType wide = accumulator_type(output.dtype());
+    const Tensor rows =
+        grouped_product(output_rows(converted(output, wide)), filters(converted(weight, wide)));
+    const Tensor windows = transpose(reshape(rows, picked(patch_shape(), patch_order())),
+                                     inverse_permutation(patch_order()));
+    const Ints& padding = attributes_.ints("padding");
+    Ints padded = g_.spatial(g_.input);
+    for (int64_t i = 0; i < n_; ++i) padded[i] += 2 * padding[i];
+    Tensor x = record(Op::fold, {windows}, steps().with("size", padded));
+    for (int64_t i = 0; i < n_; ++i) x = slice(x, 4 + i, padding[i], padded[i] - padding[i]);
+    return converted(x, output.dtype());
+  }
+
+ private:
+  Attributes steps() const {
+    return {{"dilation", attributes_.ints("dilation")}, {"stride", attributes_.ints("stride")}};
+  }
+
+  // Each tensor with its channels split into groups, and the order that makes it a matrix.
+  Shape input_head() const { return {g_.batch, g_.input[0], g_.groups, g_.weight[1]}; }
+  Shape patch_shape() const {
+    return joined(input_head(), g_.spatial(g_.output), g_.spatial(g_.weight));
+  }
+  Ints patch_order() const {
+    return joined({0, 2, 1}, range(4, 4 + n_), depth_order(range(4 + n_, 4 + 2 * n_)));
+  }
+  Shape weight_shape() const {
+    return joined({g_.batch, g_.groups, filters_}, tail(g_.weight, n_ + 1));
+  }
+  Ints weight_order() const { return joined({0, 1, 2}, depth_order(range(4, 4 + n_))); }
+  Shape output_shape() const {
+    return joined({g_.batch, g_.output[0], g_.groups, filters_}, g_.spatial(g_.output));
+  }
+  Ints output_order() const { return joined({0, 2, 1}, range(4, 4 + n_), {3}); }
+  Ints depth_order(const Ints& window) const {
+    return channels_last_ ? joined(window, {3}) : joined({3}, window);
+  }
+
+  Tensor patches(const Tensor& input) const {
+    std::vector<std::pair<int64_t, int64_t>> widths(4);
+    for (const int64_t width : attributes_.ints("padding")) widths.emplace_back(width, width);
+    const Tensor padded = pad(reshape(input, joined(input_head(), g_.spatial(g_.input))), widths);
+    const Tensor windows =
+        record(Op::unfold, {padded}, steps().with("window", g_.spatial(g_.weight)));
+    return reshape(transpose(windows, patch_order()), {g_.batch, g_.groups, positions_, depth_});
+  }
+  Tensor filters(const Tensor& weight) const {
+    return reshape(transpose(reshape(weight, weight_shape()), weight_order()),
+                   {g_.batch, g_.groups, filters_, depth_});
+  }
+  Tensor output_rows(const Tensor& output) const {
+    return reshape(transpose(reshape(output, output_shape()), output_order()),
+                   {g_.batch, g_.groups, positions_, filters_});
+  }
+
+  const Attributes& attributes_;
+  Geometry g_;
+  int64_t n_;
+  int64_t positions_;
+  int64_t depth_;
+  int64_t filters_;
+  bool channels_last_;
+};
+
+bool prefers_cudnn(const Node& node, const Geometry& g, DType dtype) {
+  if (dtype == f64 || g.spatial_rank() > 3) return false;
+  if (g.batch == 1 || node.op != Op::convolution_backward_weight) return true;
+  // Per-sample weight gradients. On Hopper, cuDNN's grouped kernels beat unfolding only for wide
+  // layers on large images, with a real window and stride 1.
+  return is_half(dtype) && g.weight[1] % 64 == 0 && g.weight[0] % 64 == 0 &&
+         product(g.spatial(g.output)) >= 256 && product(g.spatial(g.weight)) > 1 &&
+         product(node.attributes.ints("stride")) == 1;
+}
+
+// The same convolution with its leading axes as further groups, and at least two spatial axes.
+std::optional<Tensor> as_grouped_convolution(const Node& node, const Tensors& operands,
+                                             const TensorType& result, const Geometry& g,
+                                             const PlanOptions& options) {
+  const bool is_1d = g.spatial_rank() == 1;
+  const auto spatial = [&](const Shape& shape) {
+    return is_1d ? Shape{1, shape.back()} : g.spatial(shape);
+  };
+  const auto grouped = [&](const Shape& shape, bool is_weight) {
+    return joined(
+        is_weight ? Shape{g.batch * shape[0], shape[1]} : Shape{shape[0], g.batch * shape[1]},
+        spatial(shape));
+  };
+  Attributes attributes = node.attributes.with("groups", g.batch * g.groups);
+  for (const auto& [name, value] : node.attributes) {
+    const Ints* list = std::get_if<Ints>(&value);
+    if (is_1d && list != nullptr)
+      attributes.set(name, inserted(*list, 0, name == "padding" ? 0 : 1));
+  }
+
+  const bool gives_weight = node.op == Op::convolution_backward_weight;
+  const int64_t rank = g.spatial_rank() + 2;
+  Tensors merged;
+  for (size_t i = 0; i < 2; ++i) {
+    const Shape own = tail(operands[i].shape(), rank);
+    const bool is_weight = i == 1 && !gives_weight;
+    const Tensor x = reshape(operands[i], joined({g.batch}, own));
+    merged.push_back(reshape(is_weight ? x : swap_axes(x, 0, 1), grouped(own, is_weight)));
+  }
+  const Shape own = tail(result.shape, rank);
+  if (options.refused_convolutions.contains(
+          describe_convolution(node.op, attributes, {merged[0].type(), merged[1].type()},
+                               {result.dtype, grouped(own, gives_weight)}))) {
+    return std::nullopt;
+  }
+  const Tensor y = record(node.op, {merged[0], merged[1]}, attributes);
+  return gives_weight ? y : swap_axes(reshape(y, inserted(own, 1, g.batch)), 0, 1);
+}
+
+// Whether a generated kernel, which can fuse with its neighbours, beats a library call.
+bool prefers_generated(DType dtype, int64_t batch, int64_t m, int64_t n, int64_t k, bool for_cuda) {
+  if (!is_float(dtype) || k <= 2 || m * n == 1) return true;
+  return for_cuda && k <= 256 && batch * m * n <= (int64_t{1} << 17) / k;
+}
+
+// The operands of a product as [B, M, K] and [B, K, N].
+struct Stacks {
+  Stacks(const MatmulAxes& axes, const Tensors& operands)
+      : lhs(as_stack(operands[0], axes.lhs.batch, axes.lhs.free, axes.lhs.contracted)),
+        rhs(as_stack(operands[1], axes.rhs.batch, axes.rhs.contracted, axes.rhs.free)) {}
+
+  bool is_for_library(const PlanOptions& options) const {
+    return !prefers_generated(lhs.dtype(), lhs.size(0), lhs.size(1), rhs.size(2), lhs.size(2),
+                              options.for_cuda);
+  }
+
+  // `dtype` is the operands' type or their accumulator's.
+  Tensor multiplied(DType dtype, const PlanOptions& options) const {
+    return (is_for_library(options) ? batched_matmul : matmul_as_sum)(lhs, rhs, dtype);
+  }
+
+  Tensor lhs;
+  Tensor rhs;
+};
+
+// Whether cuBLASLt adds a row to this product before it rounds.
+bool suits_bias_epilogue(const Stacks& stacks, const PlanOptions& options) {
+  return options.for_cuda && options.optimizations.product_bias && stacks.is_for_library(options) &&
+         stacks.lhs.size(0) == 1 && stacks.rhs.size(2) % 8 == 0;
+}
+
+}  // namespace
+
+bool is_convolution(Op op) {
+  return op == Op::convolution || op == Op::convolution_backward_input ||
+         op == Op::convolution_backward_weight;
+}
+
+Convolution describe_convolution(Op op, const Attributes& attributes, const Types& operands,
+                                 const TensorType& result) {
+  Convolution call{.dtype = result.dtype,
+                   .input = operands[0].shape,
+                   .weight = operands[1].shape,
+                   .output = result.shape,
+                   .stride = attributes.ints("stride"),
+                   .padding = attributes.ints("padding"),
+                   .dilation = attributes.ints("dilation"),
+                   .groups = attributes.integer("groups")};
+  if (op == Op::convolution_backward_input) {
+    call.computes = ConvolutionResult::input;
+    std::swap(call.input, call.output);
+  } else if (op == Op::convolution_backward_weight) {
+    call.computes = ConvolutionResult::weight;
+    std::swap(call.weight, call.output);
+  }
+  return call;
+}
+
+std::optional<Tensor> lower_convolution(const Node& node, const Tensors& operands,
+                                        const TensorType& result, const PlanOptions& options) {
+  const Geometry geometry = geometry_of(node, operands, result);
+  if (options.for_cuda && prefers_cudnn(node, geometry, result.dtype)) {
+    if (const auto y = as_grouped_convolution(node, operands, result, geometry, options)) {
+      return reshape(*y, result.shape);
+    }
+  }
+  const ConvolutionAsProduct as_product(node, geometry);
+  const Tensor y = node.op == Op::convolution ? as_product.output(operands[0], operands[1])
+                   : node.op == Op::convolution_backward_input
+                       ? as_product.input(operands[0], operands[1])
+                       : as_product.weight(operands[0], operands[1]);
+  return reshape(y, result.shape);
+}
+
+std::optional<Tensor> lower_dot_general(const Node& node, const Tensors& operands,
+                                        const TensorType& result, const PlanOptions& options) {
+  const MatmulAxes axes(node.attributes, {operands[0].type(), operands[1].type()});
+  return reshape(Stacks(axes, operands).multiplied(result.dtype, options), result.shape);
+}
+
+Tensor lower_linear(const Node& node, const Tensors& operands, const TensorType& result,
+                    const PlanOptions& options) {
+  const Types factors = {operands[0].type(), operands[1].type()};
+  const MatmulAxes axes(node.attributes, factors);
+  const Stacks stacks(axes, operands);
+  const Shape shape = infer_types(Op::dot_general, factors, node.attributes)[0].shape;
+  const Tensor& bias = operands[2];
+  const Shape row = picked(shape, axes.result.free);
+  const bool adds_a_row = product(result.shape) == product(shape) &&
+                          product(bias.shape()) == product(row) &&
+                          broadcast_shapes(bias.shape(), row) == bias.shape();
+  if (adds_a_row && suits_bias_epilogue(stacks, options)) {
+    const Tensor flat = reshape(bias, {product(row)});
+    return reshape(record(Op::linear, {stacks.lhs, stacks.rhs, flat}, stacked_axes()),
+                   result.shape);
+  }
+  return with_bias(reshape(stacks.multiplied(f32, options), shape), bias, result.dtype);
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,59 @@
+#include "plait/exec/plan/lower/identical_replicas.h"
+
+#include <algorithm>
+#include <array>
+
+#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/ordered_scatters.h"
+#include "plait/rewrite/sharding/placement.h"
+#include "plait/rewrite/sharding/whole_values.h"
+
+namespace plait::internal {
+namespace {
+
+constexpr std::array kSubgraphs = {"body", "if_true", "if_false"};
+
+bool has_several_ranks(const Graph& graph) {
+  const Node* collective = find_collective(graph.data());
+  return collective != nullptr && collective->attributes.integer("ranks") > 1;
+}
+
+bool calls_cudnn_on_whole_values(const GraphData& graph, const Flags& whole_inputs) {
+  const Flags whole = find_whole_values(graph, whole_inputs);
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    const auto is_inside = [&](const char* name) {
+      return node.attributes.find(name) != nullptr &&
+             calls_cudnn_on_whole_values(node.attributes.graph(name).data(),
+                                         whole_inputs_of(node, name, whole));
+    };
+    const bool may_vary = is_convolution(node.op) || node.op == Op::attention_backward;
+    return (may_vary && whole[node.results[0]]) || std::ranges::any_of(kSubgraphs, is_inside);
+  });
+}
+
+Graph in_fixed_order(GraphData graph, const Flags& whole_inputs) {
+  const Flags whole = find_whole_values(graph, whole_inputs);
+  for (Node& node : graph.nodes) {
+    for (const char* name : kSubgraphs) {
+      if (node.attributes.find(name) == nullptr) continue;
+      node.attributes.set(name, in_fixed_order(node.attributes.graph(name).data(),
+                                               whole_inputs_of(node, name, whole)));
+    }
+  }
+  const auto ordered = [&](const Node& node, const Replayer& values) {
+    return whole[node.results[0]] ? ordered_scatter(node, values) : Tensors{};
+  };
+  return finish_pass(replace_nodes(graph, ordered), "ordering scatters");
+}
+
+}  // namespace
+
+Graph with_ordered_whole_scatters(const Graph& graph) {
+  return has_several_ranks(graph) ? in_fixed_order(graph.data(), {}) : graph;
+}
+
+bool replicas_need_deterministic(const Graph& graph) {
+  return has_several_ranks(graph) && calls_cudnn_on_whole_values(graph.data(), {});
+}
+
+}  // namespace plait::internal

@@ -1,0 +1,27 @@
+// Sums over per-sample gradients, from their factors. One example's term is L'R, for L of tokens x
+// rows and R of tokens x columns. For a scatter_add, L has a single 1 for each token.
+#pragma once
+
+#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/lower/per_sample/batch_sums.h"
+#include "plait/trace/replayer.h"
+
+namespace plait::internal {
+
+struct FactorSizes {
+  int64_t tokens = 0;  // of all terms together
+  int64_t rows = 0;
+  int64_t columns = 0;
+};
+
+FactorSizes sizes_of(const GraphData& graph, const BatchSum& sum);
+
+bool can_factor_squares(const GraphData& graph, const BatchSum& sum);
+bool can_factor_total(const GraphData& graph, const BatchSum& sum);
+
+// These record the sum, in f32 or wider and in any shape with the right order of elements.
+Tensor factored_squares(const GraphData& graph, const BatchSum& sum, const Replayer& values,
+                        const PlanOptions& options);
+Tensor factored_total(const GraphData& graph, const BatchSum& sum, const Replayer& values);
+
+}  // namespace plait::internal

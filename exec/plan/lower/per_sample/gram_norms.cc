@@ -1,0 +1,167 @@
+// |L'R|^2 is the sum of the elements of LL' * RR'. docs/per_sample.md derives the bounds.
+#include "plait/exec/plan/lower/per_sample/gram_norms.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/matmul.h"
+#include "plait/graph/core/element.h"
+#include "plait/trace/ops.h"
+
+namespace plait::internal {
+namespace {
+
+// Each addition may lose a small term whole, so the bound grows with the length of a sum. Factors
+// as wide as a vocabulary are therefore summed in parts.
+constexpr int64_t kMaxWholeWidth = 8192;
+constexpr int64_t kPartWidth = 4096;
+// The share of a norm that errors may have before they raise it.
+constexpr double kAllowedError = 0.0008;
+
+double unit_roundoff(DType dtype) { return dtype == f64 ? 0x1p-53 : 0x1p-24; }
+
+// Of one addition in a product of such factors. Tensor cores truncate.
+double product_roundoff(DType dtype, const PlanOptions& options) {
+  const bool truncates = is_half(dtype) || (dtype == f32 && options.allow_tf32);
+  return unit_roundoff(dtype) * (options.for_cuda && truncates ? 2 : 1);
+}
+
+// The inner product of each token of `a` with each of `b`.
+struct Gram {
+  Tensor values;
+  double error = 0;  // at most, as a share of the product of the two tokens' lengths
+};
+
+Gram gram_of(Tensor a, Tensor b, const PlanOptions& options) {
+  // f64 leaves next to no error, and costs a CPU only twice as much.
+  DType dtype = options.for_cuda ? a.dtype() : f64;
+  if (b.dtype() != a.dtype()) dtype = accumulator_type(dtype);
+  a = converted(a, dtype);
+  b = converted(b, dtype);
+  const DType wide = accumulator_type(dtype);
+  const int64_t width = a.size(2);
+  const double roundoff = product_roundoff(dtype, options);
+  if (width <= kMaxWholeWidth || dtype == f64) {
+    return {batched_matmul(a, swap_axes(b, 1, 2), wide), static_cast<double>(width) * roundoff};
+  }
+  // Slices, which a product reads where they lie.
+  const int64_t parts = ceil_div(width, kPartWidth);
+  const auto of_part = [&](int64_t part) {
+    const auto cut = [&](const Tensor& x) {
+      return slice(x, 2, part * kPartWidth, std::min(width, (part + 1) * kPartWidth));
+    };
+    return batched_matmul(cut(a), swap_axes(cut(b), 1, 2), wide);
+  };
+  Tensor total = of_part(0);
+  for (int64_t part = 1; part < parts; ++part) total += of_part(part);
+  return {total, static_cast<double>(kPartWidth + parts) * roundoff};
+}
+
+// Each token's length, along `axis` of a tensor like `pairs`. The root follows the broadcast, so
+// that the kernel that reads the pairs takes it, and no other is launched.
+Tensor lengths_of(const Gram& gram, int64_t axis, const Tensor& pairs) {
+  const int64_t tokens = gram.values.size(1);
+  const Tensor diagonal = slice(flatten(gram.values, 1), 1, 0, tokens * tokens, tokens + 1);
+  const double underflow = gram.values.dtype() == f64 ? 0x1p-1022 : 0x1p-126;
+  return sqrt(broadcast_to(unsqueeze(diagonal, 3 - axis), pairs.shape()) + underflow);
+}
+
+// A bound on each element's error in `both`, which holds the inner products of `a` with `b`.
+Tensor errors_of(const Gram& both, const Gram& a, const Gram& b) {
+  const Tensor by_row = lengths_of(a, 1, both.values) * both.error;
+  return by_row * lengths_of(b, 2, both.values);
+}
+
+// With S the true squared norm and M the most that the weighted sum can miss, the norm of what is
+// summed is at most sqrt(S) + M. For any d > 0, its square is at most (1 + d) (S + M^2 / d). M^2 is
+// a sum over pairs of tokens, as S is, so one kernel makes both.
+class NormBound {
+ public:
+  explicit NormBound(double d) : d_(d) {}
+
+  // Each of `left` and `right` comes with a bound on its elements' errors. `missed` holds the terms
+  // of M^2.
+  void add_pairs(const Tensor& left, const Operand& left_error, const Tensor& right,
+                 const Tensor& right_error, const Tensor& missed) {
+    const double rounding = unit_roundoff(right.dtype()) +
+                            static_cast<double>(left.size(1) * left.size(2)) * unit_roundoff(f64);
+    const Tensor right_limit = abs(right) + right_error;
+    const Tensor from_left = left_error * right_limit;
+    const Tensor from_right = abs(left) * (right_error + rounding * right_limit);
+    add(squares_, left * right);
+    add(excess_, from_left + from_right + missed * (1 / d_));
+  }
+
+  Tensor squares() const {
+    const double factor = (1 + d_) / ((1 + kAllowedError) * (1 + kAllowedError));
+    return maximum(squares_.value(), relu(squares_.value() + excess_.value()) * factor);
+  }
+
+ private:
+  // In f64, in which the order of a sum does not matter.
+  static void add(std::optional<Tensor>& total, const Tensor& by_pair) {
+    const Tensor part = sum(converted(by_pair, f64), {1, 2});
+    total = total ? *total + part : part;
+  }
+
+  double d_;
+  std::optional<Tensor> squares_;
+  std::optional<Tensor> excess_;
+};
+
+// The error of the weighted sum in one token's product, as a share of that product's norm.
+double share_lost_in_total(DType dtype, int64_t tokens, const PlanOptions& options) {
+  double scaling = unit_roundoff(dtype);
+  if (is_half(dtype)) scaling = 0x1p-17;  // The scaled factor is two bf16 terms.
+  if (dtype == f32 && options.allow_tf32 && options.for_cuda) scaling = 0x1p-9;
+  return scaling + static_cast<double>(tokens) * product_roundoff(dtype, options);
+}
+
+}  // namespace
+
+Tensor squared_norms(const std::optional<Factors>& dense, const std::optional<Factors>& sparse,
+                     const PlanOptions& options) {
+  const int64_t tokens = (dense ? dense->right.size(1) : 0) + (sparse ? sparse->right.size(1) : 0);
+  const DType dtype = dense ? dense->right.dtype() : accumulator_type(sparse->right.dtype());
+  const double share = share_lost_in_total(dtype, tokens, options);
+  // The best choice if the tokens' products are orthogonal and alike in size. Up to a part of
+  // the allowed error, a larger one costs nothing and is better where they cancel.
+  NormBound bound(std::max(share * std::sqrt(static_cast<double>(tokens)), 0.75 * kAllowedError));
+
+  Gram left;
+  Gram right;
+  const auto missed_of_dense = [&](int64_t axis, const Tensor& pairs) {
+    const Tensor left_lengths = lengths_of(left, axis, pairs);
+    return left_lengths * share * lengths_of(right, axis, pairs);
+  };
+  if (dense) {
+    left = gram_of(dense->left, dense->left, options);
+    right = gram_of(dense->right, dense->right, options);
+    const Tensor left_error = errors_of(left, left, left);
+    const Tensor right_error = errors_of(right, right, right);
+    const Tensor missed = missed_of_dense(1, left.values);
+    bound.add_pairs(left.values, left_error, right.values, right_error,
+                    missed * missed_of_dense(2, left.values));
+  }
+  if (!sparse) return converted(bound.squares(), right.values.dtype());
+
+  const Gram updates = gram_of(sparse->right, sparse->right, options);
+  const DType wide = updates.values.dtype();
+  const Tensor rows = swap_axes(sparse->left, 1, 2);
+  const Tensor same_row = converted(sparse->left == rows, wide);
+  const Gram shares = {updates.values, share * share};
+  const Tensor error = errors_of(updates, updates, updates);
+  bound.add_pairs(same_row, 0, updates.values, error, errors_of(shares, updates, updates));
+  if (dense) {
+    const Gram both = gram_of(dense->right, sparse->right, options);
+    const Tensor at_rows = 2 * converted(gather(dense->left, 2, rows), wide);
+    const Tensor both_error = errors_of(both, right, updates);
+    const Tensor missed = missed_of_dense(1, both.values) * (2 * share);
+    bound.add_pairs(at_rows, 0, both.values, both_error,
+                    missed * lengths_of(updates, 2, both.values));
+  }
+  return converted(bound.squares(), wide);
+}
+
+}  // namespace plait::internal

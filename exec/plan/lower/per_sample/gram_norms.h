@@ -1,0 +1,24 @@
+// The norm of L'R from the Gram matrices of L and R, with a bound on what rounding does to it.
+#pragma once
+
+#include <optional>
+
+#include "plait/exec/plan/ir/plan.h"
+#include "plait/trace/tensor.h"
+
+namespace plait::internal {
+
+// [stack, tokens, rows] and [stack, tokens, columns]. For a scatter_add, `left` is [stack, tokens,
+// 1] and holds each token's row.
+struct Factors {
+  Tensor left;
+  Tensor right;
+};
+
+// For each of the stack, the squared norm of the sum of both terms, in f32 or wider. It is raised
+// where rounding could make it too small: a term that is divided by its root, and summed from its
+// factors, has a norm of at most 1.001.
+Tensor squared_norms(const std::optional<Factors>& dense, const std::optional<Factors>& sparse,
+                     const PlanOptions& options);
+
+}  // namespace plait::internal

@@ -1,0 +1,142 @@
+#include "plait/exec/plan/lower/tiled_matmuls.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/matmul.h"
+#include "plait/exec/plan/lower/refused_matmuls.h"
+#include "plait/exec/plan/roots.h"
+#include "plait/trace/ops.h"
+
+namespace plait::internal {
+namespace {
+
+// The most arithmetic for each byte at which the kernels keep up with memory.
+constexpr double kMaxHalfFlopsPerByte = 128;
+constexpr double kMaxFloatFlopsPerByte = 20;
+// A block walks through all terms, so few blocks must have few terms.
+constexpr int64_t kTileSide = 64;
+constexpr int64_t kMaxNarrowSide = 16;
+constexpr int64_t kLeastTiles = 64;
+constexpr int64_t kMaxTermsOfFewTiles = 256;
+
+struct Sizes {
+  Sizes(const GraphData& graph, const Node& product)
+      : lhs(graph.types[product.operands[0]]),
+        rhs(graph.types[product.operands[1]]),
+        result(graph.types[product.results[0]]) {}
+
+  int64_t terms() const { return lhs.shape[2]; }
+  int64_t tiles() const {
+    return result.shape[0] * ceil_div(result.shape[1], kTileSide) *
+           ceil_div(result.shape[2], kTileSide);
+  }
+  bool result_is_largest() const {
+    return result.num_elements() >= lhs.num_elements() + rhs.num_elements();
+  }
+  // cuBLASLt has no tile for these.
+  bool is_narrow() const {
+    const auto [least, most] = std::minmax(result.shape[1], result.shape[2]);
+    return least <= kMaxNarrowSide && most >= kTileSide && terms() >= kTileSide;
+  }
+  double flops_per_byte(int64_t further_bytes = 0) const {
+    return 2 * static_cast<double>(result.num_elements()) * static_cast<double>(terms()) /
+           static_cast<double>(lhs.num_bytes() + rhs.num_bytes() + result.num_bytes() +
+                               further_bytes);
+  }
+
+  const TensorType& lhs;
+  const TensorType& rhs;
+  const TensorType& result;
+};
+
+bool tiles_floats(const PlanOptions& options) {
+  return options.for_cuda && options.optimizations.tiled_products && !options.allow_tf32;
+}
+
+// The values that an elementwise op reads, perhaps rearranged.
+std::vector<bool> find_elementwise_operands(const GraphData& graph) {
+  std::vector<bool> found(graph.types.size());
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (info(node.op).family == Family::elementwise ||
+        (only_rearranges(node.op) && found[node.results[0]])) {
+      for (const ValueId operand : node.operands) found[operand] = true;
+    }
+  }
+  return found;
+}
+
+// The values that are an input, cast and perhaps rearranged.
+std::vector<bool> find_cast_inputs(const GraphData& graph) {
+  std::vector<bool> is_input(graph.types.size());
+  std::vector<bool> found(graph.types.size());
+  for (const NamedValue& input : graph.inputs) is_input[input.value] = true;
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::cast && !only_rearranges(node.op)) continue;
+    is_input[node.results[0]] = is_input[node.operands[0]];
+    found[node.results[0]] =
+        node.op == Op::cast ? is_input[node.operands[0]] : found[node.operands[0]];
+  }
+  return found;
+}
+
+}  // namespace
+
+std::vector<bool> find_tiled_products(const GraphData& graph, const PlanOptions& options) {
+  std::vector<bool> tiled(graph.types.size());
+  if (!options.for_cuda || !options.optimizations.tiled_products) return tiled;
+  const std::vector<bool> has_epilogue = find_elementwise_operands(graph);
+  const std::vector<bool> is_cast = find_cast_inputs(graph);
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::dot_general && node.op != Op::linear) continue;
+    if (falls_back_to_tiles(graph, node, options)) {
+      tiled[node.results[0]] = true;
+      continue;
+    }
+    const Sizes sizes(graph, node);
+    if (sizes.terms() < 2 || sizes.tiles() == 0 ||
+        (sizes.tiles() < kLeastTiles && sizes.terms() > kMaxTermsOfFewTiles)) {
+      continue;
+    }
+    int64_t cast_bytes = 0;
+    for (size_t i = 0; i < 2; ++i) {
+      if (is_cast[node.operands[i]] && sizes.result.shape[2 - i] <= kMaxSideForComputedFactor) {
+        cast_bytes += graph.types[node.operands[i]].num_bytes();
+      }
+    }
+    const ValueId result = node.results[0];
+    if (is_half(sizes.lhs.dtype)) {
+      const bool saves_a_pass = has_epilogue[result] && sizes.result_is_largest();
+      tiled[result] = (saves_a_pass || cast_bytes > 0 || sizes.is_narrow()) &&
+                      sizes.flops_per_byte(cast_bytes) <= kMaxHalfFlopsPerByte;
+    } else if (sizes.lhs.dtype == f32) {
+      tiled[result] = tiles_floats(options) && sizes.flops_per_byte() <= kMaxFloatFlopsPerByte;
+    }
+  }
+  return tiled;
+}
+
+GraphData split_long_products(const GraphData& graph, const PlanOptions& options) {
+  if (!tiles_floats(options)) return graph;
+  const int64_t part = kMaxTermsOfFewTiles;
+  return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
+    if (node.op != Op::dot_general) return Tensors{};
+    const Sizes sizes(graph, node);
+    const int64_t parts = sizes.terms() / part;
+    if (sizes.lhs.dtype != f32 || sizes.terms() % part != 0 || sizes.tiles() >= kLeastTiles ||
+        sizes.tiles() * parts < kLeastTiles || sizes.flops_per_byte() > kMaxFloatFlopsPerByte) {
+      return Tensors{};
+    }
+    const int64_t batch = sizes.result.shape[0];
+    const int64_t m = sizes.result.shape[1];
+    const int64_t n = sizes.result.shape[2];
+    const Tensors factors = values.tensors_of(node.operands);
+    const Tensor lhs = reshape(factors[0], {batch, m, parts, part});
+    const Tensor rhs = reshape(factors[1], {batch * parts, part, n});
+    const Tensor partial = batched_matmul(as_stack(lhs, {0, 2}, {1}, {3}), rhs, f32);
+    return Tensors{sum(reshape(partial, {batch, parts, m, n}), 1)};
+  });
+}
+
+}  // namespace plait::internal

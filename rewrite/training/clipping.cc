@@ -1,0 +1,49 @@
+#include "plait/rewrite/training/clipping.h"
+
+#include "plait/trace/ops.h"
+#include "plait/trace/trace.h"
+
+namespace plait::internal {
+
+std::pair<Tensors, Tensor> clip_and_sum_flat(const Tensors& gradients, double max_norm,
+                                             std::source_location location) {
+  const Call call("clip_and_sum", location);
+  if (!(max_norm > 0)) call.fail("max_norm must be positive, but is ", max_norm, ".");
+  if (gradients.empty()) call.fail("there is no gradient.");
+  DType wide = f32;
+  for (const Tensor& gradient : gradients) {
+    const TensorType& type = call.type_of(gradient);
+    if (!is_float(type.dtype) || type.rank() == 0 || type.shape[0] != gradients[0].shape()[0]) {
+      call.fail("a gradient is ", to_string(type),
+                ", but all must be floats with the same batch on axis 0.");
+    }
+    if (type.dtype == f64) wide = f64;
+  }
+
+  // A sum that is rounded to a half type moves by far more than one example's share.
+  const AutocastScope keep_types({.enabled = false});
+  Tensors widened;
+  Tensor squares;
+  for (const Tensor& gradient : gradients) {
+    const Tensor& x =
+        widened.emplace_back(Trace::current().cast_if_needed(gradient, wide, kRuleCast));
+    const Tensor own = record(Op::sum, {square(x)}, {{"axes", range(1, x.rank())}});
+    squares = widened.size() == 1 ? own : squares + own;
+  }
+  const Tensor norms = sqrt(squares);
+  const Tensor counts = is_finite(norms);
+  // Written so that an infinite `max_norm` gives 1, and a zero norm too.
+  const Tensor ratios = maximum(norms / max_norm, 1);
+  const Tensor scales = where(counts, reciprocal(ratios), 0);
+
+  Tensors sums;
+  for (const Tensor& x : widened) {
+    const Shape by_example = joined({x.shape()[0]}, Ints(x.rank() - 1, 1));
+    // A scale of 0 is not enough, since 0 x NaN is NaN.
+    const Tensor kept = where(reshape(counts, by_example), x, 0);
+    sums.push_back(sum(kept * reshape(scales, by_example), 0));
+  }
+  return {sums, norms};
+}
+
+}  // namespace plait::internal
