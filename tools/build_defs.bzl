@@ -82,7 +82,7 @@ def plait_library(
         copts = _flags(precompiled, copts),
         implementation_deps = implementation_deps + _own_deps(name, srcs, precompiled),
         linkstatic = True,
-        **(_UNDER_PLAIT | kwargs)
+        **(_UNDER_PLAIT | kwargs if "hdrs" in kwargs else kwargs)
     )
 
 def plait_binary(name, srcs = [], copts = [], deps = [], precompiled = "library", **kwargs):

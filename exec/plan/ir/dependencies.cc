@@ -7,8 +7,6 @@
 #include <set>
 #include <utility>
 
-#include "plait/exec/plan/memory/donation.h"
-
 namespace plait::internal {
 namespace {
 

@@ -132,6 +132,9 @@ struct Plan : Routine, PlanTables {
   Communicator communicator;
 };
 
+// Whether the step checks an index, itself or in a body.
+bool may_fail(const Step& step);
+
 // The size of the buffers that a step reads or writes.
 int64_t bytes_touched(const Routine& routine, const Step& step);
 

@@ -179,6 +179,14 @@ void for_each_step(const Routine& routine,
   }
 }
 
+bool may_fail(const Step& step) {
+  if (const auto* kernel = std::get_if<Kernel>(&step.work)) return kernel->checks_indices();
+  const auto* control = std::get_if<Control>(&step.work);
+  return control != nullptr && std::ranges::any_of(control->bodies, [](const Routine& body) {
+           return std::ranges::any_of(body.steps, may_fail);
+         });
+}
+
 bool branches_on_data(const Routine& routine) {
   bool branches = false;
   for_each_step(routine, [&](const Routine&, const Step& step) {

@@ -70,14 +70,6 @@ Step copy_step(const Routine& routine, int source, int target) {
 
 }  // namespace
 
-bool may_fail(const Step& step) {
-  if (const auto* kernel = std::get_if<Kernel>(&step.work)) return kernel->checks_indices();
-  const auto* control = std::get_if<Control>(&step.work);
-  return control != nullptr && std::ranges::any_of(control->bodies, [](const Routine& body) {
-           return std::ranges::any_of(body.steps, may_fail);
-         });
-}
-
 std::map<size_t, size_t> find_donors(const Graph& graph,
                                      const std::map<std::string, std::string>& donate) {
   if (donate.empty()) return {};

@@ -8,9 +8,6 @@
 
 namespace plait::internal {
 
-// Whether the step checks an index, itself or in a body.
-bool may_fail(const Step& step);
-
 // `CompileOptions::donate` by position: for each output, the input that it replaces.
 std::map<size_t, size_t> find_donors(const Graph& graph,
                                      const std::map<std::string, std::string>& donate);
