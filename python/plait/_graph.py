@@ -1,6 +1,6 @@
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from plait import _core
@@ -54,7 +54,10 @@ class Graph:
         core: _core.Graph,
         bound: Mapping[str, Any] | None = None,
         source: "Source | None" = None,
+        import_under_autocast: "Callable[[str], Graph] | None" = None,
     ) -> None:
+        # For a function that autocast makes another one. No transform passes it on.
+        self._import_under_autocast = import_under_autocast
         self._core = core
         self._source = source
         self._bound = dict(bound or {})
@@ -82,7 +85,7 @@ class Graph:
         kept = {
             name: value for name, value in self._bound.items() if not is_within(name, arguments)
         }
-        return Graph(self._core, kept | arguments, self._source)
+        return Graph(self._core, kept | arguments, self._source, self._import_under_autocast)
 
     def grad(self, wrt: Names | None = None) -> "Graph":
         """Differentiates the first output, a float scalar, by default by the first argument.
@@ -165,7 +168,8 @@ class Graph:
 
     def autocast(self, dtype: object) -> "Graph":
         """Mixed precision in "bf16" or "f16". PyTorch's and NumPy's types will do too."""
-        if self._source and (again := self._source.imported_under(dtype_name(dtype), self._core)):
+        if self._import_under_autocast:
+            again = self._import_under_autocast(dtype_name(dtype))
             return Graph(again._core, again._bound | self._bound, again._source)
         return self._with(self._core.autocast(dtype_name(dtype)))
 

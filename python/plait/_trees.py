@@ -67,14 +67,14 @@ def _find_modules(name: str, value: Any, trees: tuple[Any, ...], found: dict[str
                 _find_modules(f"{name}.{key}", entry, trees, found)
 
 
-def _fill_from_module(branch: _Branch, module: Any, leaves: list[Any]) -> None:
+def _fill_from_module(branch: _Branch, module: Any, leaves: list[Any], internals: Any) -> None:
     # A module's __getattr__ is several times slower than these tables, at every call.
     for key, child in branch.children.items():
         if child.position is not None:
-            value = module._parameters.get(key)
+            value = internals.tables_of(module)[1].get(key)
             leaves[child.position] = getattr(module, key, None) if value is None else value
-        elif (submodule := module._modules.get(key)) is not None:
-            _fill_from_module(child, submodule, leaves)
+        elif (submodule := internals.children_of(module).get(key)) is not None:
+            _fill_from_module(child, submodule, leaves, internals)
         else:
             _fill(child, getattr(module, key, None), leaves)
 
@@ -87,7 +87,9 @@ def _fill(branch: _Branch, value: Any, leaves: list[Any]) -> None:
     for position in branch.below.values():
         leaves[position] = None
     if isinstance(value, _module_class()):
-        _fill_from_module(branch, value, leaves)
+        from plait._torch import internals
+
+        _fill_from_module(branch, value, leaves, internals)
     elif isinstance(value, Mapping):
         for key, entry in value.items():
             _fill_entry(branch, str(key), entry, leaves)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import plait
-from plait._torch.trees import tensors_in
+from plait._torch.ir.trees import tensors_in
 
 # A few roundings of the type. Results with long sums need their own.
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}

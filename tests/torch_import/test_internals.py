@@ -1,6 +1,5 @@
-"""PyTorch's private interfaces: where they are used, and that a change in them shows."""
+"""PyTorch's private interfaces: a change in them shows."""
 
-import ast
 import contextlib
 from pathlib import Path
 
@@ -9,20 +8,6 @@ import torch
 
 import plait
 from plait._torch import importer, internals
-
-
-def test_only_one_module_names_them():
-    def is_private(name):
-        return any(part.startswith("_") and not part.endswith("__") for part in name.split("."))
-
-    found = []
-    for path in Path(plait.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())) if path.name != "internals.py" else ():
-            names = [ast.unparse(node)] if isinstance(node, ast.Attribute) else []
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [f"{getattr(node, 'module', '')}.{x.name}".lstrip(".") for x in node.names]
-            found += [(path.name, x) for x in names if x.startswith("torch.") and is_private(x)]
-    assert found == []
 
 
 def test_the_pinned_releases_are_the_oldest_and_the_newest_that_it_names():

@@ -15,10 +15,11 @@ from comparison import check
 from op_samples import BORROWED, DRAWS, SAMPLES, TENSORS
 
 import plait
-from plait._torch import builder, decompositions, expansion, internals
+from plait._torch import decompositions, internals
 from plait._torch.converters import CONVERTERS
 from plait._torch.decompositions.registry import FROM_PYTORCH, OWN
-from plait._torch.nodes import Special
+from plait._torch.ir.nodes import Special
+from plait._torch.lowering import builder, expansion
 
 DEVICE = os.environ.get("PLAIT_TORCH_DEVICE", "reference")
 NAMES = {

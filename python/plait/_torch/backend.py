@@ -8,12 +8,12 @@ import torch
 
 from plait._error import Error
 from plait._torch import internals
-from plait._torch.call_sites import is_library
-from plait._torch.capture import Capture
-from plait._torch.closure import Closure
-from plait._torch.compiled_call import CompiledCall
+from plait._torch.capture.call import Capture
+from plait._torch.capture.closure import Closure
+from plait._torch.dynamo.compiled_call import CompiledCall
 from plait._torch.importer import check_pytorch
-from plait._torch.surroundings import Surroundings
+from plait._torch.tracing.call_sites import is_library
+from plait._torch.tracing.surroundings import Surroundings
 
 _OPTIONS = ("numerics", "allow_tf32", "deterministic", "threads")
 _MAX_VARIANTS = 64

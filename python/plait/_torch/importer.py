@@ -11,14 +11,14 @@ from plait._arrays import torch_dtype
 from plait._error import Error
 from plait._graph import Graph
 from plait._torch import internals, probes
-from plait._torch.builder import build_graph
-from plait._torch.capture import Capture, Captured, argument_names
-from plait._torch.closure import Closure
-from plait._torch.equivalence import are_equivalent
-from plait._torch.nodes import Node, Site, Special, Type
-from plait._torch.recorder import Check
+from plait._torch.capture.call import Capture, Captured, argument_names
+from plait._torch.capture.closure import Closure
+from plait._torch.capture.equivalence import are_equivalent
+from plait._torch.ir.nodes import Node, Site, Special, Type
+from plait._torch.lowering.builder import build_graph
 from plait._torch.source import Source
-from plait._torch.surroundings import Surroundings
+from plait._torch.tracing.recorder import Check
+from plait._torch.tracing.surroundings import Surroundings
 from plait._trees import is_within
 
 
@@ -67,11 +67,10 @@ def _import(fn: Any, /, *args: Any, **kwargs: Any) -> Graph:
         tree: owner for tree in ("params", "buffers") if owner is not None and tree not in arguments
     }
     bound = {k: x for k, x in offered.items() if any(is_within(name, [k]) for name in inputs)}
-    source = Source.of(captured, inputs)
     devices = {node.type.device.type for node in inputs.values()}
-    if dependence and "meta" not in devices:
-        source.under_autocast = core, functools.partial(_under_autocast, devices, fn, args, kwargs)
-    return Graph(core, bound, source)
+    again = functools.partial(_under_autocast, devices, fn, args, kwargs)
+    imports_again = dependence and "meta" not in devices
+    return Graph(core, bound, Source.of(captured, inputs), again if imports_again else None)
 
 
 def _capture_with_guards(

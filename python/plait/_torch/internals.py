@@ -1,4 +1,4 @@
-"""Every private interface of PyTorch's that the importer uses.
+"""Every private interface of PyTorch's that Plait uses.
 
 They may change in any release. probes.py checks on first use that they still do their jobs.
 """
@@ -28,6 +28,9 @@ def unsupported_version(reason: str) -> Error:
 if torch.__version__ < OLDEST and not torch.__version__.startswith("{}.{}.".format(*OLDEST)):
     raise unsupported_version("it is too old.")
 
+# Native functions, by the names that Python's profiler reports.
+IS_ANY_AUTOCAST_ENABLED, ENTER_DUAL_LEVEL = "_is_any_autocast_enabled", "_enter_dual_level"
+
 try:
     from torch._C import _functorch
     from torch._decomp import decomposition_table
@@ -51,7 +54,9 @@ try:
     EXIT_AUTOCAST = torch.amp.autocast_mode._exit_autocast
     SET_GRAD_ENABLED = torch._C._set_grad_enabled
     ASSERT = torch._assert
-    ASSERTS = (ASSERT, torch._assert_async)
+    ASSERTS = {ASSERT, torch._assert_async}
+    for _packet in (torch.ops.aten._assert_async, torch.ops.aten._assert_scalar):
+        ASSERTS |= {_packet, *(getattr(_packet, name) for name in _packet.overloads())}
     MODULE_CALL = torch.nn.Module._call_impl.__code__
     check = torch._check
     PARSE_TO = torch._C._nn._parse_to
@@ -295,8 +300,19 @@ def diverting_checks(is_ours: Callable[[Any], bool], ours: Callable[[Any, Any], 
     return mock.patch.object(torch, "_check_with", check_with)
 
 
-def has_setup_context(function: Any) -> bool:
+def _has_setup_context(function: Any) -> bool:
     return function.setup_context is not torch.autograd.Function.setup_context
+
+
+def run_forward(function: Any, context: Any, args: Any, kwargs: Any) -> Any:
+    """As `Function.apply` does."""
+    context._forward_cls = function
+    with torch.no_grad():
+        if not _has_setup_context(function):
+            return function.forward(context, *args, **kwargs)
+        result = function.forward(*args, **kwargs)
+        function.setup_context(context, (*args, *kwargs.values()), result)
+        return result
 
 
 def diverting_functions(is_ours: Callable[[], bool], ours: Callable[..., Any]) -> Any:
@@ -309,7 +325,7 @@ def diverting_functions(is_ours: Callable[[], bool], ours: Callable[..., Any]) -
     set_up: set[Any] = set()
 
     def forward(function: Any, has_grad: bool, /, *args: Any, **kwargs: Any) -> Any:
-        gets_context = not has_setup_context(function)
+        gets_context = not _has_setup_context(function)
         with torch.set_grad_enabled(has_grad):
             result = ours(function, *args[gets_context:], **kwargs)
         if not gets_context:

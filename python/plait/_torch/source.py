@@ -4,23 +4,20 @@ A call checks it, so that a graph never stands for a function that has since bec
 """
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from plait._error import Error
 from plait._torch import internals
-from plait._torch.module_state import Met, Root
-from plait._torch.nodes import Node
-from plait._torch.outside import Pinned
+from plait._torch.capture.call import Captured
+from plait._torch.capture.module_state import Met, Root
+from plait._torch.ir.nodes import Node
 from plait._torch.overlap import written_and_shared
+from plait._torch.tracing.outside import Pinned
 from plait._trees import is_within
-
-if TYPE_CHECKING:
-    from plait._graph import Graph
-    from plait._torch.capture import Captured
 
 _AGAIN = "Import the function again, and keep a program for each case."
 _SEQUENCES = (torch.nn.Sequential, torch.nn.ModuleList)
@@ -118,11 +115,9 @@ class Source:
     flags_left: dict[str, bool] = field(default_factory=dict)  # where the function sets it
     assigned: frozenset[str] = frozenset()  # updated inputs that are replaced
     written: tuple[str, ...] = ()  # and those that are written into
-    # If autocast changes the function itself: the graph as imported, and how to get that one.
-    under_autocast: tuple[Any, Callable[[str], "Graph"]] | None = None
 
     @staticmethod
-    def of(captured: "Captured", inputs: Mapping[str, Node]) -> "Source":
+    def of(captured: Captured, inputs: Mapping[str, Node]) -> "Source":
         everyone, flags = captured.modules.met.values(), captured.flags
         modules = []
         for root in dict.fromkeys(met.root for met in everyone):
@@ -162,12 +157,6 @@ class Source:
                     "pass the tensor detached."
                 )
 
-    def imported_under(self, dtype: str, core: Any) -> "Graph | None":
-        """The function under that autocast, if it is another there and `core` is untransformed."""
-        if self.under_autocast and self.under_autocast[0] is core:
-            return self.under_autocast[1](dtype)
-        return None
-
     def leave_flags(self, inputs: Mapping[str, Any]) -> None:
         for name, flag in self.flags_left.items():
             if isinstance(x := inputs.get(name), torch.nn.Parameter):
@@ -176,7 +165,7 @@ class Source:
     def portable(self) -> "Source | None":
         """What still applies in a pickle, which shares no object with the function."""
         modules = [facts for facts in self.modules if facts.trees]
-        kept = replace(self, modules=modules, pinned=[], under_autocast=None)
+        kept = replace(self, modules=modules, pinned=[])
         return None if kept == Source() else kept
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 from plait._core import Tensor, ops
-from plait._torch.constants import without_repeats
 from plait._torch.converters.registry import Call, converts
+from plait._torch.ir.constants import without_repeats
 
 # No score makes up for this, so its key gets a weight of exactly 0.
 _HIDING_BIAS = -1e30

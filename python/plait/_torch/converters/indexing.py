@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from plait._core import Tensor, ops
-from plait._torch.constants import as_constant
 from plait._torch.converters.arithmetic import fill_value, scaled
 from plait._torch.converters.registry import (
     Call,
@@ -17,6 +16,7 @@ from plait._torch.converters.registry import (
     pad_axis,
     with_an_axis,
 )
+from plait._torch.ir.constants import as_constant
 
 
 def _take(call: Call, x: Tensor, axis: int, indices: Tensor) -> Tensor:

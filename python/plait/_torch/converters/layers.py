@@ -6,7 +6,7 @@ from typing import Any
 from plait._core import Tensor, ops
 from plait._torch.converters.arithmetic import scaled
 from plait._torch.converters.registry import CONVERTERS, Call, as_type, converts, is_float
-from plait._torch.nodes import Special, aten
+from plait._torch.ir.nodes import Special, aten
 
 
 @converts("matmul mm bmm mv dot")

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from plait._arrays import dtype_name
 from plait._core import Tensor, ops
-from plait._torch.nodes import aten
-from plait._torch.pieces import Pieces
+from plait._torch.converters.pieces import Pieces
+from plait._torch.ir.nodes import aten
 
 Converter = TypeVar("Converter", bound=Callable[..., Any])
 Axes = int | Sequence[int] | None

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from plait._core import Tensor, ops
-from plait._torch.constants import as_constant
 from plait._torch.converters.promotion import rounded
 from plait._torch.converters.registry import Call, as_type, converts, pad_axis
+from plait._torch.ir.constants import as_constant
 
 
 @converts("""view reshape _unsafe_view flatten.using_ints unflatten.int unsqueeze squeeze

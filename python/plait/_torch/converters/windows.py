@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from plait._core import Tensor, ops
-from plait._torch.constants import as_constant
 from plait._torch.converters.registry import Call, Unsupported, converts, is_float, pad_axis
+from plait._torch.ir.constants import as_constant
 
 Ints = int | list[int]
 

@@ -9,7 +9,7 @@ import torch
 from plait._torch import internals
 from plait._torch.conventions import share_at_tie
 from plait._torch.decompositions.registry import defines
-from plait._torch.nodes import aten
+from plait._torch.ir.nodes import aten
 
 
 @defines("exp2")

@@ -6,7 +6,7 @@ import torch
 
 from plait._torch import internals
 from plait._torch.decompositions.registry import defines
-from plait._torch.nodes import aten
+from plait._torch.ir.nodes import aten
 
 _BCE_EPSILON = 9.999999960041972e-13  # 1e-12 in f32
 

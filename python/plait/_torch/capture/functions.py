@@ -11,7 +11,8 @@ from torch.utils.checkpoint import CheckpointFunction
 
 from plait._error import Error
 from plait._torch import internals, known
-from plait._torch.nodes import (
+from plait._torch.capture.regions import call_region, new_inputs
+from plait._torch.ir.nodes import (
     Node,
     Region,
     Site,
@@ -21,9 +22,8 @@ from plait._torch.nodes import (
     in_order,
     with_bodies,
 )
-from plait._torch.recorder import Check, Recorder, checked
-from plait._torch.regions import call_region, new_inputs
-from plait._torch.trees import tensors_in
+from plait._torch.ir.trees import tensors_in
+from plait._torch.tracing.recorder import Check, Recorder, checked
 
 _ONCE_DIFFERENTIABLE = once_differentiable(len).__code__
 # Without materialised cotangents, `backward` is captured for each set of those that are present.
@@ -124,7 +124,7 @@ class Functions:
         needs = tuple(_is_tensor(x) and recorder.value_of(x).has_gradient for x in args)
         context = _Context(recorder, needs)
         if not torch.is_grad_enabled() or not any(needs):
-            result = _forward(function, context, args, kwargs)
+            result = internals.run_forward(function, context, args, kwargs)
             if torch.is_grad_enabled() and any(x.requires_grad for x in operands):
                 for tensor in tensors_in(result):
                     value = recorder.value_of(tensor)
@@ -138,7 +138,7 @@ class Functions:
                 node.requires_grad = operand.requires_grad
             given = iter(inputs)
             inner_args = [next(given) if _is_tensor(x) else x for x in args]
-            result = _forward(function, context, inner_args, kwargs)
+            result = internals.run_forward(function, context, inner_args, kwargs)
             results = result if isinstance(result, tuple) else (result,)
             region.results = [
                 checked(recorder.value_of(x), checks) for x in results if _is_tensor(x)
@@ -196,16 +196,6 @@ class Functions:
         # `apply` would detach an argument that is returned.
         outputs = tuple(aten.alias(x) if _is_tensor(x) else x for x in outputs)
         return outputs if isinstance(result, tuple) else outputs[0]
-
-
-def _forward(function: Any, context: _Context, args: Any, kwargs: Any) -> Any:
-    context._forward_cls = function  # type: ignore[attr-defined]
-    with torch.no_grad():
-        if not internals.has_setup_context(function):
-            return function.forward(context, *args, **kwargs)
-        result = function.forward(*args, **kwargs)
-        function.setup_context(context, (*args, *kwargs.values()), result)
-        return result
 
 
 @dataclass

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from plait._torch.nodes import Node, aten, in_order, with_bodies
+from plait._torch.ir.nodes import Node, aten, in_order, with_bodies
 
 _X = object()  # the pattern's operand, which must be the same node each time
 _MUL, _ADD = aten.mul.Tensor, aten.add.Tensor

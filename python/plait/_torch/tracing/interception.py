@@ -1,19 +1,18 @@
 """Sees each PyTorch function before the trace does, for what the trace would lose or get wrong."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 
 from plait._torch import internals, known
-from plait._torch.constants import Constants
-from plait._torch.nodes import aten
-from plait._torch.numbers import UnknownNumber, numbers_in
-from plait._torch.surroundings import Unwatched
-from plait._torch.trees import map_tensors, tensors_in
-
-if TYPE_CHECKING:
-    from plait._torch.recorder import Recorder
+from plait._torch.ir.constants import Constants
+from plait._torch.ir.nodes import aten
+from plait._torch.ir.trees import map_tensors, tensors_in
+from plait._torch.tracing.autograd_flags import AutogradFlags
+from plait._torch.tracing.numbers import UnknownNumber, numbers_in
+from plait._torch.tracing.recorder import Recorder
+from plait._torch.tracing.surroundings import Unwatched
 
 
 def _methods(names: str) -> set[Any]:
@@ -24,9 +23,6 @@ _CASTS = _methods("float double half bfloat16 type type_as")
 _READS_VALUE = _methods("item tolist __bool__ __int__ __float__ __index__")
 _USE_GRAD = "Use torch.func.grad, or differentiate the graph."
 _NO_HOOKS = "a gradient hook cannot be captured.\nUse an autograd.Function."
-_ASSERTS = {*internals.ASSERTS}
-for _packet in (aten._assert_async, aten._assert_scalar):
-    _ASSERTS |= {_packet, *(getattr(_packet, name) for name in _packet.overloads())}
 _REFUSED = {
     torch.autograd.grad: f"torch.autograd.grad cannot be captured.\n{_USE_GRAD}",
     torch.autograd.backward: f"backward() cannot be captured.\n{_USE_GRAD}",
@@ -43,8 +39,9 @@ _REFUSED = {
 
 
 class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    def __init__(self, recorder: "Recorder") -> None:
+    def __init__(self, recorder: Recorder) -> None:
         super().__init__()
+        self.flags = AutogradFlags(recorder)
         self._recorder = recorder
         self._constants = Constants()
 
@@ -59,9 +56,9 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if recorder.surroundings:
                 recorder.surroundings.check_modes()
             args, kwargs = self._traced(func, args, kwargs)
-            if handler := recorder.flags.handlers.get(func):
+            if handler := self.flags.handlers.get(func):
                 return handler(*args, **kwargs)
-            if func in _ASSERTS:
+            if func in internals.ASSERTS:
                 return self._assert(*args, *kwargs.values())
             if func in _READS_VALUE and (value := self._from_value(func, args[0])):
                 return value[0]
@@ -113,7 +110,7 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 f"{_name_of(func)} has a tensor that requires grad in a way that cannot be "
                 "captured.\nUse requires_grad_()."
             )
-        return recorder.flags.set_requires_grad(result) if makes_leaf else result
+        return self.flags.set_requires_grad(result) if makes_leaf else result
 
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         recorder = self._recorder

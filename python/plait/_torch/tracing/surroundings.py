@@ -15,11 +15,16 @@ import torch
 
 from plait._error import Error
 from plait._torch import internals, known
-from plait._torch.call_sites import is_dispatching, is_importing, is_library, is_naming_a_file
-from plait._torch.nodes import Site
+from plait._torch.ir.nodes import Site
+from plait._torch.tracing.call_sites import (
+    is_dispatching,
+    is_importing,
+    is_library,
+    is_naming_a_file,
+)
 
 _DEVICES = ("cpu", "cuda")
-_ASKS_IF_ON = {"is_autocast_enabled", "is_autocast_cpu_enabled", "_is_any_autocast_enabled"}
+_ASKS_IF_ON = {"is_autocast_enabled", "is_autocast_cpu_enabled", internals.IS_ANY_AUTOCAST_ENABLED}
 _ASKS_FOR_TYPE = {"get_autocast_dtype", "get_autocast_cpu_dtype", "get_autocast_gpu_dtype"}
 # These ask only to skip a `torch.autocast` that would change nothing, so "yes" is always right.
 _GUARDS = {"maybe_autocast": "transformers.utils.generic"}
@@ -133,7 +138,7 @@ class Surroundings:
     def _on_pytorch(self, frame: FrameType, name: str) -> None:
         if "autocast" in name:
             self._on_autocast(frame, name)
-        elif name == "_enter_dual_level":
+        elif name == internals.ENTER_DUAL_LEVEL:
             raise self._fail("forward-mode AD cannot be captured.\nTake the jvp of the graph.")
         elif known.is_unknown_switch(name) and not (is_importing(frame) or is_dispatching(frame)):
             caller = frame.f_code.co_qualname.removesuffix(".__enter__").removesuffix(".__init__")

@@ -5,9 +5,9 @@ import math
 import torch
 
 from plait._core import Tensor, ops
-from plait._torch.constants import as_constant
 from plait._torch.converters.registry import Call, Unsupported, as_type, overloads
-from plait._torch.nodes import View, aten
+from plait._torch.ir.constants import as_constant
+from plait._torch.ir.nodes import View, aten
 
 _RESHAPES = overloads("""view reshape _unsafe_view flatten.using_ints unflatten.int unsqueeze
 squeeze squeeze.dim squeeze.dims view_as reshape_as alias detach to.dtype to.device to.dtype_layout

@@ -10,7 +10,7 @@ import torch
 
 from plait._torch.internals import MODULE_CALL
 
-_PLAIT = f"{Path(__file__).parent.parent}/"
+_PLAIT = f"{Path(__file__).parents[2]}/"
 _PROBES = f"{_PLAIT}_torch/probes.py"  # which stand for users' code
 _LIBRARIES = (f"{Path(torch.__file__).parent}/", _PLAIT, "<eval_with")
 
@@ -30,7 +30,7 @@ def is_called_by_user(frame: FrameType) -> bool:
 
 
 def _frames_of_the_function(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame is not None and not frame.f_code.co_filename.endswith("_torch/capture.py"):
+    while frame is not None and not frame.f_code.co_filename.endswith("_torch/capture/call.py"):
         yield frame
         frame = frame.f_back
 

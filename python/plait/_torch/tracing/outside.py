@@ -9,7 +9,7 @@ import torch
 
 from plait._arrays import dtype_name
 from plait._error import Error
-from plait._torch.nodes import Node, Site, Special, in_order, type_of, with_bodies
+from plait._torch.ir.nodes import Node, Site, Special, in_order, type_of, with_bodies
 
 
 def can_be_input(tensor: Any) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from plait._torch import internals
-from plait._torch.nodes import Node, Region, Type
-from plait._torch.recorder import Check, Recorder
-from plait._torch.trees import tensors_in, with_tensors
+from plait._torch.ir.nodes import Node, Region, Type
+from plait._torch.ir.trees import tensors_in, with_tensors
+from plait._torch.tracing.recorder import Check, Recorder
 
 _ARGUMENT = "an argument of the function under grad or vmap.\nWrite into a clone."
 

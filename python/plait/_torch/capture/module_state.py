@@ -10,7 +10,7 @@ from unittest import mock
 import torch
 
 from plait._torch import internals
-from plait._torch.trees import tensors_in
+from plait._torch.ir.trees import tensors_in
 
 _ABSENT = object()
 _BUILT_IN = frozenset(vars(torch.nn.Module())) - {"training"}

@@ -8,9 +8,10 @@ import torch
 
 from plait._torch.converters.registry import Unsupported
 from plait._torch.decompositions import decomposition_of
-from plait._torch.nodes import Node, Type, map_leaves
-from plait._torch.recorder import Recorder, checked
-from plait._torch.trees import tensors_in
+from plait._torch.ir.nodes import Node, Type, map_leaves
+from plait._torch.ir.trees import tensors_in
+from plait._torch.tracing.interception import Interceptor
+from plait._torch.tracing.recorder import Recorder, checked
 
 
 @dataclass
@@ -78,6 +79,6 @@ def _trace(op: Any, arguments: Any, device: str, half: Any) -> Expansion:
         return [checked(recorder.value_of(x), recorder.checks) for x in tensors_in(result)]
 
     try:
-        return Expansion(inputs, recorder.run(call))
+        return Expansion(inputs, recorder.run(call, Interceptor(recorder)))
     except (RuntimeError, AssertionError) as error:
         raise Unsupported("PyTorch's decomposition of it cannot be traced") from error

@@ -9,15 +9,16 @@ import torch
 
 from plait._error import Error
 from plait._graph import Graph
-from plait._torch import gates, internals
-from plait._torch.aliasing import Variable
-from plait._torch.builder import KEY_NAME, build_graph
-from plait._torch.capture import Captured
-from plait._torch.nodes import Node, Site, Special, Type, View, type_of
+from plait._torch import internals
+from plait._torch.capture.call import Captured
+from plait._torch.dynamo import gates
+from plait._torch.ir.nodes import Node, Site, Special, Type, View, type_of
+from plait._torch.ir.patterns import fuse_patterns
+from plait._torch.ir.trees import map_tensors
+from plait._torch.lowering.builder import KEY_NAME, build_graph
 from plait._torch.overlap import written_and_shared
-from plait._torch.patterns import fuse_patterns
-from plait._torch.recorder import has_tangent
-from plait._torch.trees import map_tensors
+from plait._torch.tracing.aliasing import Variable
+from plait._torch.tracing.recorder import has_tangent
 
 
 class CompiledCall:

@@ -10,15 +10,13 @@ import torch
 
 from plait._error import Error
 from plait._torch import internals
-from plait._torch.aliasing import Functionalizer, Variable
-from plait._torch.autograd_flags import AutogradFlags
-from plait._torch.call_sites import CallSites
-from plait._torch.interception import Interceptor
-from plait._torch.nodes import Node, Site, Special, Type, aten, type_of
-from plait._torch.numbers import BRANCHES, UnknownNumber
-from plait._torch.outside import Outside, can_be_input
-from plait._torch.surroundings import Surroundings
-from plait._torch.trees import tensors_in
+from plait._torch.ir.nodes import Node, Site, Special, Type, aten, type_of
+from plait._torch.ir.trees import tensors_in
+from plait._torch.tracing.aliasing import Functionalizer, Variable
+from plait._torch.tracing.call_sites import CallSites
+from plait._torch.tracing.numbers import BRANCHES, UnknownNumber
+from plait._torch.tracing.outside import Outside, can_be_input
+from plait._torch.tracing.surroundings import Surroundings
 
 Result = TypeVar("Result")
 
@@ -54,7 +52,6 @@ class Recorder:
         self.call_sites = CallSites()
         self.origin: tuple[str, int, str] | None = None  # overrides the Python stack
         self.functionalizer = Functionalizer()
-        self.flags = AutogradFlags(self)
         self.outside = Outside()
         self.surroundings: Surroundings | None = None  # while the user's code runs
         self.checks: list[Check] = []  # of the innermost region
@@ -68,13 +65,13 @@ class Recorder:
         self._thread = threading.get_ident()
         self._last_site = Site()
 
-    def run(self, fn: Callable[[], Result]) -> Result:
+    def run(self, fn: Callable[[], Result], interceptor: Any) -> Result:
         results = []
 
         def traced(tracer: internals.Tracer) -> None:
             self._tracer = tracer
             try:
-                with tracer.reporting_to(self._note), Interceptor(self):
+                with tracer.reporting_to(self._note), interceptor:
                     results.append(fn())
                     self.catch_up()
             except internals.NEEDS_DATA as error:

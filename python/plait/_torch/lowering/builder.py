@@ -11,15 +11,15 @@ from plait import _core
 from plait._arrays import dtype_name
 from plait._core import Tensor, ops
 from plait._error import Error
-from plait._torch import region_calls
-from plait._torch.capture import Captured
-from plait._torch.constants import Constants, as_constant
+from plait._torch.capture.call import Captured
+from plait._torch.capture.functions import CustomFunction, choose_cotangents
+from plait._torch.capture.regions import Grad, Vmap
 from plait._torch.converters import CONVERTERS
+from plait._torch.converters.pieces import Pieces
 from plait._torch.converters.registry import HALF_TYPES, Call, Unsupported, as_type, is_float
 from plait._torch.decompositions import is_one_kernel
-from plait._torch.expansion import Expansions
-from plait._torch.functions import choose_cotangents
-from plait._torch.nodes import (
+from plait._torch.ir.constants import Constants, as_constant
+from plait._torch.ir.nodes import (
     Node,
     Region,
     Site,
@@ -30,10 +30,11 @@ from plait._torch.nodes import (
     map_leaves,
     nodes_in,
 )
-from plait._torch.patterns import fuse_patterns
-from plait._torch.pieces import Pieces
-from plait._torch.recorder import Check, checked
-from plait._torch.write_back import write_back
+from plait._torch.ir.patterns import fuse_patterns
+from plait._torch.lowering.custom_gradients import gate, keep_gradient, without_derivative
+from plait._torch.lowering.expansion import Expansions
+from plait._torch.lowering.write_back import write_back
+from plait._torch.tracing.recorder import Check, checked
 
 KEY_NAME = "random_key"
 _KEYS_PER_SPLIT = 64
@@ -183,10 +184,10 @@ class Builder:
                 raise Error(f"from_torch: the name '{KEY_NAME}' is taken by an argument.") from None
             return _core.capture(body, [*types, (KEY_NAME, "u32", [2])])
 
-    def nested(self, draw: Callable[[], Tensor] | None = None) -> "Builder":
+    def _nested(self, draw: Callable[[], Tensor] | None = None) -> "Builder":
         return Builder(self._shared, draw or self._draw)
 
-    def new_key(self) -> Tensor:
+    def _new_key(self) -> Tensor:
         assert self._draw is not None
         return self._draw()
 
@@ -196,9 +197,6 @@ class Builder:
         for node in in_order(results, self._values, _computed_operands):
             self._values[node] = self._value_or_placeholder(node)
         return [ops.zeros([]) if self._values[x] is None else self._values[x] for x in results]
-
-    def value_of(self, node: Node) -> Any:
-        return self._values[node]
 
     def _value_or_placeholder(self, node: Node) -> Any:
         site = (self._caller or node).site
@@ -249,13 +247,13 @@ class Builder:
         if node.op in _SPECIALS:
             return _SPECIALS[node.op](*args)
         if isinstance(node.op, Region):
-            return region_calls.call(self, node.op, args)
+            return self._call(node.op, args)
         types = node.type if isinstance(node.type, list) else [node.type]
         for type in types:
             _check_type(type)
         if not types:
             return []
-        call = Call(node.op, types[0], self._known, self.new_key, self._pieces)
+        call = Call(node.op, types[0], self._known, self._new_key, self._pieces)
         converter = write_back if node.op is Special.WRITE_BACK else CONVERTERS.get(node.op)
         # What PyTorch's autocast computes in f32 gets its operands in f32.
         widens = bool(node.site.autocast) and call.dtype == "f32"
@@ -272,7 +270,7 @@ class Builder:
         expansion = self._shared.expansions.of(node, widens)
         operands = nodes_in((node.args, node.kwargs))
         values = [_widened(self._values[x]) if widens else self._values[x] for x in operands]
-        builder = self.nested()
+        builder = self._nested()
         builder._caller = self._caller or node
         builder._constant_nodes = dict(self._constant_nodes)
         given = dict(zip(expansion.inputs, values, strict=True))
@@ -284,6 +282,61 @@ class Builder:
             return [ops.reshape(x, type.shape) for x, type in zip(results, node.type, strict=True)]
         return results if isinstance(node.type, list) else results[0]
 
+    def _call(self, region: Region, operands: list[Tensor]) -> list[Tensor]:
+        """With Plait's own transforms."""
+        captured = region.captured()
+        outer = {node: self._values[node] for node in captured}
+        if isinstance(region, CustomFunction):
+            return self._custom_function(region, operands, outer)
+        inputs = _named("argument", region.inputs) | _named("captured", captured)
+        body = self.graph_of(inputs, _named("result", region.results))
+        values = [*operands, *outer.values()]
+        key_names = [name for name, _, _ in body.inputs() if name not in inputs]
+        if isinstance(region, Grad):
+            keys = [self._new_key() for _ in key_names]
+            return _core.replay(body.grad(["argument"], with_value=True), values + keys)
+
+        assert isinstance(region, Vmap)
+        if key_names and region.randomness == "error":
+            raise Unsupported(
+                'it draws random numbers, so it needs randomness="different" or "same"'
+            )
+        keys = [self._new_key() for _ in key_names]
+        body = body.with_roles(dict.fromkeys(key_names, "key"))
+        mapped = body.vmap(
+            region.size, {"argument": 0}, {}, region.chunk_size, region.randomness == "same"
+        )
+        return _core.replay(mapped, values + keys)
+
+    def _custom_function(
+        self, region: CustomFunction, operands: list[Tensor], outer: dict[Node, Tensor]
+    ) -> list[Tensor]:
+        # PyTorch gives no gradient to what the function reads beside its arguments.
+        outer = {
+            node: ops.stop_gradient(x) if node.has_gradient else x for node, x in outer.items()
+        }
+
+        def forward(arguments: Sequence[Tensor]) -> list[Tensor]:
+            given = outer | dict(zip(region.inputs, arguments, strict=True))
+            return self._nested(refuse_to_draw).record(given, region.results)
+
+        def backward(tensors: Sequence[Tensor]) -> list[Tensor | None]:
+            nodes = [*region.inputs, *region.saved_results, *region.cotangents]
+            given = outer | dict(zip(nodes, tensors, strict=True))
+            chosen = region.gradients[region.present]
+            wanted = [node for node in chosen if node is not None]
+            gradients = iter(self._nested(refuse_to_draw).record(given, wanted))
+            return [None if node is None else next(gradients) for node in chosen]
+
+        def refuse_to_draw() -> Tensor:
+            raise Unsupported("it draws random numbers inside an autograd.Function")
+
+        return _core.custom_vjp(forward, backward, operands)
+
+
+def _named(tree: str, nodes: list[Node]) -> dict[str, Node]:
+    return {f"{tree}.{position}": node for position, node in enumerate(nodes)}
+
 
 def _as_read(node: Node, value: Any) -> Any:
     """For an input whose `requires_grad` the function has read or set."""
@@ -291,7 +344,7 @@ def _as_read(node: Node, value: Any) -> Any:
         return ops.stop_gradient(value)
     if site := node.assumed_constant_at:
         _core.set_origin(site.file, site.line, site.scope)
-        return region_calls.without_derivative(
+        return without_derivative(
             value,
             "the function was told here that a tensor does not require grad, and now it is "
             "differentiated. Import it with examples that require grad",
@@ -307,9 +360,9 @@ def _is_not_autocast() -> Tensor:
 
 
 _SPECIALS: dict[Special, Callable[..., Any]] = {
-    Special.KEEP_GRADIENT: region_calls.keep_gradient,
-    Special.NO_GRADIENT: region_calls.without_derivative,
-    Special.GATE: region_calls.gate,
+    Special.KEEP_GRADIENT: keep_gradient,
+    Special.NO_GRADIENT: without_derivative,
+    Special.GATE: gate,
     Special.CHECK: ops.check,
     Special.IS_NOT_AUTOCAST: _is_not_autocast,
 }

@@ -12,9 +12,9 @@ import torch
 
 from plait._error import Error
 from plait._torch.internals import flatten, schema_of, storage_id
+from plait._torch.ir.nodes import Node, Site, Special, View, aten, map_leaves, type_of
+from plait._torch.ir.schemas import functional_variant, with_defaults, written_arguments
 from plait._torch.known import only_computes
-from plait._torch.nodes import Node, Site, Special, View, aten, map_leaves, type_of
-from plait._torch.schemas import functional_variant, with_defaults, written_arguments
 
 # Where these change nothing they return the tensor itself, so `no_grad` does not detach it.
 _MAY_RETURN_SELF = {

@@ -6,21 +6,19 @@ what eager PyTorch would say of it for these examples.
 
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import torch
 
-from plait._torch.call_sites import is_called_by_user
-from plait._torch.nodes import Node, Site, Special, aten, differentiated, in_order
-
-if TYPE_CHECKING:
-    from plait._torch.recorder import Recorder
+from plait._torch.ir.nodes import Node, Site, Special, aten, differentiated, in_order
+from plait._torch.tracing.call_sites import is_called_by_user
+from plait._torch.tracing.recorder import Recorder
 
 
 class _GradFn:
     """Code may compare `grad_fn` with None, and do nothing else with it."""
 
-    def __init__(self, recorder: "Recorder") -> None:
+    def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -28,7 +26,7 @@ class _GradFn:
 
 
 class AutogradFlags:
-    def __init__(self, recorder: "Recorder") -> None:
+    def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.inputs_read: set[Node] = set()  # those whose flag the function read before it set it
         self.inputs_set: dict[Node, bool] = {}  # their last flags

@@ -7,7 +7,7 @@ import torch
 from plait._arrays import dtype_name, to_array
 from plait._core import Tensor, ops
 from plait._error import Error
-from plait._torch.nodes import Node, Special, Type, View, in_order, map_leaves
+from plait._torch.ir.nodes import Node, Special, Type, View, in_order, map_leaves
 
 _CPU = torch.device("cpu")
 _INTEGERS_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import torch
 
-from plait._torch.nodes import (
+from plait._torch.ir.nodes import (
     Node,
     Special,
     Type,

@@ -10,18 +10,19 @@ import torch
 
 from plait._error import Error
 from plait._torch import internals
-from plait._torch.aliasing import Variable
-from plait._torch.autograd_flags import AutogradFlags
-from plait._torch.closure import Closure
-from plait._torch.functions import Functions
-from plait._torch.module_state import Met, ModuleState
-from plait._torch.nodes import Node, Site, Special, in_order, type_of
-from plait._torch.numbers import UnknownNumber
-from plait._torch.outside import Outside
-from plait._torch.recorder import Check, Recorder, problem_of
-from plait._torch.regions import Transforms
-from plait._torch.surroundings import Surroundings
-from plait._torch.trees import map_tensors, named_tensors, tensors_in
+from plait._torch.capture.closure import Closure
+from plait._torch.capture.functions import Functions
+from plait._torch.capture.module_state import Met, ModuleState
+from plait._torch.capture.regions import Transforms
+from plait._torch.ir.nodes import Node, Site, Special, in_order, type_of
+from plait._torch.ir.trees import map_tensors, named_tensors, tensors_in
+from plait._torch.tracing.aliasing import Variable
+from plait._torch.tracing.autograd_flags import AutogradFlags
+from plait._torch.tracing.interception import Interceptor
+from plait._torch.tracing.numbers import UnknownNumber
+from plait._torch.tracing.outside import Outside
+from plait._torch.tracing.recorder import Check, Recorder, problem_of
+from plait._torch.tracing.surroundings import Surroundings
 
 
 @dataclass
@@ -74,11 +75,12 @@ class Capture:
     ) -> None:
         """Under autograd, just what requires grad is differentiated. Otherwise any input may be."""
         self.recorder = recorder = Recorder(is_under_autograd)
+        self._interceptor = Interceptor(recorder)
         self._surroundings = surroundings
         self._closure = closure
         self._state = ModuleState(recorder.call_sites.name_modules)
         self._captured = Captured(
-            recorder.flags, recorder.outside, self._state, recorder.functionalizer.refusals
+            self._interceptor.flags, recorder.outside, self._state, recorder.functionalizer.refusals
         )
         self._tensors: dict[str, Any] = {}  # the traced tensor of each input
         self._names: dict[int, str] = {}  # by the id of a tensor that is an input, but no argument
@@ -89,7 +91,7 @@ class Capture:
     ) -> Captured:
         """Calls `fn` with traced copies of the named trees. `owner` is the module that it runs."""
         try:
-            self.recorder.run(lambda: self._call(fn, arguments, owner))
+            self.recorder.run(lambda: self._call(fn, arguments, owner), self._interceptor)
         finally:
             self._state.restore()
         return self._captured
@@ -117,9 +119,9 @@ class Capture:
         recorder.catch_up()
         self._add_outside()
         self._add_updates(replaced | self._assigned_attributes())
-        recorder.flags.finish()
+        captured.flags.finish()
         for name in captured.roles:
-            if (flag := recorder.flags.inputs_set.get(captured.inputs[name])) is not None:
+            if (flag := captured.flags.inputs_set.get(captured.inputs[name])) is not None:
                 captured.roles[name] = _role(flag)
         captured.checks = recorder.checks
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from plait._torch.nodes import Node, Region, Special, aten, in_order, map_leaves, with_bodies
-from plait._torch.outside import bytes_of
+from plait._torch.ir.nodes import Node, Region, Special, aten, in_order, map_leaves, with_bodies
+from plait._torch.tracing.outside import bytes_of
 
 _CASTS = (aten.to, aten.type_as, aten.alias)
 

@@ -1,0 +1,1 @@
+"""Runs a graph of torch.compile's under PyTorch's autograd."""

@@ -1,0 +1,1 @@
+"""From a captured call to a graph of Plait's ops."""

@@ -1,0 +1,1 @@
+"""Runs PyTorch code without data, and records each op that it calls as a Node."""
