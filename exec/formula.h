@@ -12,10 +12,15 @@
 
 namespace plait::internal::formula {
 
-// Declared here so that the Tensor functions of the same names cannot hide them.
-using std::acos, std::asin, std::atan, std::atan2, std::ceil, std::cos, std::cosh, std::erf,
-    std::exp, std::expm1, std::floor, std::log, std::log10, std::log1p, std::log2, std::pow,
-    std::rint, std::sin, std::sinh, std::sqrt, std::tan, std::tanh;
+// What a formula may call of <cmath>, declared here so that the Tensor functions of the same names
+// cannot hide it.
+// NOLINTBEGIN(misc-unused-using-decls)
+using std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::atanh, std::cbrt,
+    std::ceil, std::copysign, std::cos, std::cosh, std::erf, std::erfc, std::exp, std::exp2,
+    std::expm1, std::fdim, std::floor, std::fmax, std::fmin, std::fmod, std::hypot, std::lgamma,
+    std::log, std::log10, std::log1p, std::log2, std::logb, std::nextafter, std::pow, std::rint,
+    std::sin, std::sinh, std::sqrt, std::tan, std::tanh, std::tgamma, std::trunc;
+// NOLINTEND(misc-unused-using-decls)
 
 // Halley's method, from Winitzki's estimate, which is within 1%.
 template <std::floating_point T>
@@ -95,16 +100,15 @@ struct ResultTypes {
 template <Op op, class T>
 struct Formula;
 
-#define PLAIT_UNARY(name, domain, result, cast_class, expression)         \
-  template <class T>                                                      \
-  struct Formula<Op::name, T> {                                           \
-    using U = Wrapping<T>;                                                \
-    using Result = typename ResultTypes<T>::result;                       \
-    static Result apply(T a, [[maybe_unused]] T b) { return expression; } \
+#define PLAIT_UNARY(name, domain, result, cast_class, traits, aten, onnx, hlo, expression) \
+  template <class T>                                                                       \
+  struct Formula<Op::name, T> {                                                            \
+    using U = Wrapping<T>;                                                                 \
+    using Result = typename ResultTypes<T>::result;                                        \
+    static Result apply(T a, [[maybe_unused]] T b) { return expression; }                  \
   };
 #define PLAIT_BINARY PLAIT_UNARY
 #include "plait/graph/elementwise.def"
-#undef PLAIT_UNARY
 
 // Calls `visitor` with the Formula of `op`, for T a float, a double or a signed integer.
 template <class T, class Visitor>
@@ -113,9 +117,8 @@ auto with_formula(Op op, const Visitor& visitor) {
   if constexpr (holds<T>(Domain::domain)) {                     \
     if (op == Op::name) return visitor(Formula<Op::name, T>{}); \
   }
+#define PLAIT_BINARY PLAIT_UNARY
 #include "plait/graph/elementwise.def"
-#undef PLAIT_UNARY
-#undef PLAIT_BINARY
   fail_internal(info(op).name, " has no formula for its operands' type.");
 }
 

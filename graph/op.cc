@@ -7,25 +7,24 @@
 #include "absl/strings/str_split.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/shape.h"
-#include "plait/graph/type_rules/subgraph.h"
 #include "plait/graph/type_rules/type_rules.h"
 
 namespace plait::internal {
 namespace {
 
+using enum Trait;
+
 constexpr std::array kOps = {
-#define PLAIT_OP(name, family, operands, domain, cast_class, type_rule, attributes)             \
-  OpInfo{Op::name,  #name,     Family::family, operands, Domain::domain, CastClass::cast_class, \
-         type_rule, attributes},
-#define PLAIT_UNARY(name, domain, result, cast_class, ...) \
-  PLAIT_OP(name, elementwise, "d", domain, cast_class, result##_type, "")
-#define PLAIT_BINARY(name, domain, result, cast_class, ...) \
-  PLAIT_OP(name, elementwise, "dd", domain, cast_class, result##_type, "")
+#define PLAIT_OP(name, family, operands, domain, cast_class, batching, ...) \
+  OpInfo{Op::name,           #name,          Family::family,                \
+         operands,           Domain::domain, CastClass::cast_class,         \
+         Batching::batching, __VA_ARGS__},
+#define PLAIT_UNARY(name, domain, result, cast_class, traits, ...) \
+  PLAIT_OP(name, elementwise, "d", domain, cast_class, broadcasting, traits, result##_type, "")
+#define PLAIT_BINARY(name, domain, result, cast_class, traits, ...) \
+  PLAIT_OP(name, elementwise, "dd", domain, cast_class, broadcasting, traits, result##_type, "")
 #include "plait/graph/elementwise.def"
 #include "plait/graph/ops.def"
-#undef PLAIT_UNARY
-#undef PLAIT_BINARY
-#undef PLAIT_OP
 };
 
 bool is_variadic(const OpInfo& op) { return op.operands.ends_with('*'); }

@@ -23,9 +23,6 @@ enum class Op : uint16_t {
 #define PLAIT_OP(name, ...) name,
 #include "plait/graph/elementwise.def"
 #include "plait/graph/ops.def"
-#undef PLAIT_UNARY
-#undef PLAIT_BINARY
-#undef PLAIT_OP
 };
 
 enum class Family : uint8_t {
@@ -44,6 +41,43 @@ enum class Family : uint8_t {
 // The element types that an op's data operands may have. elementwise.def explains them.
 enum class Domain : uint8_t { any, numeric, floating, integral, truth };
 
+// Which axes an op works on, from which vmap and data_parallel take their rules. With all but
+// `none`, the op takes further leading axes and treats each position on them by itself.
+enum class Batching : uint8_t {
+  none,          // no generic rule: the op has no operand, or holds graphs
+  broadcasting,  // each element by itself, of operands that broadcast as in NumPy
+  pointwise,     // each element by itself, of operands of one rank
+  named_axes,    // those in its attribute `axis` or `axes`
+  lines,         // the same, but no sum of parts gives the result: a scan or a sort
+  last_axis,     // of the first operand
+  windows,       // a last axis for each `stride`
+  resizing,      // a last axis for each `size`
+  matmul,        // as dot_general
+  convolution,   // as the convolutions
+  leading_axes,  // nothing more is known
+};
+
+// What a pass may rely on. Rows of the table join several with |.
+enum class Trait : uint8_t {
+  none = 0,
+  // Constant wherever it has a derivative. It needs no derivative rule.
+  flat = 1 << 0,
+  // In all its data operands together, so its jvp is the op itself. A composite that does not say
+  // so takes its linearity from its decomposition.
+  linear = 1 << 1,
+  // Linear in each of its first two operands, to which any third is added.
+  bilinear = 1 << 2,
+  commutative = 1 << 3,  // to the bit
+  // A composite that selects elements, or whose arithmetic is one primitive, and so rounds once
+  // without being widened to f32.
+  keeps_halves = 1 << 4,
+  backward = 1 << 5,  // the composite that another's derivative rule records
+};
+
+constexpr Trait operator|(Trait a, Trait b) {
+  return static_cast<Trait>(static_cast<uint8_t>(a) | static_cast<uint8_t>(b));
+}
+
 using Types = std::vector<TensorType>;
 using TypeRule = Types (*)(const Types& operands, const Attributes& attributes);
 
@@ -54,9 +88,14 @@ struct OpInfo {
   std::string_view operands;  // as in ops.def
   Domain domain;
   CastClass cast_class;
+  Batching batching;
+  Trait traits;
   TypeRule type_rule;
   std::string_view attributes;  // names, separated by spaces
 
+  bool has(Trait trait) const { return (traits | trait) == traits; }
+  // Whether it sums products: a contraction, or a composite around one.
+  bool contracts() const { return has(Trait::bilinear) && family != Family::elementwise; }
   // Whether operand `index` is one of those that share an element type.
   bool is_data(size_t index) const;
   // Whether data operands of different types promote. Otherwise they do so only under autocast.

@@ -1,7 +1,6 @@
 // All ops.
 #pragma once
 
-#include "plait/trace/ops/activation.h"
 #include "plait/trace/ops/attention.h"
 #include "plait/trace/ops/checked.h"
 #include "plait/trace/ops/collective.h"
@@ -20,4 +19,5 @@
 #include "plait/trace/ops/selection.h"
 #include "plait/trace/ops/shape.h"
 #include "plait/trace/ops/sort.h"
+#include "plait/trace/ops/table_functions.h"
 #include "plait/trace/ops/vector.h"

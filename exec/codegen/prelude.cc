@@ -108,12 +108,11 @@ struct Formula {
 };
 
 constexpr std::array kFormulas = {
-#define PLAIT_UNARY(name, domain, result, cast_class, ...) Formula{#name, "T a", #__VA_ARGS__},
-#define PLAIT_BINARY(name, domain, result, cast_class, ...) \
+#define PLAIT_UNARY(name, domain, result, cast_class, traits, aten, onnx, hlo, ...) \
+  Formula{#name, "T a", #__VA_ARGS__},
+#define PLAIT_BINARY(name, domain, result, cast_class, traits, aten, onnx, hlo, ...) \
   Formula{#name, "T a, T b", #__VA_ARGS__},
 #include "plait/graph/elementwise.def"
-#undef PLAIT_UNARY
-#undef PLAIT_BINARY
 };
 
 }  // namespace

@@ -112,9 +112,7 @@ class ConstantFolder {
     }
     if (most_elements <= kFewElements) return true;
     // A contraction's time grows faster than its data, and the reference is slow.
-    const bool contracts = info(node.op).family == Family::contraction || node.op == Op::linear ||
-                           node.op == Op::conv_transpose;
-    return !contracts && std::max(written, largest_operand) <= stored;
+    return !info(node.op).contracts() && std::max(written, largest_operand) <= stored;
   }
 
   std::optional<std::vector<Array>> try_to_evaluate(const Node& node) const {

@@ -1,4 +1,4 @@
-// The type rules that subgraph_ops.def names.
+// The cast class of a user's composite, as an attribute.
 #pragma once
 
 #include <array>
@@ -7,9 +7,6 @@
 #include "plait/graph/type_rules/type_rules.h"
 
 namespace plait::internal {
-
-TypeRuleFunction call_type, composite_type, custom_vjp_type, custom_jvp_type, cond_type, scan_type,
-    while_loop_type, barrier_type;
 
 // In the order of CastClass.
 inline constexpr std::array kCastClassNames = {"lower", "float32", "promote", "follow_first",

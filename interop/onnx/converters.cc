@@ -5,8 +5,6 @@
 namespace plait::internal::onnx {
 namespace {
 
-std::string_view name_of(const Converter& converter) { return converter.op; }
-
 Converters collect_converters() {
   Converters all;
   for (const Converters& group :
@@ -17,7 +15,7 @@ Converters collect_converters() {
         shape_converters(), window_converters()}) {
     all.insert(all.end(), group.begin(), group.end());
   }
-  std::ranges::sort(all, {}, name_of);
+  std::ranges::sort(all, {}, &Converter::op);
   return all;
 }
 
@@ -30,7 +28,7 @@ const Converters& all_converters() {
 
 const Converter* find_converter(std::string_view op) {
   const Converters& all = all_converters();
-  const auto found = std::ranges::lower_bound(all, op, {}, name_of);
+  const auto found = std::ranges::lower_bound(all, op, {}, &Converter::op);
   return found != all.end() && found->op == op ? &*found : nullptr;
 }
 

@@ -13,7 +13,7 @@ namespace plait::internal::onnx {
 inline constexpr int64_t kNewestOpset = 29;
 
 struct Converter {
-  const char* op;
+  std::string_view op;
   int64_t first_opset;
   Results (*convert)(Operation&);
 };

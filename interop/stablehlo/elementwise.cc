@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "plait/graph/core/element.h"
 #include "plait/graph/core/fail.h"
@@ -105,55 +106,37 @@ Value logarithm(Builder& b, const Value& x, double base) {
   return b.select(is_whole, whole, scaled);
 }
 
-Value from_chlo(Builder& b, const char* name, const Value& x) {
-  const std::string type = type_text(x.type);
-  return b.emit({x.type}, absl::StrCat("chlo.", name, " ", x.name, " : ", type, " -> ", type))[0];
+// The op's counterpart in the table.
+Value same_op(Builder& b, Op op, const Values& operands) {
+  const char* counterpart = "";
+#define PLAIT_UNARY(name, domain, result, cast_class, traits, aten, onnx, hlo, ...) \
+  if (op == Op::name) counterpart = hlo;
+#define PLAIT_BINARY PLAIT_UNARY
+#include "plait/graph/elementwise.def"
+  if (*counterpart == '\0') {
+    fail_with(absl::StatusCode::kUnimplemented, info(op).name,
+              ": this op cannot be exported to StableHLO.\nWrite it with other ops.");
+  }
+  if (!absl::StartsWith(counterpart, "chlo.")) return b.apply(counterpart, operands);
+  const TensorType& type = operands[0].type;
+  return b.emit({type}, absl::StrCat(counterpart, " ", name_list(operands), " : ",
+                                     type_list(types_of(operands)), " -> ", type_text(type)))[0];
 }
 
 // The ops that must work in f32 for a half type to be rounded once.
 Value function(Builder& b, Op op, const Values& operands) {
   const Value& x = operands[0];
   switch (op) {
-    case Op::sqrt:
-    case Op::rsqrt:
-    case Op::log:
-    case Op::tan:
-    case Op::tanh:
-    case Op::atan2:
-      return b.apply(info(op).name, operands);
-    case Op::asin:
-    case Op::acos:
-    case Op::atan:
-    case Op::sinh:
-    case Op::cosh:
-    case Op::erf:
-      return from_chlo(b, info(op).name, x);
-    case Op::erfinv:
-      return from_chlo(b, "erf_inv", x);
-    case Op::exp:
-      return b.apply("exponential", operands);
-    case Op::expm1:
-      return b.apply("exponential_minus_one", operands);
-    case Op::log1p:
-      return b.apply("log_plus_one", operands);
     case Op::log2:
       return logarithm(b, x, 2);
     case Op::log10:
       return logarithm(b, x, 10);
-    case Op::sin:
-      return b.apply("sine", operands);
-    case Op::cos:
-      return b.apply("cosine", operands);
-    case Op::sigmoid:
-      return b.apply("logistic", operands);
-    case Op::pow:
-      return b.apply("power", operands);
     case Op::floor_divide:
     case Op::remainder:
       return is_float(x.dtype()) ? floored_floats(b, op, x, operands[1])
                                  : floored_integers(b, op, x, operands[1]);
     default:
-      fail_internal(info(op).name, " has no StableHLO form.");
+      return same_op(b, op, operands);
   }
 }
 
@@ -202,16 +185,8 @@ Value elementwise(Builder& b, Op op, Values operands, const TensorType& result) 
       return b.select(x, operands[1], operands[2]);
     case Op::stop_gradient:
       return x;
-    case Op::negate:
-    case Op::floor:
-    case Op::ceil:
-    case Op::add:
-    case Op::subtract:
-    case Op::multiply:
     case Op::divide:
-    case Op::maximum:
-    case Op::minimum:
-      return b.apply(info(op).name, operands);
+      return b.apply("divide", operands);
     case Op::bias_add:
       return b.apply("add", operands);
     case Op::abs:
@@ -223,26 +198,19 @@ Value elementwise(Builder& b, Op op, Values operands, const TensorType& result) 
       return b.apply("multiply", {x, x});
     case Op::relu:
       return b.apply("maximum", {x, b.like(x, 0)});
-    case Op::round:
-      return b.apply("round_nearest_even", operands);
     case Op::reciprocal:
       return b.apply("divide", {b.like(x, 1), x});
     case Op::is_finite:
       return b.typed("stablehlo.is_finite " + x.name, operands, {result})[0];
-    case Op::logical_not:
-      return b.apply("not", operands);
-    case Op::logical_and:
-    case Op::bitwise_and:
-      return b.apply("and", operands);
-    case Op::logical_or:
-    case Op::bitwise_or:
-      return b.apply("or", operands);
-    case Op::bitwise_xor:
-      return b.apply("xor", operands);
     default:
-      for (Value& operand : operands) operand = b.widen(operand);
-      return b.convert(function(b, op, operands), result.dtype);
+      break;
   }
+  // Plain arithmetic rounds a half type once as it is.
+  const OpInfo& row = info(op);
+  const bool is_plain = row.domain != Domain::floating || row.has(Trait::flat);
+  if (is_plain && op != Op::floor_divide && op != Op::remainder) return same_op(b, op, operands);
+  for (Value& operand : operands) operand = b.widen(operand);
+  return b.convert(function(b, op, operands), result.dtype);
 }
 
 }  // namespace plait::internal::stablehlo

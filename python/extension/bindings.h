@@ -14,6 +14,7 @@ void bind_capture(nb::module_& core);
 void bind_graph(nb::module_& core);
 void bind_program(nb::module_& core);
 
+void bind_table_ops(nb::module_& core, nb::module_& ops);
 void bind_elementwise_ops(nb::module_& ops);
 void bind_layer_ops(nb::module_& ops);
 void bind_reduction_ops(nb::module_& ops);

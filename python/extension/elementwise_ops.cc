@@ -1,4 +1,4 @@
-// Elementwise ops and activations, and the ops that make tensors.
+// The elementwise ops that table_ops.cc leaves out, and the ops that make tensors.
 #include "plait/python/extension/bindings.h"
 #include "plait/python/extension/op_binder.h"
 #include "plait/rewrite/training/clipping.h"
@@ -8,16 +8,6 @@ namespace plait::python {
 namespace {
 
 using namespace nb::literals;
-
-void bind_activations(const OpBinder& def) {
-  def("gelu", gelu, "x"_a);
-  def("gelu_tanh", gelu_tanh, "x"_a);
-  def("silu", silu, "x"_a);
-  def("log_sigmoid", log_sigmoid, "x"_a);
-  def("softplus", softplus, "x"_a, "beta"_a = 1.0);
-  def("elu", elu, "x"_a, "alpha"_a = 1.0);
-  def("leaky_relu", leaky_relu, "x"_a, "slope"_a = 0.01);
-}
 
 void bind_creation(const OpBinder& def) {
   def("constant", +[](const Array& value) { return constant(value); }, "value"_a);
@@ -52,11 +42,6 @@ void bind_random(const OpBinder& def) {
 
 void bind_elementwise_ops(nb::module_& ops) {
   const OpBinder def(ops);
-#define PLAIT_UNARY(name, ...) def(#name, plait::name, "x"_a);
-#define PLAIT_BINARY(name, ...) def(#name, plait::name, "a"_a, "b"_a);
-#include "plait/graph/elementwise.def"
-#undef PLAIT_UNARY
-#undef PLAIT_BINARY
   def("cast", plait::cast, "x"_a, "dtype"_a);
   def("where", where, "condition"_a, "if_true"_a, "if_false"_a);
   def("check", checked, "value"_a, "condition"_a, "message"_a);
@@ -67,7 +52,6 @@ void bind_elementwise_ops(nb::module_& ops) {
       },
       "gradients"_a, "max_norm"_a);
   def("clamp", clamp, "x"_a, "low"_a, "high"_a);
-  bind_activations(def);
   bind_creation(def);
   bind_random(def);
 }

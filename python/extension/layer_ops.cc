@@ -86,8 +86,6 @@ void bind_norms(const OpBinder& def) {
   const auto weight_name = "weight"_a = nb::none();
   const auto bias_name = "bias"_a = nb::none();
   const auto epsilon_name = "epsilon"_a = 1e-5;
-  def("softmax", softmax, "x"_a, "axis"_a = -1);
-  def("log_softmax", log_softmax, "x"_a, "axis"_a = -1);
   def("group_norm", group_norm, "x"_a, "groups"_a, weight_name, bias_name, epsilon_name);
   def("instance_norm", instance_norm, "x"_a, weight_name, bias_name, epsilon_name);
   def("layer_norm", layer_norm, "x"_a, weight_name, bias_name, epsilon_name);

@@ -43,6 +43,7 @@ void bind_core(nb::module_& core) {
   bind_capture(core);
 
   nb::module_ ops = core.def_submodule("ops");
+  bind_table_ops(core, ops);
   bind_elementwise_ops(ops);
   bind_layer_ops(ops);
   bind_reduction_ops(ops);

@@ -1,12 +1,8 @@
 #include "plait/rewrite/batching/vmap_rules.h"
 
 #include <algorithm>
-#include <array>
-#include <string>
-#include <string_view>
 #include <utility>
 
-#include "absl/strings/str_split.h"
 #include "plait/trace/ops/shape.h"
 
 namespace plait::internal {
@@ -141,10 +137,10 @@ Tensors map_product(const MappedNode& node) {
   return {move_axis(result, result.rank() - 1 - trailing, 0)};
 }
 
-// For the convolutions whose second operand is the weight. With a shared weight the examples join
-// the N axis, which leaves one ordinary convolution.
+// With a shared weight the examples join the N axis, which leaves one ordinary convolution.
 Tensors map_convolution(const MappedNode& node) {
-  if (node.is_mapped[1]) return map_leading_axis(node);
+  const bool gives_weight = node.op == Op::convolution_backward_weight;
+  if (gives_weight || node.is_mapped[1]) return map_leading_axis(node);
   const Tensor& weight = node.operands[1];
   const int64_t channels_and_spatial = 1 + std::ssize(node.attributes.ints("stride"));
   const int64_t n_axis = weight.rank() - channels_and_spatial - 1;
@@ -156,60 +152,24 @@ Tensors map_convolution(const MappedNode& node) {
   return {move_axis(reshape(result, split), n_axis, 0)};
 }
 
-// Whether `with_batch_axis` knows what each attribute means. One that it has never seen may count
-// axes from the start.
-bool has_only_known_attributes(const OpInfo& op) {
-  constexpr auto kAdjusted = std::to_array<std::string_view>(
-      {"axes", "axis", "high", "interior", "low", "permutation", "shape", "start", "step", "stop"});
-  // These are plain numbers, or concern the last axes.
-  constexpr auto kUnaffected = std::to_array<std::string_view>(
-      {"align_corners", "alpha",      "beta",     "causal",  "correction", "count", "counts_once",
-       "delta",         "descending", "dilation", "epsilon", "groups",     "mean",  "message",
-       "offset",        "order",      "padding",  "ranks",   "rate",       "scale", "size",
-       "slope",         "stream",     "stride",   "value",   "window"});
-  const std::vector<std::string> names =
-      absl::StrSplit(std::string(op.attributes), ' ', absl::SkipEmpty());
-  return std::ranges::all_of(names, [&](std::string_view name) {
-    return std::ranges::count(kAdjusted, name) + std::ranges::count(kUnaffected, name) > 0;
-  });
-}
-
 VmapRule find_rule(const OpInfo& op) {
-  switch (op.op) {
-    case Op::cast:
-      return map_cast;
-    case Op::broadcast:
-      return map_broadcast;
-    case Op::dot_general:
-    case Op::linear:
+  if (op.op == Op::cast) return map_cast;
+  if (op.op == Op::broadcast) return map_broadcast;
+  switch (op.batching) {
+    case Batching::none:
+      return nullptr;
+    case Batching::broadcasting:
+      return map_elementwise;
+    case Batching::matmul:
       return map_product;
-    case Op::convolution:
-    case Op::convolution_backward_input:
-    case Op::conv_transpose:
+    case Batching::convolution:
       return map_convolution;
     default:
-      break;
-  }
-  switch (op.family) {
-    case Family::elementwise:
-      return map_elementwise;
-    // These have no operand that could be mapped, or hold graphs, which vmap.cc maps.
-    case Family::source:
-    case Family::call:
-    case Family::control:
-      return nullptr;
-    // Every other op is defined over any leading axes. The laws compare each with a loop.
-    default:
-      return has_only_known_attributes(op) ? map_leading_axis : nullptr;
+      return map_leading_axis;
   }
 }
 
 }  // namespace
-
-bool has_vmap_rule(const OpInfo& op) {
-  return op.family == Family::source || op.family == Family::call || op.family == Family::control ||
-         find_rule(op) != nullptr;
-}
 
 Tensors apply_vmap_rule(const MappedNode& node) {
   const VmapRule rule = find_rule(info(node.op));

@@ -18,8 +18,6 @@ struct MappedNode {
   int64_t size;                 // of the batch
 };
 
-bool has_vmap_rule(const OpInfo& op);
-
 // Records the node for the batch, and returns results with the batch on axis 0. A rule records the
 // node's own op and views, which is why autocast may come before or after.
 Tensors apply_vmap_rule(const MappedNode& node);

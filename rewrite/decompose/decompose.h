@@ -6,7 +6,7 @@
 
 namespace plait::internal {
 
-bool has_decomposition(Op op);
+inline bool has_decomposition(Op op) { return info(op).family == Family::composite; }
 
 // Records the decomposition of `op` in the current trace, where a Rewriting must be open. It may
 // contain other composites, but decomposing those in turn comes to an end. Arithmetic on half types

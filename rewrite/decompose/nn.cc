@@ -180,6 +180,19 @@ Tensors group_norm_backward(const Tensors& operands, const Attributes& attribute
           sum_to(cotangent * x.value, scale.shape()), sum_to(cotangent, scale.shape())};
 }
 
+Tensors layer_norm(const Tensors& x, const Attributes& a) { return group_norm(x, a); }
+Tensors instance_norm(const Tensors& x, const Attributes& a) { return group_norm(x, a); }
+Tensors batch_norm(const Tensors& x, const Attributes& a) { return group_norm(x, a); }
+Tensors layer_norm_backward(const Tensors& x, const Attributes& a) {
+  return group_norm_backward(x, a);
+}
+Tensors instance_norm_backward(const Tensors& x, const Attributes& a) {
+  return group_norm_backward(x, a);
+}
+Tensors batch_norm_backward(const Tensors& x, const Attributes& a) {
+  return group_norm_backward(x, a);
+}
+
 Tensors rms_norm(const Tensors& operands, const Attributes& attributes) {
   return {with_unit_mean_square(operands[0], attributes).value * operands[1]};
 }

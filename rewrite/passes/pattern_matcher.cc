@@ -13,11 +13,6 @@ constexpr ValueId kUnmatched = -1;
 // Every commutative node may double the orders to try.
 constexpr int kMostOrders = 1024;
 
-// Not maximum and minimum: the order decides between 0 and -0.
-constexpr std::array kCommutative = {Op::add,         Op::multiply,    Op::equal,
-                                     Op::not_equal,   Op::logical_and, Op::logical_or,
-                                     Op::bitwise_and, Op::bitwise_or,  Op::bitwise_xor};
-
 // The 2 in `x * 2` is the same float as the one in `x * 2.0`.
 Attributes comparable_attributes(const Node& node) {
   const bool is_number = node.op == Op::literal || node.op == Op::full;
@@ -97,7 +92,7 @@ class Attempt {
   }
 
   void add_operands(const Node& model, const Node& node) {
-    const bool swapped = std::ranges::count(kCommutative, node.op) != 0 && swaps_.next();
+    const bool swapped = info(node.op).has(Trait::commutative) && swaps_.next();
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const ValueId wanted = model.operands[i];
       const ValueId found = node.operands[swapped ? 1 - i : i];

@@ -146,6 +146,33 @@ std::optional<Split> convolving(const Site& s) {
   return Split{{s.cut, std::nullopt}, {s.cut}};
 }
 
+std::optional<Split> split_by_batching(const Site& s) {
+  switch (info(s.node.op).batching) {
+    case Batching::broadcasting:
+      return broadcasting(s, s.cut.moved_to(s.cut.axis + s.results[0].rank() - s.operand().rank()));
+    case Batching::pointwise:
+      return aligned(s);
+    case Batching::named_axes:
+    case Batching::lines:
+      if (s.results[0].rank() < s.operands[0].rank()) return reducing(s);
+      return aligned_if(!contains(named_axes(s.node), s.cut.axis), s);
+    case Batching::last_axis:
+      return before_last(1, s);
+    case Batching::windows:
+      return before_last(std::ssize(s.ints("stride")), s);
+    case Batching::resizing:
+      return before_last(std::ssize(s.ints("size")), s);
+    case Batching::matmul:
+      return s.operands.size() > 2 ? product_with_bias(s) : matrix_product(s);
+    case Batching::convolution:
+      return convolving(s);
+    case Batching::leading_axes:
+    case Batching::none:
+      break;
+  }
+  return std::nullopt;
+}
+
 std::optional<Split> split_of(const Site& s, const Ranks& ranks) {
   switch (s.node.op) {
     case Op::reshape: {
@@ -160,58 +187,16 @@ std::optional<Split> split_of(const Site& s, const Ranks& ranks) {
     case Op::gather:
     case Op::scatter_add:
       return indexing(s);
-    case Op::dot_general:
-      return matrix_product(s);
-    case Op::linear:
-      return product_with_bias(s);
-    case Op::convolution:
-    case Op::convolution_backward_input:
-    case Op::convolution_backward_weight:
-    case Op::conv_transpose:
-      return convolving(s);
-    case Op::unfold:
-    case Op::max_pool:
-    case Op::max_pool_backward:
-    case Op::avg_pool:
-      return before_last(std::ssize(s.ints("stride")), s);
     case Op::fold:
       return before_last(2 * std::ssize(s.ints("stride")), s);
-    case Op::adaptive_avg_pool:
-    case Op::upsample_nearest:
-    case Op::upsample_linear:
-      return before_last(std::ssize(s.ints("size")), s);
     case Op::attention:
     case Op::attention_backward:
       return before_last(3, s);
-    case Op::cross_entropy:
-    case Op::nll_loss:
-    case Op::random_bits:
-      return before_last(1, s);
     case Op::cross_entropy_backward:
       return before_last(1, s, /*operand=*/1);
-    case Op::batch_norm_eval:
-    case Op::check:
-    case Op::dropout:
-    case Op::gelu:
-    case Op::gelu_tanh:
-    case Op::silu:
-    case Op::log_sigmoid:
-    case Op::softplus:
-    case Op::elu:
-    case Op::leaky_relu:
-      return aligned(s);
     default:
-      break;
+      return split_by_batching(s);
   }
-  if (s.node.op == Op::broadcast || info(s.node.op).family == Family::elementwise) {
-    return broadcasting(s, s.cut.moved_to(s.cut.axis + s.results[0].rank() - s.operand().rank()));
-  }
-  // Every other op with these attributes works only along the axes that they name.
-  if (s.node.attributes.find("axis") == nullptr && s.node.attributes.find("axes") == nullptr) {
-    return std::nullopt;
-  }
-  if (s.results[0].rank() < s.operands[0].rank()) return reducing(s);
-  return aligned_if(!contains(named_axes(s.node), s.cut.axis), s);
 }
 
 Site site_of(const GraphData& graph, const Node& node, size_t index = 0, Cut cut = {}) {
@@ -228,8 +213,7 @@ std::optional<Split> split_from_operand(const GraphData& graph, const Node& node
 std::optional<Split> split_from_result(const GraphData& graph, const Node& node, Cut cut,
                                        const Ranks& ranks) {
   const Site s = site_of(graph, node);
-  if (node.op == Op::full || node.op == Op::broadcast ||
-      info(node.op).family == Family::elementwise) {
+  if (node.op == Op::full || info(node.op).batching == Batching::broadcasting) {
     return broadcasting(s, cut);
   }
   std::optional<Cut> of_operand;
@@ -253,11 +237,9 @@ Attributes local_attributes(const Node& node, const Split& split, const Ranks& r
 }
 
 bool decomposes_into_sums(Op op) {
-  if (op == Op::prod || op == Op::cumsum || op == Op::cumprod || op == Op::argsort) return false;
   const OpInfo& of_op = info(op);
-  const bool names_axes =
-      of_op.attributes.starts_with("axes") || of_op.attributes.starts_with("axis");
-  return op == Op::linear || (of_op.family == Family::composite && names_axes);
+  return of_op.family == Family::composite &&
+         (of_op.batching == Batching::named_axes || of_op.batching == Batching::matmul);
 }
 
 }  // namespace plait::internal

@@ -7,8 +7,6 @@
 #include "plait/graph/ir.h"
 #include "plait/plait.h"
 #include "plait/rewrite/autodiff/rules/vjp_rules.h"
-#include "plait/rewrite/batching/vmap_rules.h"
-#include "plait/rewrite/decompose/decompose.h"
 #include "plait/tests/laws/reach.h"
 #include "plait/tests/laws/trial.h"
 #include "plait/tests/laws/variants.h"
@@ -21,6 +19,7 @@
 namespace plait::test {
 namespace {
 
+using internal::Batching;
 using internal::Family;
 using internal::GraphData;
 using internal::Node;
@@ -177,15 +176,20 @@ TEST(Coverage, EveryOpHasASample) {
 TEST(Coverage, EveryOpHasItsRules) {
   for (const OpInfo& op : internal::all_ops()) {
     EXPECT_TRUE(has_vjp_rule(op.op)) << op.name;
-    EXPECT_TRUE(has_vmap_rule(op)) << op.name;
-    EXPECT_TRUE(op.family != Family::composite || has_decomposition(op.op)) << op.name;
+    const bool needs_no_rule =
+        op.family == Family::source || op.family == Family::call || op.family == Family::control;
+    EXPECT_TRUE(needs_no_rule || op.batching != Batching::none) << op.name;
   }
 }
 
-TEST(Coverage, AnOpWithAnAttributeThatVmapHasNeverSeenHasNoRule) {
-  OpInfo newcomer = internal::info(Op::cumsum);
-  newcomer.attributes = "dimension";
-  EXPECT_FALSE(has_vmap_rule(newcomer));
+// vmap shifts `axis` and `axes`, and data_parallel keeps them whole.
+TEST(Coverage, AnOpNamesAxesJustIfItsBatchingSaysSo) {
+  for (const OpInfo& op : internal::all_ops()) {
+    EXPECT_EQ(op.batching == Batching::named_axes || op.batching == Batching::lines,
+              op.attributes.find("axis") != std::string_view::npos ||
+                  op.attributes.find("axes") != std::string_view::npos)
+        << op.name;
+  }
 }
 
 }  // namespace

@@ -186,8 +186,6 @@ TEST(Coverage, EveryElementwiseOpHasKnownValues) {
 #define PLAIT_UNARY(name, ...) EXPECT_TRUE(kDefinitions.contains(#name));
 #define PLAIT_BINARY PLAIT_UNARY
 #include "plait/graph/elementwise.def"
-#undef PLAIT_UNARY
-#undef PLAIT_BINARY
 }
 
 }  // namespace

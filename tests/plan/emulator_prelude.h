@@ -42,9 +42,12 @@ void call(void (*kernel)(All...), void** arguments, Done... done) {
 #define BINARY(F) \
   FN float F(float a, float b) { return __builtin_##F##f(a, b); } \
   FN double F(double a, double b) { return __builtin_##F(a, b); }
-UNARY(acos) UNARY(asin) UNARY(atan) UNARY(ceil) UNARY(cos) UNARY(cosh) UNARY(erf) UNARY(exp)
-UNARY(expm1) UNARY(floor) UNARY(log) UNARY(log10) UNARY(log1p) UNARY(log2) UNARY(rint) UNARY(sin)
-UNARY(sinh) UNARY(sqrt) UNARY(tan) UNARY(tanh) BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(pow)
+UNARY(acos) UNARY(acosh) UNARY(asin) UNARY(asinh) UNARY(atan) UNARY(atanh) UNARY(cbrt) UNARY(ceil)
+UNARY(cos) UNARY(cosh) UNARY(erf) UNARY(erfc) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(floor)
+UNARY(lgamma) UNARY(log) UNARY(log10) UNARY(log1p) UNARY(log2) UNARY(logb) UNARY(rint) UNARY(sin)
+UNARY(sinh) UNARY(sqrt) UNARY(tan) UNARY(tanh) UNARY(tgamma) UNARY(trunc)
+BINARY(atan2) BINARY(copysign) BINARY(fdim) BINARY(fmax) BINARY(fmin) BINARY(fmod) BINARY(hypot)
+BINARY(nextafter) BINARY(pow)
 #define fmaf __builtin_fmaf
 template <class T> T erfinv(T a) { return host->erfinv(a); }
 

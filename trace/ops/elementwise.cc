@@ -26,8 +26,6 @@ Tensor binary(Op op, const Operand& a, const Operand& b) {
 #define PLAIT_BINARY(name, ...) \
   Tensor name(const Operand& a, const Operand& b) { return binary(Op::name, a, b); }
 #include "plait/graph/elementwise.def"
-#undef PLAIT_UNARY
-#undef PLAIT_BINARY
 
 Tensor cast(const TensorArg& x, DType dtype) {
   const Call call("cast", x);

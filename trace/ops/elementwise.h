@@ -9,8 +9,6 @@ namespace plait {
 #define PLAIT_UNARY(name, ...) Tensor name(const TensorArg& x);
 #define PLAIT_BINARY(name, ...) Tensor name(const Operand& a, const Operand& b);
 #include "plait/graph/elementwise.def"
-#undef PLAIT_UNARY
-#undef PLAIT_BINARY
 
 // Floats become integers by rounding towards zero and saturating, with NaN as 0. Integers wrap.
 // The cast is recorded even where it changes nothing, so that it still holds after autocast.

@@ -75,16 +75,6 @@ Tensor moved_towards(const Tensor& running, const Tensor& statistic, double mome
 
 }  // namespace
 
-Tensor softmax(const TensorArg& x, int64_t axis) {
-  const Call call("softmax", x);
-  return record(Op::softmax, {x}, {{"axis", call.axis(axis, x)}});
-}
-
-Tensor log_softmax(const TensorArg& x, int64_t axis) {
-  const Call call("log_softmax", x);
-  return record(Op::log_softmax, {x}, {{"axis", call.axis(axis, x)}});
-}
-
 Tensor group_norm(const TensorArg& x, int64_t groups, const std::optional<Tensor>& weight,
                   const std::optional<Tensor>& bias, double epsilon) {
   const Call call("group_norm", x);

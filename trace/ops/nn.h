@@ -9,9 +9,6 @@
 
 namespace plait {
 
-Tensor softmax(const TensorArg& x, int64_t axis = -1);
-Tensor log_softmax(const TensorArg& x, int64_t axis = -1);
-
 // x [N, C, ...], weight [C], bias [C].
 Tensor group_norm(const TensorArg& x, int64_t groups,
                   const std::optional<Tensor>& weight = std::nullopt,

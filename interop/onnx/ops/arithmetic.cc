@@ -236,65 +236,39 @@ Results convert_cast_like(Operation& op) {
 }  // namespace
 
 Converters arithmetic_converters() {
-  return {
-      {"Abs", 1, on_any<abs>},
-      {"Acos", 7, on_floats<acos>},
+  Converters converters = {
       {"Acosh", 9, convert_acosh},
       {"Add", 1, convert_add},
-      {"And", 1, on_two<logical_and>},
-      {"Asin", 7, on_floats<asin>},
       {"Asinh", 9, convert_asinh},
-      {"Atan", 7, on_floats<atan>},
       {"Atanh", 9, convert_atanh},
       {"BitShift", 11, convert_bit_shift},
-      {"BitwiseAnd", 18, on_two<bitwise_and>},
       {"BitwiseNot", 18, convert_bitwise_not},
-      {"BitwiseOr", 18, on_two<bitwise_or>},
-      {"BitwiseXor", 18, on_two<bitwise_xor>},
       {"Cast", 6, convert_cast},
       {"CastLike", 15, convert_cast_like},
-      {"Ceil", 1, on_floats<ceil>},
       {"Clip", 1, convert_clip},
-      {"Cos", 7, on_floats<cos>},
-      {"Cosh", 9, on_floats<cosh>},
       {"Div", 1, convert_div},
-      {"Equal", 1, on_two<equal>},
-      {"Erf", 9, on_floats<erf>},
-      {"Exp", 1, on_floats<exp>},
-      {"Expm1", 29, on_floats<expm1>},
-      {"Floor", 1, on_floats<floor>},
-      {"Greater", 1, on_two<greater>},
-      {"GreaterOrEqual", 12, on_two<greater_equal>},
       {"IsInf", 10, convert_is_inf},
-      {"IsNaN", 9, on_floats<is_nan>},
-      {"Less", 1, on_two<less>},
-      {"LessOrEqual", 12, on_two<less_equal>},
-      {"Log", 1, on_floats<log>},
-      {"Log1p", 29, on_floats<log1p>},
       {"Max", 1, [](Operation& op) -> Results { return fold_inputs(op, maximum, false); }},
       {"Mean", 1, convert_mean},
       {"Min", 1, [](Operation& op) -> Results { return fold_inputs(op, minimum, false); }},
       {"Mod", 10, convert_mod},
-      {"Mul", 1, on_two<multiply>},
-      {"Neg", 1, on_any<negate>},
-      {"Not", 1, on_any<logical_not>},
-      {"Or", 1, on_two<logical_or>},
       {"Pow", 1, convert_pow},
-      {"Reciprocal", 1, on_floats<reciprocal>},
-      {"Relu", 1, on_any<relu>},
-      {"Round", 11, on_floats<round>},
-      {"Sigmoid", 1, on_floats<sigmoid>},
-      {"Sign", 9, on_any<sign>},
-      {"Sin", 7, on_floats<sin>},
-      {"Sinh", 9, on_floats<sinh>},
-      {"Sqrt", 1, on_floats<sqrt>},
-      {"Sub", 1, on_two<subtract>},
       {"Sum", 1, convert_sum},
-      {"Tan", 7, on_floats<tan>},
-      {"Tanh", 1, on_floats<tanh>},
       {"Where", 9, convert_where},
       {"Xor", 1, on_two<bitwise_xor>},
   };
+  const auto add_counterpart = [&](std::string_view name, Results (*convert)(Operation&)) {
+    if (name.empty()) return;
+    const size_t dash = name.find('-');
+    converters.push_back(
+        {name.substr(0, dash), std::stoi(std::string(name.substr(dash + 1))), convert});
+  };
+#define PLAIT_UNARY(name, domain, result, cast_class, traits, aten, onnx, ...) \
+  add_counterpart(onnx, Domain::domain == Domain::floating ? on_floats<name> : on_any<name>);
+#define PLAIT_BINARY(name, domain, result, cast_class, traits, aten, onnx, ...) \
+  add_counterpart(onnx, on_two<name>);
+#include "plait/graph/elementwise.def"
+  return converters;
 }
 
 }  // namespace plait::internal::onnx

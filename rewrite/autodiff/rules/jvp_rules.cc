@@ -124,14 +124,14 @@ Tangents by_transposed_vjp(const JvpSite& s) {
   return tangents;
 }
 
-JvpRule rule_of_family(Op op) {
-  if (const JvpRule rule = find_subgraph_jvp_rule(op)) return rule;
-  if (has_decomposition(op)) return by_decomposition;
-  if (info(op).family == Family::contraction) return by_product_rule;
-  if (info(op).family == Family::view) return linear_in_data;
-  if (info(op).family == Family::collective) return collective_tangents;
-  if (has_zero_derivative(op) || !has_vjp_rule(op)) return nullptr;
-  return info(op).family == Family::elementwise ? by_partials : by_transposed_vjp;
+JvpRule rule_by_traits(const OpInfo& op) {
+  if (const JvpRule rule = find_subgraph_jvp_rule(op.op)) return rule;
+  if (op.has(Trait::flat) || !has_vjp_rule(op.op)) return nullptr;
+  if (op.family == Family::collective) return collective_tangents;
+  if (op.family == Family::elementwise) return by_partials;
+  if (op.has(Trait::linear)) return linear_in_data;
+  if (op.has(Trait::bilinear)) return by_product_rule;
+  return has_decomposition(op.op) ? by_decomposition : by_transposed_vjp;
 }
 
 }  // namespace
@@ -139,12 +139,6 @@ JvpRule rule_of_family(Op op) {
 JvpRule find_jvp_rule(Op op) {
   switch (op) {
     case Op::cast:
-    case Op::sum:
-    case Op::mean:
-    case Op::fold:
-    case Op::avg_pool:
-    case Op::gather:
-    case Op::scatter_add:
       return linear_in_data;
     case Op::pad:
       return pad_with_zeros;
@@ -152,12 +146,10 @@ JvpRule find_jvp_rule(Op op) {
       return bias_add_tangent;
     case Op::linear:
       return linear_tangent;
-    case Op::conv_transpose:
-      return by_product_rule;
     case Op::max_pool:  // Its decomposition would share among ties, where grad takes the first.
       return by_transposed_vjp;
     default:
-      return rule_of_family(op);
+      return rule_by_traits(info(op));
   }
 }
 

@@ -1,6 +1,6 @@
 // The rules of forward mode: from the tangents of a node's operands to those of its results.
 //
-// A new op needs none. It gets one from its family, its decomposition or its vjp rule.
+// A new op needs none. It gets one from its traits, its decomposition or its vjp rule.
 #pragma once
 
 #include <optional>

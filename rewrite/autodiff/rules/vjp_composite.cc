@@ -85,43 +85,11 @@ VjpTable composite_vjp_rules() {
       {Op::rms_norm, norm_rule(Op::rms_norm_backward)},
       {Op::attention, attention_rule},
       {Op::cumsum, partials(cumsum_cotangent)},
-      {Op::argsort, [](Site) { return Cotangents(1); }},
-      {Op::attention_backward, by_decomposition},
-      {Op::batch_norm_backward, by_decomposition},
-      {Op::softmax_backward, by_decomposition},
-      {Op::log_softmax_backward, by_decomposition},
-      {Op::max_pool_backward, by_decomposition},
-      {Op::cross_entropy_backward, by_decomposition},
-      {Op::group_norm_backward, by_decomposition},
-      {Op::layer_norm_backward, by_decomposition},
-      {Op::instance_norm_backward, by_decomposition},
-      {Op::rms_norm_backward, by_decomposition},
-      {Op::masked_mean, by_widened_decomposition},
-      {Op::logsumexp, by_widened_decomposition},
-      {Op::variance, by_widened_decomposition},
-      {Op::standard_deviation, by_widened_decomposition},
-      {Op::prod, by_widened_decomposition},
-      {Op::cumprod, by_widened_decomposition},
-      {Op::vector_norm, by_widened_decomposition},
-      {Op::normalize, by_widened_decomposition},
-      {Op::cosine_similarity, by_widened_decomposition},
-      {Op::batch_norm_eval, by_widened_decomposition},
-      {Op::adaptive_avg_pool, by_widened_decomposition},
-      {Op::upsample_nearest, by_widened_decomposition},
-      {Op::upsample_linear, by_widened_decomposition},
-      {Op::nll_loss, by_widened_decomposition},
-      {Op::mse_loss, by_widened_decomposition},
-      {Op::l1_loss, by_widened_decomposition},
-      {Op::huber_loss, by_widened_decomposition},
-      {Op::binary_cross_entropy_with_logits, by_widened_decomposition},
-      {Op::gelu, by_widened_decomposition},
-      {Op::gelu_tanh, by_widened_decomposition},
-      {Op::silu, by_widened_decomposition},
-      {Op::log_sigmoid, by_widened_decomposition},
-      {Op::softplus, by_widened_decomposition},
-      {Op::elu, by_widened_decomposition},
-      {Op::leaky_relu, by_widened_decomposition},
   };
+}
+
+VjpRule decomposition_vjp_rule(const OpInfo& op) {
+  return op.has(Trait::backward) ? by_decomposition : by_widened_decomposition;
 }
 
 }  // namespace plait::internal

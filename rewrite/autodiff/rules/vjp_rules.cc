@@ -1,6 +1,5 @@
 #include "plait/rewrite/autodiff/rules/vjp_rules.h"
 
-#include <algorithm>
 #include <array>
 #include <string>
 #include <utility>
@@ -20,20 +19,15 @@ VjpTable all_rules() {
   rules.merge(composite_vjp_rules());
   rules.merge(subgraph_vjp_rules());
   rules.merge(collective_vjp_rules());
+  for (const OpInfo& op : all_ops()) {
+    if (op.family == Family::composite && !op.has(Trait::flat)) {
+      rules.try_emplace(op.op, decomposition_vjp_rule(op));
+    }
+  }
   return rules;
 }
 
 }  // namespace
-
-bool has_zero_derivative(Op op) {
-  constexpr std::array kPiecewiseConstant = {
-      Op::sign,       Op::floor,     Op::ceil,          Op::round,       Op::floor_divide,
-      Op::is_nan,     Op::is_finite, Op::equal,         Op::not_equal,   Op::less,
-      Op::less_equal, Op::greater,   Op::greater_equal, Op::check_index, Op::stop_gradient};
-  const OpInfo& op_info = info(op);
-  return op_info.family == Family::source || !in_domain(f32, op_info.domain) ||
-         std::ranges::find(kPiecewiseConstant, op) != kPiecewiseConstant.end();
-}
 
 const VjpRule* find_vjp_rule(Op op) {
   // Never destroyed, since another thread may still be tracing at exit.

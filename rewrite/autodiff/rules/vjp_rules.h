@@ -42,7 +42,7 @@ struct VjpSite {
 using VjpRule = std::function<Cotangents(const VjpSite&)>;
 
 // Whether the op's results are constant wherever they have a derivative. Such an op has no rule.
-bool has_zero_derivative(Op op);
+inline bool has_zero_derivative(Op op) { return info(op).has(Trait::flat); }
 // Whether its cotangent is mostly zeros. Such an op has CotangentSum::add_sparse for a rule.
 inline bool has_sparse_cotangent(Op op) { return op == Op::slice || op == Op::gather; }
 // Null if there is none.
@@ -61,6 +61,8 @@ VjpTable reduction_vjp_rules();
 VjpTable contraction_vjp_rules();
 VjpTable composite_vjp_rules();
 VjpTable subgraph_vjp_rules();
+// For a composite that is in none of those.
+VjpRule decomposition_vjp_rule(const OpInfo& op);
 
 // Gives one operand's cotangent. Null for an operand that has none.
 using Partial = std::function<Cotangent(Site)>;

@@ -75,8 +75,6 @@ Form primitive_form(const Node& node, const Forms& operands, DType result) {
       return is_float(result) || is_fixed(first) ? first : Form::other;
     case Op::stop_gradient:
       return first == Form::linear ? Form::stopped : first;
-    case Op::multiply:
-      return product_of(first, operands[1]);
     case Op::divide:
       return product_of(first, nonlinear_in({operands[1]}));
     case Op::gather:
@@ -84,20 +82,12 @@ Form primitive_form(const Node& node, const Forms& operands, DType result) {
     case Op::where:
       return combination_of(
           node, {first, operands[1], operands[2] == Form::stand_in ? Form::linear : operands[2]});
-    case Op::negate:
-    case Op::add:
-    case Op::subtract:
-    case Op::bias_add:
-    case Op::sum:
-    case Op::scatter_add:
-      return combination_of(node, operands);
     default:
       break;
   }
-  const Family family = info(node.op).family;
-  if (family == Family::contraction) return product_of(first, operands[1]);
-  const bool moves_data = family == Family::view || family == Family::collective;
-  return moves_data ? combination_of(node, operands) : nonlinear_in(operands);
+  const OpInfo& op = info(node.op);
+  if (op.has(Trait::bilinear)) return product_of(first, operands[1]);
+  return op.has(Trait::linear) ? combination_of(node, operands) : nonlinear_in(operands);
 }
 
 Forms cond_forms(const Attributes& cond, const Forms& operands) {

@@ -22,9 +22,8 @@ constexpr double kCompositeSlack = 8;
 CompileOptions on_reference() { return {.device = reference()}; }
 
 bool sums_products(Op op) {
-  return info(op).family == Family::contraction || op == Op::sum || op == Op::mean ||
-         op == Op::cumsum || op == Op::scatter_add || op == Op::avg_pool || op == Op::linear ||
-         op == Op::conv_transpose;
+  return info(op).contracts() || op == Op::sum || op == Op::mean || op == Op::cumsum ||
+         op == Op::scatter_add || op == Op::avg_pool;
 }
 
 Arrays run_alone_on_reference(const Node& node, const Arrays& operands) {

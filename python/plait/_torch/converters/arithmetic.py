@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from plait._core import Tensor, ops
+from plait._core import Tensor, aten_counterparts, ops
 from plait._torch.conventions import share_at_tie
 from plait._torch.converters.promotion import Operand, promoted, rounded
 from plait._torch.converters.registry import (
@@ -33,15 +33,10 @@ def _logical(name: str, op: Binary) -> None:
     converts(name)(lambda _, a, b: op(as_type(a, "bool"), as_type(b, "bool")))
 
 
-_plain("eq.Tensor eq.Scalar", ops.equal)
-_plain("ne.Tensor ne.Scalar", ops.not_equal)
-_plain("lt.Tensor lt.Scalar", ops.less)
-_plain("le.Tensor le.Scalar", ops.less_equal)
-_plain("gt.Tensor gt.Scalar", ops.greater)
-_plain("ge.Tensor ge.Scalar", ops.greater_equal)
+for _name, _overloads in aten_counterparts(binary=True):
+    _plain(_overloads, getattr(ops, _name))
 _plain("maximum", ops.maximum, ops.logical_or)
 _plain("minimum", ops.minimum, ops.logical_and)
-_plain("atan2", ops.atan2)
 _plain("bitwise_and.Tensor bitwise_and.Scalar", ops.bitwise_and, ops.logical_and)
 _plain("bitwise_or.Tensor bitwise_or.Scalar", ops.bitwise_or, ops.logical_or)
 _plain("bitwise_xor.Tensor bitwise_xor.Scalar", ops.bitwise_xor, ops.not_equal)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from plait._core import Tensor, ops
+from plait._core import Tensor, aten_counterparts, ops
 from plait._torch.converters.arithmetic import fill_value, truncated
 from plait._torch.converters.registry import (
     HALF_TYPES,
@@ -19,43 +19,16 @@ from plait._torch.converters.registry import (
 Unary = Callable[[Tensor], Tensor]
 
 
-def _in_result_type(name: str, op: Unary) -> None:
-    converts(name)(lambda call, x: op(as_type(x, call.dtype)))
+def _in_result_type(names: str, op: Callable[..., Tensor]) -> None:
+    converts(names)(lambda call, x, *others: op(as_type(x, call.dtype), *others))
 
 
 def _rounding(name: str, op: Unary) -> None:
     converts(name)(lambda _, x: op(x) if is_float(x) else x)
 
 
-for _name in [
-    "relu",
-    "reciprocal",
-    "sqrt",
-    "rsqrt",
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "sin",
-    "cos",
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "erf",
-    "erfinv",
-    "sigmoid",
-    "silu",
-    "log_sigmoid",
-    "logical_not",
-]:
-    _in_result_type(_name, getattr(ops, _name))
-_in_result_type("neg", ops.negate)
+for _name, _overloads in aten_counterparts(binary=False):
+    _in_result_type(_overloads, getattr(ops, _name))
 _rounding("floor", ops.floor)
 _rounding("ceil", ops.ceil)
 _rounding("round", ops.round)
@@ -95,11 +68,6 @@ def bitwise_not(_: Call, x: Tensor) -> Tensor:
 @converts("gelu")
 def gelu(_: Call, x: Tensor, approximate: str) -> Tensor:
     return ops.gelu_tanh(x) if approximate == "tanh" else ops.gelu(x)
-
-
-@converts("leaky_relu")
-def leaky_relu(_: Call, x: Tensor, slope: float) -> Tensor:
-    return ops.leaky_relu(x, slope)
 
 
 @converts("elu")
