@@ -1,5 +1,6 @@
 #include "plait/tools/cli/costs.h"
 
+#include "plait/graph/flops.h"
 #include "plait/rewrite/autodiff/derived_graph.h"
 
 namespace plait::internal::cli {
@@ -27,34 +28,16 @@ void add(Costs& sum, const Costs& part, double times = 1) {
   }
 }
 
-// Each element of the output meets one filter. The two backward ops do the same multiplications.
-double convolution_flops(const TensorType& output, const TensorType& weight, const Node& node) {
-  const auto filter_axes = std::ssize(node.attributes.ints("stride")) + 1;
-  const Ints filter(weight.shape.end() - filter_axes, weight.shape.end());
-  return 2 * elements_of(output) * static_cast<double>(product(filter));
-}
-
-double product_flops(const Node& node, const Types& operands, const TensorType& result) {
-  if (node.op == Op::convolution) return convolution_flops(result, operands[1], node);
-  if (node.op == Op::convolution_backward_input) {
-    return convolution_flops(operands[0], operands[1], node);
-  }
-  if (node.op == Op::convolution_backward_weight)
-    return convolution_flops(operands[1], result, node);
-  const Ints contracted = picked(operands[0].shape, node.attributes.ints("lhs_contract"));
-  return 2 * elements_of(result) * static_cast<double>(product(contracted));
-}
-
-Work arithmetic_of(const Node& node, const Types& operands, const TensorType& result) {
+Work arithmetic_of(const GraphData& graph, const Node& node, const Types& operands) {
   switch (info(node.op).family) {
     case Family::contraction:
-      return {.product_flops = product_flops(node, operands, result)};
+      return {.product_flops = contraction_flops(graph, node)};
     case Family::composite:
       return total_of(count_costs(decomposition_graph(node, "decompose", operands)));
     case Family::reduction:
       return {.other_flops = elements_of(operands[0])};
     case Family::elementwise:
-      return {.other_flops = node.op == Op::cast ? 0 : elements_of(result)};
+      return {.other_flops = node.op == Op::cast ? 0 : elements_of(graph.types[node.results[0]])};
     default:
       return {.other_flops = node.op == Op::scatter_add ? elements_of(operands[2]) : 0};
   }
@@ -69,7 +52,7 @@ void add_plain_node(Costs& costs, const GraphData& graph, const Node& node) {
   for (const TensorType& type : results) {
     costs.by_dtype[type.dtype].bytes_written += static_cast<double>(type.num_bytes());
   }
-  const Work arithmetic = arithmetic_of(node, operands, results[0]);
+  const Work arithmetic = arithmetic_of(graph, node, operands);
   Work& work = costs.by_dtype[operands[node.op == Op::where ? 1 : 0].dtype];
   work.product_flops += arithmetic.product_flops;
   work.other_flops += arithmetic.other_flops;
