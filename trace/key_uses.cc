@@ -24,8 +24,7 @@ bool is_view_of_a_key(const GraphData& graph, const Node& node) {
 Draws draws_of(const Node& node) {
   if (node.op == Op::random_bits) return {{0, node.attributes.integer("stream")}};
   Draws draws;
-  for (const char* name : {"body", "if_true", "if_false"}) {
-    if (node.attributes.find(name) == nullptr) continue;
+  for (const char* name : body_names(node.op)) {
     const GraphData& body = subgraph_of(node.attributes, name);
     const size_t first = node.operands.size() - body.inputs.size();  // past a cond's predicate
     for (const Node& inner : body.nodes) {

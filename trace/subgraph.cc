@@ -277,6 +277,12 @@ UsersTurn::UsersTurn()
 
 UsersTurn::~UsersTurn() { trace_->origin() = std::move(saved_); }
 
+std::vector<const char*> body_names(Op op) {
+  if (op == Op::cond) return {"if_true", "if_false"};
+  if (holds_subgraphs(op)) return {"body"};
+  return {};
+}
+
 bool holds_subgraphs(Op op) {
   const Family family = info(op).family;
   return family == Family::call || (family == Family::control && op != Op::barrier);

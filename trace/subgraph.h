@@ -78,6 +78,9 @@ LoopOperands<T> loop_operands(const Attributes& attributes, const std::vector<T>
 }
 
 bool holds_subgraphs(Op op);
+// The attributes whose graphs give the node's results: a body, or two branches. Their inputs are
+// the node's last operands.
+std::vector<const char*> body_names(Op op);
 inline const GraphData& subgraph_of(const Attributes& attributes, const char* name = "body") {
   return attributes.graph(name).data();
 }

@@ -12,7 +12,7 @@ namespace {
 
 Flags whole_results(const Node& node, const Flags& whole) {
   if (holds_subgraphs(node.op)) {
-    const std::string name = node.op == Op::cond ? "if_true" : "body";
+    const std::string name = body_names(node.op)[0];
     const GraphData& body = node.attributes.graph(name).data();
     const Flags inside = find_whole_values(body, whole_inputs_of(node, name, whole));
     Flags results;
