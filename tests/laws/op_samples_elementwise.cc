@@ -110,6 +110,12 @@ Samples elementwise_samples() {
        .inputs = {{{9}, -3000, 3000, i32}},
        .fn = cast_to_every_type,
        .has_exact_gradient = false},
+      {"inverse_hyperbolics",
+       {{{7}, -0.8, 0.8}, {{7}, 1.2, 4}},
+       PLAIT_RESULTS(asinh(x[0] * 4), acosh(x[1]), atanh(x[0]))},
+      {"erfc_and_hypot",
+       {wide, {{5}, -3, 3}},
+       PLAIT_RESULTS(erfc(x[0]), hypot(x[0], x[1]), hypot(2, x[1]))},
       {"sources", {{{2, 3}}}, use_sources},
   };
 }

@@ -52,6 +52,7 @@ x.abs(), edge.abs(), n.abs(), -x, -n, edge.relu(), n.relu(), edge.sign(), n.sgn(
 p.reciprocal(), p.sqrt(), p.rsqrt(), p.log(), p.log1p(), p.log2(), p.log10(), p.erfinv(), x.exp()
 x.expm1(), x.exp2(), x.sigmoid(), x.erf(), x.tanh(), x.sinh(), x.cosh(), n.exp(), b.cos(), x.sin()
 x.cos(), x.tan(), p.asin(), p.acos(), x.atan(), x.deg2rad(), x.rad2deg(), x.atan2(y), edge.floor()
+edge.asinh(), n.arcsinh(), (p + 1).acosh(), p.atanh(), edge.erfc(), x.hypot(v), x.hypot(s)
 edge.ceil(), edge.round(), edge.trunc(), edge.frac(), n.floor(), x.round(decimals=1), odd.isnan()
 odd.isinf(), odd.isfinite(), odd.isposinf(), odd.isneginf(), n.isnan(), n.isfinite()
 odd.nan_to_num(1, 2, 3), odd.detach().sign(), odd.detach().relu(), odd.detach().clamp(0, 1), ~b, ~n
@@ -120,7 +121,7 @@ F.pad(line, (1, 2), "circular"), aten.constant_pad_nd(x, [0, 1], 2)
 torch.meshgrid(u, v, indexing="xy"), torch.broadcast_tensors(col, v), F.pixel_shuffle(img, 2)
 F.pixel_unshuffle(q[:, :, :2], 2), F.channel_shuffle(img, 2), F.fold(line[..., :6], (3, 4), 2)
 F.unfold(img, 2, padding=1, stride=2), x + torch.arange(4), x * torch.eye(3, 4), torch.zeros_like(x)
-x + torch.ones(4).cumsum(0).erfc(), x.new_full((2,), 3)
+x + torch.ones(4).cumsum(0).lgamma(), x.new_full((2,), 3)
 v * torch.polar(torch.ones(4), torch.ones(4)).real
 """
 

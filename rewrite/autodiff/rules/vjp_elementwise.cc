@@ -50,6 +50,41 @@ Tensor over_squared_radius(const Tensor& numerator, Site s) {
   return numerator / where(squares == 0, 1, squares);
 }
 
+// a * a - 1 would cancel near 1, and overflow.
+Tensor acosh_cotangent(Site s) {
+  const Tensor scaled = s.g / sqrt(s.a + 1);
+  return scaled / sqrt(s.a - 1);
+}
+
+// Near 0, the derivative of the factors would cancel.
+Tensor atanh_cotangent(Site s) {
+  const Tensor is_small = abs(s.a) < 0.5;
+  const Tensor factored = one_minus_square(s.a);
+  return s.g / where(is_small, 1 - s.a * s.a, factored);
+}
+
+// The exponential magnifies the rounding of the square.
+Tensor erfc_cotangent(Site s) {
+  // From here on the slope is 0 in every type, while the square's derivative could overflow.
+  constexpr double kFlat = 30;
+  const Tensor a = clamp(widened(s.a), -kFlat, kFlat);
+  return s.g * (exp(-(a * a)) * -kErfSlopeAtZero);
+}
+
+// `own / hypot(own, other)`, which is 0 at the origin. From the ratio of the two, it holds where
+// the hypotenuse overflows, and its derivative does not cancel where `own` is much the larger.
+Tensor over_hypotenuse(const Tensor& own, const Tensor& other) {
+  const Tensor a = widened(own);
+  const Tensor b = widened(other);
+  const Tensor size = abs(a);
+  const Tensor leads = size >= abs(b);
+  const Tensor larger = abs(where(leads, a, b));
+  const Tensor divisor = where(larger == 0, 1, larger);
+  const Tensor ratio = where(leads, b, a) / divisor;
+  const Tensor numerator = where(leads, sign(a), ratio);
+  return numerator / hypot(ratio, 1);
+}
+
 // For an operand of maximum or minimum: nothing where it `lost`, and half at a tie.
 Tensor unless(const Tensor& lost, Site s) {
   const Tensor tie = s.a == s.b;
@@ -83,7 +118,11 @@ VjpTable elementwise_vjp_rules() {
       {Op::sinh, partials([](Site s) { return s.g * cosh(s.a); })},
       {Op::cosh, partials([](Site s) { return s.g * sinh(s.a); })},
       {Op::tanh, partials([](Site s) { return s.g * one_minus_square(s.y); })},
+      {Op::asinh, partials([](Site s) { return s.g / hypot(s.a, 1); })},
+      {Op::acosh, partials(acosh_cotangent)},
+      {Op::atanh, partials(atanh_cotangent)},
       {Op::erf, partials([](Site s) { return s.g * exp(-(s.a * s.a)) * kErfSlopeAtZero; })},
+      {Op::erfc, partials(erfc_cotangent)},
       {Op::erfinv, partials([](Site s) { return s.g * exp(s.y * s.y) / kErfSlopeAtZero; })},
       {Op::sigmoid, partials([](Site s) { return s.g * (s.y * (1 - s.y)); })},
       {Op::cast, partials(cast_back)},
@@ -98,6 +137,8 @@ VjpTable elementwise_vjp_rules() {
       {Op::pow, partials(pow_by_base, pow_by_exponent)},
       {Op::atan2, partials([](Site s) { return s.g * over_squared_radius(s.b, s); },
                            [](Site s) { return -(s.g * over_squared_radius(s.a, s)); })},
+      {Op::hypot, partials([](Site s) { return s.g * over_hypotenuse(s.a, s.b); },
+                           [](Site s) { return s.g * over_hypotenuse(s.b, s.a); })},
       {Op::maximum, partials([](Site s) { return unless(s.a < s.b, s); },
                              [](Site s) { return unless(s.b < s.a, s); })},
       {Op::minimum, partials([](Site s) { return unless(s.a > s.b, s); },

@@ -69,5 +69,7 @@ TWINS: dict[str, Twin] = {
     "where": lambda c, a, b: [torch.where(c, a, b), torch.where(a > 0, 0.5, a * b)],
     "cast_floats": cast_floats,
     "cast_integers": lambda x: [x.to(dtype) for dtype in [*FLOATS, *INTEGERS, torch.bool]],
+    "inverse_hyperbolics": lambda a, b: [(a * 4).asinh(), b.acosh(), a.atanh()],
+    "erfc_and_hypot": lambda a, b: [a.erfc(), a.hypot(b), torch.full_like(b, 2).hypot(b)],
     "sources": sources,
 }
