@@ -1,5 +1,6 @@
 // Elementwise arithmetic, comparisons and casts.
-#include <numbers>
+#include <string>
+#include <string_view>
 
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/element.h"
@@ -153,40 +154,6 @@ Results convert_bitwise_not(Operation& op) {
   return x ^ convert(-1, x.dtype());
 }
 
-// Past this, both are log(2x) in every type, and their other formulas would overflow.
-constexpr double kLargeForHyperbolics = 1e9;
-
-Tensor log_of_twice_if_large(const Tensor& x, Tensor (*otherwise)(const Tensor&)) {
-  const Tensor is_large = x > kLargeForHyperbolics;
-  const Tensor large = log(where(is_large, x, 2)) + std::numbers::ln2;
-  return where(is_large, large, otherwise(where(is_large, 2, x)));
-}
-
-Results convert_asinh(Operation& op) {
-  const Tensor x = wide(op.floats(0));
-  const Tensor is_negative = x < 0;
-  const Tensor y = log_of_twice_if_large(where(is_negative, -x, x), [](const Tensor& a) {
-    const Tensor squared = a * a;
-    return log1p(a + squared / (sqrt(squared + 1) + 1));
-  });
-  return as(where(is_negative, -y, y), op.input(0).dtype());
-}
-
-Results convert_acosh(Operation& op) {
-  const Tensor y = log_of_twice_if_large(wide(op.floats(0)), [](const Tensor& a) {
-    const Tensor excess = a - 1;
-    const Tensor root = sqrt(excess);
-    return log1p(excess + root * sqrt(a + 1));
-  });
-  return as(y, op.input(0).dtype());
-}
-
-Results convert_atanh(Operation& op) {
-  const Tensor x = wide(op.floats(0));
-  const Tensor rising = log1p(x);
-  return as((rising - log1p(-x)) * 0.5, op.input(0).dtype());
-}
-
 Results convert_is_inf(Operation& op) {
   const Tensor x = op.floats(0);
   Tensor found = zeros(x.shape(), boolean);
@@ -237,10 +204,7 @@ Results convert_cast_like(Operation& op) {
 
 Converters arithmetic_converters() {
   Converters converters = {
-      {"Acosh", 9, convert_acosh},
       {"Add", 1, convert_add},
-      {"Asinh", 9, convert_asinh},
-      {"Atanh", 9, convert_atanh},
       {"BitShift", 11, convert_bit_shift},
       {"BitwiseNot", 18, convert_bitwise_not},
       {"Cast", 6, convert_cast},
