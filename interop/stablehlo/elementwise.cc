@@ -106,6 +106,18 @@ Value logarithm(Builder& b, const Value& x, double base) {
   return b.select(is_whole, whole, scaled);
 }
 
+// From the ratio of the operands, whose squares could overflow. An infinity wins over a NaN.
+Value hypotenuse(Builder& b, const Values& operands) {
+  const Values sizes = {b.apply("abs", {operands[0]}), b.apply("abs", {operands[1]})};
+  const Value larger = b.apply("maximum", sizes);
+  const Value ratio = b.apply("divide", {b.apply("minimum", sizes), larger});
+  const Value squares = b.apply("add", {b.apply("multiply", {ratio, ratio}), b.like(ratio, 1)});
+  Value result = b.apply("multiply", {larger, b.apply("sqrt", {squares})});
+  result = b.select(b.compare("EQ", larger, 0), larger, result);
+  for (const Value& size : sizes) result = b.select(b.compare("EQ", size, kInfinity), size, result);
+  return result;
+}
+
 // The op's counterpart in the table.
 Value same_op(Builder& b, Op op, const Values& operands) {
   const char* counterpart = "";
@@ -131,6 +143,8 @@ Value function(Builder& b, Op op, const Values& operands) {
       return logarithm(b, x, 2);
     case Op::log10:
       return logarithm(b, x, 10);
+    case Op::hypot:
+      return hypotenuse(b, operands);
     case Op::floor_divide:
     case Op::remainder:
       return is_float(x.dtype()) ? floored_floats(b, op, x, operands[1])
