@@ -131,6 +131,12 @@ Types leaky_relu_type(const Types& operands, const Attributes& attributes) {
   return operands;
 }
 
+Types logit_type(const Types& operands, const Attributes& attributes) {
+  const double epsilon = attributes.real("epsilon");
+  if (!(epsilon >= 0 && epsilon <= 0.5)) fail("epsilon must be in [0, 0.5], not ", epsilon, ".");
+  return operands;
+}
+
 Types random_bits_type(const Types& operands, const Attributes& attributes) {
   const TensorType& keys = operands[0];
   if (keys.dtype != u32 || keys.rank() == 0 || keys.shape.back() != 2) {

@@ -1,5 +1,6 @@
 // Decompositions of activations, and of the losses that compare element with element. Their
 // derivatives come from these formulas too, so no branch may overflow, even where it is not taken.
+#include <cmath>
 #include <numbers>
 
 #include "plait/rewrite/decompose/rules.h"
@@ -12,6 +13,15 @@ namespace {
 // callers that branch on the same `is_negative`, derivatives of every order are right there.
 Tensor softplus_excess(const Tensor& x, const Tensor& is_negative) {
   return log1p(exp(where(is_negative, x, -x)));
+}
+
+// The logarithms would cancel near 1/2, and 2x - 1 is exact only from 1/4 on.
+Tensor log_odds(const Tensor& x) {
+  const Tensor is_small = x < 0.25;
+  const Tensor small = where(is_small, x, 0.25);
+  const Tensor of_rest = atanh(where(is_small, 0.5, x) * 2 - 1) * 2;
+  const Tensor of_complement = log1p(-small);
+  return where(is_small, log(small) - of_complement, of_rest);
 }
 
 Tensors reduced(const Tensor& losses, const Attributes& attributes) {
@@ -67,6 +77,18 @@ Tensors leaky_relu(const Tensors& operands, const Attributes& attributes) {
   const Tensor& x = operands[0];
   const Tensor is_positive = x > 0;
   return {where(is_positive, x, x * attributes.real("slope"))};
+}
+
+// 1 - epsilon may round to 1, so the upper bound is tested on 1 - x, which is exact.
+Tensors logit(const Tensors& operands, const Attributes& attributes) {
+  const Tensor& x = operands[0];
+  const double epsilon = attributes.real("epsilon");
+  if (epsilon == 0) return {log_odds(x)};
+  const double bound = std::log1p(-epsilon) - std::log(epsilon);
+  const Tensor is_low = x < epsilon;
+  const Tensor is_high = 1 - x < epsilon;
+  const Tensor inside = log_odds(where(logical_or(is_low, is_high), 0.5, x));
+  return {where(is_low, -bound, where(is_high, bound, inside))};
 }
 
 // The only index in range is 0. The result reads it, so that the check is not dropped.

@@ -127,6 +127,7 @@ Samples model_samples() {
        {{{7}, -3, 3}},
        PLAIT_RESULTS(silu(x[0]), softplus(x[0], 2), log_sigmoid(x[0]))},
       {"leaky_units", {{{7}, -3, 3}}, PLAIT_RESULTS(elu(x[0], 0.5), leaky_relu(x[0], 0.2))},
+      {"logit", {{{2, 5}, 0.05, 0.95}}, PLAIT_RESULTS(logit(x[0]), logit(x[0], 0.2))},
       {"logsumexp",
        {{{2, 3, 4}, -3, 3}},
        PLAIT_RESULTS(logsumexp(x[0], {0, 2}), logsumexp(x[0], 1, true))},

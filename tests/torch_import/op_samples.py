@@ -53,6 +53,7 @@ p.reciprocal(), p.sqrt(), p.rsqrt(), p.log(), p.log1p(), p.log2(), p.log10(), p.
 x.expm1(), x.exp2(), x.sigmoid(), x.erf(), x.tanh(), x.sinh(), x.cosh(), n.exp(), b.cos(), x.sin()
 x.cos(), x.tan(), p.asin(), p.acos(), x.atan(), x.deg2rad(), x.rad2deg(), x.atan2(y), edge.floor()
 edge.asinh(), n.arcsinh(), (p + 1).acosh(), p.atanh(), edge.erfc(), x.hypot(v), x.hypot(s)
+p.logit(), p.logit(0.3), edge.logit(1e-6), torch.special.logit(p, -1), n.logit(0.1), p.logit(0.7)
 edge.ceil(), edge.round(), edge.trunc(), edge.frac(), n.floor(), x.round(decimals=1), odd.isnan()
 odd.isinf(), odd.isfinite(), odd.isposinf(), odd.isneginf(), n.isnan(), n.isfinite()
 odd.nan_to_num(1, 2, 3), odd.detach().sign(), odd.detach().relu(), odd.detach().clamp(0, 1), ~b, ~n

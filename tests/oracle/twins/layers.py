@@ -96,6 +96,7 @@ MODELS: dict[str, Twin] = {
     "gelu": lambda x: [nn.gelu(x), nn.gelu(x, approximate="tanh")],
     "silu_and_softplus": lambda x: [nn.silu(x), nn.softplus(x, 2), nn.logsigmoid(x)],
     "leaky_units": lambda x: [nn.elu(x, 0.5), nn.leaky_relu(x, 0.2)],
+    "logit": lambda x: [x.logit(), x.logit(0.2)],
     "logsumexp": lambda x: [x.logsumexp((0, 2)), x.logsumexp(1, keepdim=True)],
     "variance": lambda x: [x.var(0), x.std(1, correction=0, keepdim=True)],
     "ignored_label": lambda x, y: [nn.cross_entropy(x, y.long(), ignore_index=1)],

@@ -7,6 +7,7 @@ import torch
 
 from plait._core import Tensor, aten_counterparts, ops
 from plait._torch.converters.arithmetic import fill_value, truncated
+from plait._torch.converters.promotion import rounded
 from plait._torch.converters.registry import (
     HALF_TYPES,
     Call,
@@ -83,6 +84,18 @@ def softplus(_: Call, x: Tensor, beta: float, threshold: float) -> Any:
         return ops.softplus(x, beta)
     wide = as_type(x, "f32") if x.dtype in HALF_TYPES else x
     return ops.where(ops.greater(ops.multiply(wide, beta), threshold), x, ops.softplus(x, beta))
+
+
+@converts("logit")
+def logit(call: Call, x: Tensor, epsilon: float | None) -> Tensor:
+    """PyTorch's bounds are rounded to the type that it computes in, and Plait's own are not."""
+    x = as_type(x, call.dtype)
+    if epsilon is None or epsilon < 0:
+        return ops.logit(x)
+    x = as_type(x, "f32") if x.dtype in HALF_TYPES else x
+    high = 1 - rounded(epsilon, x.dtype)
+    lowered = ops.where(ops.greater(x, high), high, x)
+    return ops.logit(ops.where(ops.less(x, epsilon), epsilon, lowered))
 
 
 @converts("alias clone contiguous detach")
