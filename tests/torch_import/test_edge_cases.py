@@ -150,3 +150,33 @@ def test_clamp_between_bounds_that_meet_cross_or_are_nan():
 def test_the_unused_side_of_an_activation_may_overflow():
     check(lambda x: functional.softplus(x, -1), tensor([-1000.0, 1000]))
     check(functional.prelu, tensor([math.inf, -1]), tensor([0.5]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, F16, BF16])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        torch.asinh,
+        torch.acosh,
+        torch.atanh,
+        torch.erfc,
+        torch.logit,
+        lambda x: x.logit(0.0),
+        lambda x: x.logit(0.125),
+        lambda x: x.hypot(x[:, None]),
+    ],
+)
+def test_special_functions_agree_at_their_edges(fn, dtype, device):
+    edges = [0, -0.0, 1, -1, 0.3, 2, 1e-30, 6e4, -1e30, math.inf, -math.inf, math.nan]
+    x = tensor(edges, dtype=dtype)
+    torch.testing.assert_close(
+        value(fn, x, device=device).cpu(), fn(x.double()).to(dtype), equal_nan=True
+    )
+
+
+@pytest.mark.parametrize("epsilon", [1e-6, 1e-12])
+def test_logit_rounds_its_upper_bound_as_pytorch_does(epsilon, device):
+    x = tensor([0, 0.5, 1])
+    torch.testing.assert_close(
+        value(lambda x: x.logit(epsilon), x, device=device).cpu(), x.logit(epsilon)
+    )
