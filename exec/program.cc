@@ -13,7 +13,7 @@
 #include "plait/exec/fork_guard.h"
 #include "plait/exec/overlaps.h"
 #include "plait/exec/parallel/rank_executable.h"
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/plan.h"
 #include "plait/exec/reference/reference.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/fail.h"
@@ -228,7 +228,9 @@ absl::StatusOr<Program> compile(const Graph& graph, const CompileOptions& option
     compiled->device = options.device;
     compiled->stream = options.stream;
     compiled->allocator = options.allocator;
-    compiled->donors = internal::plan_options_for(graph, options).donors;
+    internal::all_optimizations_but(
+        options.disable);  // The reference has no planner to check them.
+    compiled->donors = internal::find_donors(graph, options.donate);
     compiled->executable = internal::make_executable(graph, options);
     return Program(std::move(compiled));
   });

@@ -1,10 +1,14 @@
 #include "plait/exec/report.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "plait/exec/codegen/cuda_source.h"
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/text.h"
+#include "plait/exec/plan/plan.h"
 #include "plait/graph/core/fail.h"
 
 namespace plait::internal {
@@ -66,6 +70,17 @@ std::string source_of(const Plan& plan) {
   return text;
 }
 
+std::string conditions_of(const PlanPass& pass) {
+  std::vector<std::string> words;
+  for (const auto& [condition, word] : {std::pair(kOnGpu, "CUDA"),
+                                        {kRelaxed, "relaxed"},
+                                        {kDeterministic, "deterministic"},
+                                        {kTopLevel, "not in subgraphs"}}) {
+    if ((pass.conditions & condition) != 0) words.emplace_back(word);
+  }
+  return words.empty() ? "" : absl::StrCat(" (", absl::StrJoin(words, ", "), ")");
+}
+
 }  // namespace
 
 PlannedMemory planned_memory(const Graph& graph, const CompileOptions& options) {
@@ -81,10 +96,34 @@ std::string plan_report(const Graph& graph, const CompileOptions& options,
   if (report.source && options.device.kind != Device::Kind::cuda) {
     fail("only a plan for cuda has kernel source.");
   }
-  const Plan plan = plan_for(graph, options);
-  return absl::StrCat(
-      to_string(plan, {.locations = report.locations, .reasons = true, .buffers = report.buffers}),
-      summary_of(plan), report.source ? source_of(plan) : "");
+  check_has_plan(options);
+  PlanOptions planning = plan_options_for(graph, options, report.gpu);
+  planning.verify = true;
+  const PlanTextOptions text = {
+      .locations = report.locations, .reasons = true, .buffers = report.buffers};
+  if (report.after) {
+    if (report.source) fail("only the finished plan has kernel source.");
+    return to_string(draft_after(*report.after, graph, planning), text);
+  }
+  const Plan plan = make_plan(graph, planning);
+  return absl::StrCat(to_string(plan, text), summary_of(plan),
+                      report.source ? source_of(plan) : "");
+}
+
+std::string passes_report() {
+  constexpr std::array kForms = {"graph", "tasks", "steps"};
+  std::string text;
+  std::optional<Draft::Form> form;
+  for (const PlanPass& pass : plan_passes()) {
+    if (std::exchange(form, pass.form) != pass.form) {
+      absl::StrAppend(&text, kForms.at(static_cast<size_t>(pass.form)), ":\n");
+    }
+    absl::StrAppend(&text, "  ", std::string(pass.name), conditions_of(pass), "\n      ",
+                    std::string(pass.summary), "\n");
+    if (pass.leaves != nullptr)
+      absl::StrAppend(&text, "      Afterwards: ", std::string(pass.leaves->text), "\n");
+  }
+  return text;
 }
 
 std::vector<StepTime> profile_steps(const Graph& graph, const CompileOptions& options,

@@ -2,17 +2,20 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "plait/exec/executable.h"
 #include "plait/exec/options.h"
+#include "plait/exec/plan/target.h"
 #include "plait/graph/core/array.h"
 #include "plait/graph/graph.h"
 
 namespace plait::internal {
 
-// Planning needs no device: a plan for CUDA is one for an H100. The reference has no plan.
+// Planning needs no device: unless told otherwise, a plan for CUDA is one for an H100. The
+// reference has no plan.
 
 struct PlannedMemory {
   int64_t inputs = 0;  // all in bytes
@@ -36,14 +39,19 @@ struct PlanTotals {
 PlanTotals plan_totals(const Graph& graph, const CompileOptions& options);
 
 struct ReportOptions {
-  bool locations = true;  // the source line of each step
-  bool buffers = true;    // the memory plan
-  bool source = false;    // the generated CUDA kernels
+  bool locations = true;                            // the source line of each step
+  bool buffers = true;                              // the memory plan
+  bool source = false;                              // the generated CUDA kernels
+  std::optional<std::string> after = std::nullopt;  // a pass: shows how the plan stood then
+  Target gpu = kH100;
 };
 
 // The steps, what each fuses, and why it is not part of an earlier one.
 std::string plan_report(const Graph& graph, const CompileOptions& options,
                         const ReportOptions& report = {});
+
+// Each pass of the planner: when it runs, what it does and what it leaves true.
+std::string passes_report();
 
 // Runs the graph on the CPU or on CUDA, and times each step of its plan.
 std::vector<StepTime> profile_steps(const Graph& graph, const CompileOptions& options,

@@ -94,12 +94,13 @@ def plait_binary(name, srcs = [], copts = [], deps = [], precompiled = "library"
         **kwargs
     )
 
-def plait_test(name, srcs = [], copts = [], deps = [], **kwargs):
-    """A GoogleTest program, with gMock and a main function."""
+def plait_test(name, srcs = [], copts = [], deps = [], env = {}, **kwargs):
+    """A GoogleTest program, with gMock and a main function. It verifies every plan that it makes."""
     native.cc_test(
         name = name,
         srcs = _without_def_files(srcs),
         copts = _flags("test", copts),
+        env = env | {"PLAIT_VERIFY_PLANS": "1"},
         linkstatic = True,
         deps = deps + _own_deps(name, srcs, "test") + [Label("//third_party:gtest_main")],
         **kwargs

@@ -28,13 +28,13 @@ std::string parameter_list(const Kernel& kernel, const std::vector<Argument>& ar
   return absl::StrJoin(parameters, ", ");
 }
 
-KernelBody write_body(const Kernel& kernel) {
-  if (const std::optional<MatmulSchedule> product = choose_matmul_schedule(kernel)) {
-    return write_matmul_kernel(kernel, *product);
+KernelBody write_body(const Kernel& kernel, const Target& target) {
+  if (const std::optional<MatmulSchedule> matmul = choose_matmul_schedule(kernel, target)) {
+    return write_matmul_kernel(kernel, *matmul);
   }
   const std::optional<TransposeSchedule> transpose = choose_transpose_schedule(kernel);
   return transpose ? write_transpose_kernel(kernel, *transpose)
-                   : write_row_kernel(kernel, choose_row_schedule(kernel));
+                   : write_row_kernel(kernel, choose_row_schedule(kernel, target));
 }
 
 }  // namespace
@@ -49,7 +49,10 @@ CudaSource generate_cuda_source(const Plan& plan) {
       return;
     }
     poll_interrupt();
-    const KernelBody body = write_body(*kernel);
+    const KernelBody body = write_body(*kernel, plan.target);
+    if (body.shared_bytes > plan.target.shared_bytes) {
+      fail_internal(step.description(), ": the kernel needs more shared memory than the GPU has.");
+    }
     if (body.blocks > std::numeric_limits<int32_t>::max()) {
       fail_with(absl::StatusCode::kResourceExhausted, step.description(), ": ", kernel->rows,
                 " rows are too many for one CUDA launch.");

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/routine.h"
 
 namespace plait::internal {
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "plait/exec/codegen/schedule.h"
 #include "plait/exec/plan/ir/layout.h"
@@ -15,14 +16,12 @@ constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kLeastSide = 16;
 // Two steps and their padding fit the shared memory of any GPU with these tensor cores.
 constexpr int64_t kMaxStepBytes = 36 << 10;
-// A third of an H100's L2 cache.
-constexpr int64_t kLeastStreamedBytes = 16 << 20;
 // For a thread's sums and what it has fetched.
 constexpr int64_t kDataRegisters = 96;
 constexpr int64_t kMaxResidentBlocks = 4;
 
 // What measured fastest on an H100.
-struct Targets {
+struct Tuning {
   int64_t tile;
   int64_t depth;
   int64_t lhs_part;
@@ -31,20 +30,20 @@ struct Targets {
   int64_t blocks;
   int64_t resident_threads;
 };
-constexpr Targets kHalfTargets = {.tile = 128,
-                                  .depth = 128,
-                                  .lhs_part = 64,
-                                  .rhs_part = 32,
-                                  .least_part = 16,
-                                  .blocks = 256,
-                                  .resident_threads = 512};
-constexpr Targets kFloatTargets = {.tile = 64,
-                                   .depth = 32,
-                                   .lhs_part = 4,
-                                   .rhs_part = 4,
-                                   .least_part = 4,
-                                   .blocks = 128,
-                                   .resident_threads = 1024};
+constexpr Tuning kHalfTuning = {.tile = 128,
+                                .depth = 128,
+                                .lhs_part = 64,
+                                .rhs_part = 32,
+                                .least_part = 16,
+                                .blocks = 256,
+                                .resident_threads = 512};
+constexpr Tuning kFloatTuning = {.tile = 64,
+                                 .depth = 32,
+                                 .lhs_part = 4,
+                                 .rhs_part = 4,
+                                 .least_part = 4,
+                                 .blocks = 128,
+                                 .resident_threads = 1024};
 
 Index in_lanes(int variable, int64_t extent, int64_t lanes) {
   return Index::variable(variable, extent / lanes) * lanes + Index::variable(kLaneVariable, lanes);
@@ -65,7 +64,8 @@ int64_t side_for(int64_t extent, int64_t most) {
                     most);
 }
 
-OperandSchedule operand_schedule(const Kernel& kernel, int value, bool is_lhs) {
+OperandSchedule operand_schedule(const Kernel& kernel, int value, bool is_lhs,
+                                 const Target& target) {
   const MatmulShape& shape = kernel.matmul.value();
   OperandSchedule operand{
       .value = value, .work = needed_for(kernel, {value}), .extent = is_lhs ? shape.m : shape.n};
@@ -81,7 +81,8 @@ OperandSchedule operand_schedule(const Kernel& kernel, int value, bool is_lhs) {
     operand.element_bytes = std::max(operand.element_bytes, size_of(load->dtype));
   }
   const int64_t bytes = shape.batch * operand.extent * kernel.columns * operand.element_bytes;
-  operand.is_streamed = bytes >= kLeastStreamedBytes;
+  operand.is_streamed =
+      std::cmp_greater_equal(bytes, std::bit_floor(static_cast<uint64_t>(target.l2_bytes / 3)));
   operand.lanes =
       dividing_lanes(operand.along_depth ? kernel.columns : operand.extent, operand.element_bytes);
   return operand;
@@ -89,27 +90,27 @@ OperandSchedule operand_schedule(const Kernel& kernel, int value, bool is_lhs) {
 
 void choose_tiles(const Kernel& kernel, MatmulSchedule& schedule) {
   const bool on_tensor_cores = is_half(kernel.matmul.value().dtype);
-  const Targets& targets = on_tensor_cores ? kHalfTargets : kFloatTargets;
+  const Tuning& tuning = on_tensor_cores ? kHalfTuning : kFloatTuning;
   OperandSchedule& lhs = schedule.lhs;
   OperandSchedule& rhs = schedule.rhs;
-  lhs.tile = side_for(lhs.extent, targets.tile);
-  rhs.tile = side_for(rhs.extent, targets.tile);
+  lhs.tile = side_for(lhs.extent, tuning.tile);
+  rhs.tile = side_for(rhs.extent, tuning.tile);
   const auto blocks = [&] {
     return kernel.matmul.value().batch * ceil_div(lhs.extent, lhs.tile) *
            ceil_div(rhs.extent, rhs.tile);
   };
-  while (blocks() < targets.blocks && std::max(lhs.tile, rhs.tile) > 2 * kLeastSide) {
+  while (blocks() < tuning.blocks && std::max(lhs.tile, rhs.tile) > 2 * kLeastSide) {
     (lhs.tile >= rhs.tile ? lhs : rhs).tile /= 2;
   }
   if (lhs.tile == kLeastSide && rhs.tile == kLeastSide) lhs.tile *= 2;
 
   // Smaller parts give a small tile enough threads to fetch its operands.
-  lhs.part = std::min(lhs.tile, targets.lhs_part);
-  rhs.part = std::min(rhs.tile, targets.rhs_part);
+  lhs.part = std::min(lhs.tile, tuning.lhs_part);
+  rhs.part = std::min(rhs.tile, tuning.rhs_part);
   const auto threads = [&] {
     return lhs.tile / lhs.part * (rhs.tile / rhs.part) * (on_tensor_cores ? kWarp : 1);
   };
-  while (threads() < 4 * kWarp && std::max(lhs.part, rhs.part) > targets.least_part) {
+  while (threads() < 4 * kWarp && std::max(lhs.part, rhs.part) > tuning.least_part) {
     (lhs.part >= rhs.part ? lhs : rhs).part /= 2;
   }
   schedule.threads = threads();
@@ -120,25 +121,25 @@ void choose_tiles(const Kernel& kernel, MatmulSchedule& schedule) {
         schedule.depth * (lhs.tile * lhs.element_bytes + rhs.tile * rhs.element_bytes);
     return (lhs.tile * rhs.tile + fetched / size_of(f32)) / schedule.threads;
   };
-  schedule.depth = side_for(kernel.columns, targets.depth);
+  schedule.depth = side_for(kernel.columns, tuning.depth);
   const int64_t bytes_per_term = (lhs.tile + rhs.tile) * size_of(kernel.matmul.value().dtype);
   while (schedule.depth > kLeastSide &&
          (registers() > kDataRegisters || schedule.depth * bytes_per_term > kMaxStepBytes)) {
     schedule.depth /= 2;
   }
   schedule.resident_blocks =
-      std::min(targets.resident_threads / schedule.threads, kMaxResidentBlocks);
+      std::min(tuning.resident_threads / schedule.threads, kMaxResidentBlocks);
 }
 
 }  // namespace
 
-std::optional<MatmulSchedule> choose_matmul_schedule(const Kernel& kernel) {
+std::optional<MatmulSchedule> choose_matmul_schedule(const Kernel& kernel, const Target& target) {
   const auto reduction = std::ranges::find(kernel.instructions, Kind::reduce, &Instruction::kind);
   if (!kernel.matmul || reduction == kernel.instructions.end()) return std::nullopt;
   const std::vector<int>& factors = kernel.instructions[reduction->operands[0]].operands;
   MatmulSchedule schedule{.reduction = static_cast<int>(reduction - kernel.instructions.begin()),
-                          .lhs = operand_schedule(kernel, factors[0], true),
-                          .rhs = operand_schedule(kernel, factors[1], false)};
+                          .lhs = operand_schedule(kernel, factors[0], true, target),
+                          .rhs = operand_schedule(kernel, factors[1], false, target)};
   choose_tiles(kernel, schedule);
   int64_t widest = 2;
   for (const Instruction& instruction : kernel.instructions) {

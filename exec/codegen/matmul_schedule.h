@@ -1,4 +1,4 @@
-// How a kernel that holds a matrix product is cut into tiles. This affects only speed.
+// How a kernel that holds a matmul is cut into tiles. This affects only speed.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "plait/exec/plan/ir/kernel.h"
+#include "plait/exec/plan/target.h"
 
 namespace plait::internal {
 
@@ -39,8 +40,8 @@ struct MatmulSchedule {
   int64_t resident_blocks = 1;  // that a multiprocessor must have registers for
 };
 
-// Empty if the kernel has no product.
-std::optional<MatmulSchedule> choose_matmul_schedule(const Kernel& kernel);
+// Empty if the kernel has no matmul.
+std::optional<MatmulSchedule> choose_matmul_schedule(const Kernel& kernel, const Target& target);
 
 // The kernel in the variables of an operand's tile, or of the result's.
 Kernel in_operand_variables(const Kernel& kernel, const OperandSchedule& operand, bool is_lhs);

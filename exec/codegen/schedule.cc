@@ -12,8 +12,6 @@ constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kSectorBytes = 32;
 constexpr int64_t kMaxLanes = 8;
 constexpr int64_t kBlockThreads = 256;
-// Two blocks for each multiprocessor of a large GPU.
-constexpr int64_t kBlocksToFillDevice = 264;
 // Smaller kernels want more threads, not wider ones.
 constexpr int64_t kMinVectorElements = 1024;
 // What one value may take of a thread's and of a block's registers.
@@ -63,9 +61,10 @@ int64_t lanes_for(const Kernel& kernel, const Instruction& load, int variable) {
 
 }  // namespace
 
-RowSchedule choose_row_schedule(const Kernel& kernel) {
+RowSchedule choose_row_schedule(const Kernel& kernel, const Target& target) {
   if (kernel.columns == 1) return loop_schedule(kernel);
 
+  const int64_t blocks_to_fill_device = 2 * target.multiprocessors;
   RowSchedule schedule{.row_threads_fastest = kernel.rows_are_adjacent};
   const Instruction* load = dominant_load(kernel.instructions, {kernel.rows, kernel.columns});
   if (load != nullptr && kernel.rows * kernel.columns >= kMinVectorElements) {
@@ -84,7 +83,7 @@ RowSchedule choose_row_schedule(const Kernel& kernel) {
     const int64_t thread_bytes = lanes * (load == nullptr ? 4 : size_of(load->dtype));
     schedule.row_threads = std::min(kWarp, power_of_two_above(rows));
     while (schedule.row_threads * thread_bytes > kSectorBytes && schedule.row_threads > 1 &&
-           rows / schedule.row_threads < kBlocksToFillDevice) {
+           rows / schedule.row_threads < blocks_to_fill_device) {
       schedule.row_threads /= 2;
     }
     schedule.column_threads = std::clamp(wanted_threads, kWarp / schedule.row_threads,
@@ -104,7 +103,7 @@ RowSchedule choose_row_schedule(const Kernel& kernel) {
       per_thread * schedule.row_threads * schedule.column_threads <= kMaxResidentPerBlock;
   // Where there are blocks enough, small ones spread more evenly.
   if (schedule.row_threads_fastest && !schedule.resident &&
-      rows / schedule.row_threads >= kBlocksToFillDevice) {
+      rows / schedule.row_threads >= blocks_to_fill_device) {
     schedule.column_threads =
         std::min(schedule.column_threads, kBlockThreads / schedule.row_threads);
   }

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "plait/exec/plan/ir/kernel.h"
+#include "plait/exec/plan/target.h"
 
 namespace plait::internal {
 
@@ -31,7 +32,7 @@ struct TransposeSchedule {
 
 inline constexpr int64_t kWarp = 32;
 
-RowSchedule choose_row_schedule(const Kernel& kernel);
+RowSchedule choose_row_schedule(const Kernel& kernel, const Target& target);
 std::optional<TransposeSchedule> choose_transpose_schedule(const Kernel& kernel);
 
 // After scheduling, indices are in these variables.

@@ -41,7 +41,7 @@ class CpuExecutable final : public Executable, private Machine {
         code.emplace(*kernel, instructions_);
     });
     for (const PlannedBuffer& buffer : plan_.buffers) {
-      if (buffer.lodges_at) stand_ins_.try_emplace(buffer.position);
+      if (buffer.scratch_offset) stand_ins_.try_emplace(buffer.position);
     }
     for (const Array& constant : plan_.constants) constants_.push_back(data_of(constant));
     for (const NamedType& output : plan_.outputs) {
@@ -133,7 +133,7 @@ class CpuExecutable final : public Executable, private Machine {
   }
 
   void run(const Step& step, std::span<void*> arguments) override {
-    if (const auto* gemm = std::get_if<Gemm>(&step.work)) {
+    if (const auto* gemm = step.as<Gemm>()) {
       run_gemm(*gemm, arguments[0], arguments[1], arguments[2], threads_, instructions_);
       return;
     }

@@ -5,7 +5,7 @@
 
 #include "plait/exec/cpu/instruction_set.h"
 #include "plait/exec/executable.h"
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/routine.h"
 
 namespace plait::internal {
 

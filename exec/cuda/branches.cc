@@ -30,8 +30,8 @@ bool must_take_turns(const CompiledPlan& compiled, const Step& step) {
 
 size_t workspace_of(const CompiledPlan& compiled, const Step& step) {
   if (std::holds_alternative<Control>(step.work)) return compiled.workspace_bytes;
-  return std::visit([](const auto& code) { return code.workspace_bytes(); },
-                    compiled.code[step.id]);
+  const auto* call = std::get_if<PreparedCall>(&compiled.code[step.id]);
+  return call == nullptr ? 0 : call->workspace_bytes;
 }
 
 void continue_after(cudaStream_t stream, const std::set<cudaGraphNode_t>& nodes) {

@@ -4,18 +4,16 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <variant>
 #include <vector>
 
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/handles.h"
-#include "plait/exec/cuda/libraries/cublas/gemm.h"
-#include "plait/exec/cuda/libraries/cudnn/attention.h"
-#include "plait/exec/cuda/libraries/cudnn/convolution.h"
 #include "plait/exec/cuda/libraries/kernel_module.h"
+#include "plait/exec/cuda/library_calls.h"
 #include "plait/exec/options.h"
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/routine.h"
 
 namespace plait::internal::cuda {
 
@@ -25,16 +23,14 @@ struct LoadedKernel {
   uint32_t threads = 1;
   uint32_t shared_bytes = 0;
   bool takes_error_record = false;
-
-  static size_t workspace_bytes() { return 0; }
 };
 
 // A plan with code for each of its steps, but no memory yet.
 struct CompiledPlan {
-  using Code = std::variant<LoadedKernel, GemmPlan, ConvolutionPlan, AttentionPlan>;
+  using Code = std::variant<LoadedKernel, PreparedCall>;
 
   Plan plan;
-  std::optional<Cudnn> cudnn;  // only if a step needs it
+  std::unique_ptr<Cudnn> cudnn;  // only if a step needs it
   std::vector<KernelModule> modules;
   std::vector<Code> code;      // by a step's id; a Control has none
   size_t workspace_bytes = 0;  // the most that a step needs

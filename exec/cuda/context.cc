@@ -51,6 +51,16 @@ void check_driver(const std::string& what) {
   }
 }
 
+Target target_of(int index) {
+  const int architecture = architecture_of(index);
+  Target target = gpu_most_like(architecture);
+  target.architecture = architecture;
+  target.multiprocessors = device_attribute(cudaDevAttrMultiProcessorCount, index);
+  target.shared_bytes = device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index);
+  target.l2_bytes = device_attribute(cudaDevAttrL2CacheSize, index);
+  return target;
+}
+
 }  // namespace
 
 int device_attribute(cudaDeviceAttr name, int index) {
@@ -104,7 +114,7 @@ Context::Context(int index) : index_(index) {
   examine_device(index);
   const DeviceScope scope(index);
   check(cudaSetDevice(index), absl::StrCat("cannot use cuda:", index).c_str());
-  compute_capability_ = architecture_of(index);
+  target_ = target_of(index);
   default_queue_ = std::make_shared<Queue>(index, Queue::Options{.is_default = true});
   watch_for_exit();
 }

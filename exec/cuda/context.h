@@ -10,6 +10,7 @@
 #include "plait/exec/cuda/outcome_book.h"
 #include "plait/exec/cuda/queue.h"
 #include "plait/exec/cuda/turns.h"
+#include "plait/exec/plan/target.h"
 #include "plait/exec/stream.h"
 
 namespace plait::internal::cuda {
@@ -21,7 +22,7 @@ class Context {
   static Context& of(int index);
 
   int index() const { return index_; }
-  int compute_capability() const { return compute_capability_; }
+  const Target& target() const { return target_; }
   // The default stream. A run may be on another.
   cudaStream_t stream() const { return default_queue_->stream(); }
 
@@ -42,7 +43,7 @@ class Context {
   explicit Context(int index);
 
   int index_;
-  int compute_capability_ = 0;
+  Target target_;
   std::shared_ptr<Queue> default_queue_;
   Turns turns_;
   OutcomeBook outcomes_;

@@ -4,39 +4,12 @@
 #include "plait/exec/parallel/collective_step.h"
 
 namespace plait::internal::cuda {
-namespace {
-
-AttentionTensors attention_tensors(const Attention& call, std::span<void*> arguments) {
-  AttentionTensors tensors = {.query = arguments[0],
-                              .key = arguments[1],
-                              .value = arguments[2],
-                              .output = arguments[3],
-                              .log_sum_exp = arguments[4],
-                              .bias = call.bias.empty() ? nullptr : arguments.back()};
-  if (call.backward) {
-    tensors.query_gradient = arguments[5];
-    tensors.key_gradient = arguments[6];
-    tensors.value_gradient = arguments[7];
-    tensors.output_gradient = arguments[8];
-  }
-  return tensors;
-}
-
-}  // namespace
 
 void Launcher::run(const Step& step, std::span<void*> arguments) {
   const CompiledPlan::Code& code = compiled_.code[step.id];
-  if (const auto* gemm = std::get_if<GemmPlan>(&code)) {
-    gemm->run(arguments[0], arguments[1], arguments[2], workspace_, stream_,
-              arguments.size() > 3 ? arguments[3] : nullptr);
-  } else if (const auto* convolution = std::get_if<ConvolutionPlan>(&code)) {
-    convolution->run(compiled_.cudnn.value(), arguments[0], arguments[1], arguments[2], workspace_,
-                     stream_);
-  } else if (const auto* attention = std::get_if<AttentionPlan>(&code)) {
-    attention->run(compiled_.cudnn.value(),
-                   attention_tensors(std::get<Attention>(step.work), arguments), workspace_,
-                   stream_);
-  } else if (std::holds_alternative<Collective>(step.work)) {
+  if (const auto* call = std::get_if<PreparedCall>(&code)) {
+    call->launch(arguments, workspace_, stream_);
+  } else if (step.as<Collective>() != nullptr) {
     run_collective_step(compiled_.plan, step, arguments, *this, stream_);
   } else {
     launch(std::get<LoadedKernel>(code), step, arguments);

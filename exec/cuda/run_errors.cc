@@ -11,7 +11,7 @@ RunErrors::RunErrors(Context& context, const Plan& plan)
       plan_(plan),
       checks_(std::make_shared<const std::vector<IndexError>>(plan.index_errors)),
       record_(allocate(context, sizeof(ErrorRecord), "a program's record of errors")) {
-  if (!checks_->empty()) context.outcomes().prepare(context.compute_capability());
+  if (!checks_->empty()) context.outcomes().prepare(context.target().architecture);
 }
 
 OutcomeRefs RunErrors::sources_of(const std::vector<Array>& inputs) const {

@@ -6,7 +6,7 @@
 
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/memory.h"
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/routine.h"
 #include "plait/graph/core/array.h"
 
 namespace plait::internal::cuda {

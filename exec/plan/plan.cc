@@ -1,140 +1,120 @@
-#include "plait/exec/plan/ir/plan.h"
+// The planner's table of contents. A plan is first a graph, then tasks, then steps. Each row has a
+// pass's name, its code, when it runs, what it does, and what it leaves true.
+#include "plait/exec/plan/plan.h"
 
-#include <algorithm>
-
-#include "plait/exec/plan/fuse/collective_steps.h"
-#include "plait/exec/plan/ir/task.h"
-#include "plait/exec/plan/lower/collectives.h"
-#include "plait/exec/plan/lower/identical_replicas.h"
-#include "plait/exec/plan/lower/kernel_ops.h"
-#include "plait/exec/plan/lower/recompute.h"
-#include "plait/exec/plan/memory/arena.h"
-#include "plait/exec/plan/memory/donation.h"
-#include "plait/exec/plan/memory/duplicate_stores.h"
-#include "plait/exec/plan/memory/in_place.h"
-#include "plait/exec/plan/memory/outputs_as_scratch.h"
+#include "plait/exec/plan/fuse/passes.h"
+#include "plait/exec/plan/lower/passes.h"
+#include "plait/exec/plan/memory/passes.h"
 
 namespace plait::internal {
 namespace {
 
-void number_steps(Routine& routine, size_t& next) {
-  for (Step& step : routine.steps) {
-    step.id = next++;
-    if (auto* control = std::get_if<Control>(&step.work)) {
-      for (Routine& body : control->bodies) number_steps(body, next);
-    }
-  }
-}
+// clang-format off
 
-Routine routine_for(const Graph& graph, const GraphData& lowered, const PlanOptions& options,
-                    PlanTables& tables, bool has_recomputed_values) {
-  Routine routine{.inputs = graph.inputs(), .outputs = graph.outputs()};
-  const std::vector<Task> tasks = make_tasks(lowered, options, routine, tables);
-  routine.steps = fuse_tasks(tasks, routine.buffers, options);
-  if (has_recomputed_values) drop_twin_buffers(routine);
-  complete_collectives(routine);
-  write_into_donors(routine, options.donors, /*inputs_may_have_failed=*/options.for_cuda);
-  if (options.optimizations.in_place) overwrite_dying_buffers(routine);
-  if (options.optimizations.outputs_as_scratch) lodge_in_outputs(routine);
-  lay_out_arena(routine, options.for_cuda && options.optimizations.branches);
-  return routine;
-}
-
-int64_t bytes_touched(const Routine& routine) {
-  int64_t bytes = 0;
-  for (const Step& step : routine.steps) bytes += bytes_touched(routine, step);
-  return bytes;
-}
-
-// Storing fewer values pays if their readers load the inputs anyway, which shows only after fusion.
-bool gains_by_fewer_stores(const Graph& graph, const GraphData& lowered, PlanOptions options) {
-  constexpr size_t kMaxNodes = 2000;  // since this plans twice more
-  constexpr double kMaxShare = 0.95;  // each byte saved costs some arithmetic
-  const auto has_a_body = [](const Node& node) { return info(node.op).family == Family::control; };
-  if (!options.for_cuda || lowered.nodes.size() > kMaxNodes ||
-      std::ranges::any_of(lowered.nodes, has_a_body)) {
-    return false;
-  }
-  const auto bytes_with = [&](bool fewer_stores) {
-    options.optimizations.fewer_stores = fewer_stores;
-    Routine routine{.inputs = graph.inputs(), .outputs = graph.outputs()};
-    PlanTables tables;
-    const std::vector<Task> tasks = make_tasks(lowered, options, routine, tables);
-    routine.steps = fuse_tasks(tasks, routine.buffers, options);
-    return static_cast<double>(bytes_touched(routine));
+// lower/: from any graph to one of the ops that kernels and libraries take. How an op is computed,
+// and any algebra that holds only for execution, belongs here.
+PlanPasses graph_passes() {
+  return {
+      {"order_replica_scatters", order_replica_scatters, kOnGpu | kTopLevel,
+       "Fixes the order of the scatters that every rank computes, so that replicas stay equal."},
+      {"name_origins", name_origins, kAlways,
+       "Labels each node with its op, which its parts inherit and steps show."},
+      {"lower_collectives", lower_collectives, kAlways,
+       "Drops the collectives that send nothing, and has the others work along axis 0."},
+      {"expand", expand, kAlways,
+       "Inlines calls, and decomposes the composites that no library takes.",
+       &kExpanded},
+      {"simplify", simplify_graph, kAlways,
+       "Merges equal nodes, and drops idle views and casts."},
+      {"fold_constants", fold_graph_constants, kAlways,
+       "Computes small constant values now."},
+      {"drop_empty_work", drop_empty_work, kAlways,
+       "Replaces contractions and scans over nothing by their results."},
+      {"lower_convolutions", lower_convolutions, kAlways,
+       "Gives a convolution to cuDNN, or unfolds it into a matmul.",
+       &kCudnnConvolutions},
+      {"per_sample", factor_per_sample_sums, kRelaxed,
+       "Computes norms and sums of per-sample gradients from their factors."},
+      {"sparse_sums", drop_added_zeros, kRelaxed,
+       "Adds up the gradients of slices and gathers without their zeros."},
+      {"order_scatters", order_scatters, kOnGpu | kDeterministic,
+       "Sums the updates that meet in a scatter_add first, in a fixed order."},
+      {"aligned_products", align_matmuls, kOnGpu,
+       "Pads a long odd axis of a half matmul, for cuBLASLt's fast kernels."},
+      {"direct_products", write_matmuls_directly, kAlways,
+       "Lets a matmul write an output itself, transposed or in f32."},
+      {"lower_matmuls", lower_matmuls, kAlways,
+       "Makes a batched matmul of each dot_general and linear, or if it is small a sum.",
+       &kBatchedMatmuls},
+      {"lower_attention", lower_attention, kAlways,
+       "Merges the leading axes of attention, as cuDNN takes it."},
+      {"lower_indexing", lower_indexing, kAlways,
+       "Checks indices, widens a scatter_add, and makes a tree of a long concat.",
+       &kCheckedIndices},
+      {"split_long_matmuls", split_long_matmuls, kOnGpu,
+       "Cuts a long f32 matmul with a small result into a batch of shorter ones."},
+      {"replace_refused_matmuls", replace_refused_matmuls, kOnGpu,
+       "Makes a sum of a matmul that cuBLASLt refuses and that tiles do not suit."},
+      {"split_reductions", split_reductions, kAlways,
+       "Cuts a reduction with few rows into two stages."},
+      {"simplify_lowered", simplify_graph, kAlways,
+       "Simplifies again, for the last time."},
+      {"product_bias", absorb_biases, kOnGpu | kRelaxed,
+       "Lets cuBLASLt add the row that follows a half matmul."},
+      {"schedule_collectives", schedule_collectives, kAlways,
+       "Joins sums over the ranks into buckets, and starts each as early as it can."},
+      {"recompute", kRecompute, kAlways,
+       "If that shrinks a large arena, computes activations again for the backward pass."},
+      {"fewer_stores", kFewerStores, kOnGpu | kTopLevel,
+       "If that touches fewer bytes, lets each reader compute a cheap value for itself."},
   };
-  return bytes_with(true) < kMaxShare * bytes_with(false);
 }
+
+// fuse/: which values are in memory, in what layout, and which loops share a kernel.
+PlanPasses task_passes() {
+  return {
+      {"store", make_tasks, kAlways,
+       "Gives some values a buffer, and a loop or a call that fills it. Readers compute the rest."},
+  };
+}
+
+// memory/, after the first: where each buffer lies. exec/codegen/ and exec/cpu/ then make code
+// of the kernels.
+PlanPasses step_passes() {
+  return {
+      {"fuse", fuse_tasks, kAlways,
+       "Joins loops that share a buffer into kernels, and drops stores that no other step reads."},
+      {"drop_duplicate_stores", drop_duplicate_stores, kAlways,
+       "Keeps one buffer where a recomputed value has fused with its original."},
+      {"complete_collectives", complete_collectives, kAlways,
+       "Waits for each collective as late as it can, and checks that the ranks run alike."},
+      {"donate", write_into_donors, kTopLevel,
+       "Writes outputs over their donated inputs, once no index can fail."},
+      {"in_place", overwrite_dying_buffers, kAlways,
+       "Writes a large result over an operand that is no longer needed."},
+      {"outputs_as_scratch", use_outputs_as_scratch, kAlways,
+       "Keeps intermediate values in outputs that are written later."},
+      {"arena", lay_out_arena, kAlways,
+       "Gives the other buffers offsets, reusing the memory of dead ones.",
+       &kDisjointBuffers},
+  };
+}
+
+// clang-format on
 
 }  // namespace
 
-PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options) {
-  const bool for_cuda = options.device.kind == Device::Kind::cuda;
-  return {
-      .for_cuda = for_cuda,
-      .relaxed = options.numerics == Numerics::relaxed,
-      .fuse = options.fuse,
-      .deterministic = options.deterministic || (for_cuda && replicas_need_deterministic(graph)),
-      .optimizations = all_optimizations_but(options.disable),
-      .allow_tf32 = options.allow_tf32,
-      .donors = find_donors(graph, options.donate),
-      .communicator = options.communicator,
-      .bucket_bytes = options.bucket_bytes};
-}
-
-int64_t bytes_touched(const Routine& routine, const Step& step) {
-  const auto* gemm = std::get_if<Gemm>(&step.work);
-  std::set<int> buffers;
-  int64_t bytes = 0;
-  for (size_t i = 0; i < step.arguments.size(); ++i) {
-    if (!buffers.insert(step.arguments[i].buffer).second) continue;
-    const PlannedBuffer& buffer = routine.buffers[step.arguments[i].buffer];
-    int64_t elements = buffer.elements;
-    if (gemm != nullptr && i < 2) {  // A factor may be a slice.
-      elements = std::min(elements, gemm->batch * gemm->k * (i == 0 ? gemm->m : gemm->n));
+const PlanPasses& plan_passes() {
+  static const PlanPasses* const all = [] {
+    auto* passes = new PlanPasses;
+    for (const auto& [form, list] : {std::pair(Draft::Form::graph, graph_passes()),
+                                     std::pair(Draft::Form::tasks, task_passes()),
+                                     std::pair(Draft::Form::steps, step_passes())}) {
+      for (const PlanPass& pass : list) passes->emplace_back(pass).form = form;
     }
-    bytes += elements * size_of(buffer.dtype);
-  }
-  return bytes;
-}
-
-void remove_kernel_argument(Step& step, int argument) {
-  for (Instruction& one : std::get<Kernel>(step.work).instructions) {
-    const bool has_argument = one.kind == Instruction::Kind::load || one.writes();
-    if (has_argument && one.argument > argument) --one.argument;
-  }
-  step.arguments.erase(step.arguments.begin() + argument);
-}
-
-Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables& tables) {
-  const GraphData lowered = schedule_collectives(lower(graph.data(), options), options);
-  PlanOptions chosen = options;
-  chosen.optimizations.fewer_stores =
-      options.optimizations.fewer_stores && gains_by_fewer_stores(graph, lowered, options);
-  const size_t constants = tables.constants.size();
-  const size_t index_errors = tables.index_errors.size();
-  Routine routine = routine_for(graph, lowered, chosen, tables, /*has_recomputed_values=*/false);
-  if (!options.optimizations.recompute || routine.arena_bytes <= options.recompute_above_bytes) {
-    return routine;
-  }
-  const std::optional<GraphData> leaner = with_activations_recomputed(lowered);
-  if (!leaner) return routine;
-  tables.constants.resize(constants);
-  tables.index_errors.resize(index_errors);
-  return routine_for(graph, *leaner, chosen, tables, /*has_recomputed_values=*/true);
-}
-
-Plan make_plan(const Graph& graph, const PlanOptions& options) {
-  Plan plan;
-  static_cast<Routine&>(plan) = make_routine(
-      options.for_cuda && !options.deterministic ? with_ordered_whole_scatters(graph) : graph,
-      options, plan);
-  plan.donors = options.donors;
-  if (plan.collectives > 0) plan.communicator = options.communicator;
-  add_plan_agreement(plan);
-  size_t steps = 0;
-  number_steps(plan, steps);
-  return plan;
+    return passes;
+  }();
+  return *all;
 }
 
 }  // namespace plait::internal

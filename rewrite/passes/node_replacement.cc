@@ -62,33 +62,26 @@ Tensors splice(const Recording& recording) {
 
 GraphData replace_own_nodes(const GraphData& graph, const std::string& pass,
                             const NodeReplacer& replacer) {
-  Trace trace(Trace::Kind::root);
-  Replayer replayer(graph, add_inputs_of(graph));
-  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    const Node& node = graph.nodes[id];
+  GraphData result = replace_nodes(graph, [&](const Node& node, const Replayer& earlier) {
+    const auto id = static_cast<NodeId>(&node - graph.nodes.data());
     std::optional<Recording> recording;
     try {
-      recording = record_replacement(graph, id, replacer, replayer);
+      recording = record_replacement(graph, id, replacer, earlier);
     } catch (const Error& error) {
       fail_with(error.code(), location_prefix(node.provenance), pass, ": at ", info(node.op).name,
                 ": ", error.what());
     }
+    if (!recording) return Tensors{};
     // A replaced node is recorded too, in case only some of its results are replaced.
-    Tensors results;
-    {
-      const Rewriting same = replayer.rewriting(id);
-      results = trace.append(node.op, replayer.tensors_of(node.operands), node.attributes);
+    Tensors results =
+        Trace::current().append(node.op, earlier.tensors_of(node.operands), node.attributes);
+    const Rewriting in_place_of = earlier.rewriting(id, pass);
+    const Tensors tensors = splice(*recording);
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      results[recording->replacement.values[i] - node.results[0]] = tensors[i];
     }
-    if (recording) {
-      const Rewriting in_place_of = replayer.rewriting(id, pass);
-      const Tensors tensors = splice(*recording);
-      for (size_t i = 0; i < tensors.size(); ++i) {
-        results[recording->replacement.values[i] - node.results[0]] = tensors[i];
-      }
-    }
-    replayer.bind(id, results);
-  }
-  GraphData result = trace.finish(replayer.outputs(), names_of(graph.outputs));
+    return results;
+  });
   result.inherit_from(graph);
   return without_dead_nodes(std::move(result));
 }
@@ -108,6 +101,25 @@ GraphData replace_everywhere(GraphData graph, const std::string& pass,
 }
 
 }  // namespace
+
+GraphData replace_nodes(const GraphData& graph, const ReplacementRule& rule) {
+  Trace trace(Trace::Kind::root);
+  Replayer values(graph, add_inputs_of(graph));
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    const Node& node = graph.nodes[id];
+    const Rewriting in_place_of = values.rewriting(id);
+    const Tensors results = rule(node, values);
+    values.bind(id, results.empty()
+                        ? trace.append(node.op, values.tensors_of(node.operands), node.attributes)
+                        : results);
+    for (const ValueId result : node.results) {
+      if (values[result].type() != graph.types[result]) {
+        fail_internal("replacing ", info(node.op).name, " changed its type.");
+      }
+    }
+  }
+  return trace.finish(values.outputs(), names_of(graph.outputs));
+}
 
 Graph replace_nodes(const Graph& graph, const std::string& pass,
                     const std::function<NodeReplacer(const Graph&)>& replacer_for) {

@@ -1,5 +1,4 @@
-// The driver of node passes, patterns and decomposition: it puts new nodes in the place of old
-// ones.
+// Puts new nodes in the place of old ones.
 #pragma once
 
 #include <functional>
@@ -9,6 +8,14 @@
 #include "plait/trace/replayer.h"
 
 namespace plait::internal {
+
+// Records and returns a node's new results, of the same types, or returns none to keep it.
+using ReplacementRule = std::function<Tensors(const Node& node, const Replayer& values)>;
+
+// Applies the rule to each node in order, but not within subgraphs.
+GraphData replace_nodes(const GraphData& graph, const ReplacementRule& rule);
+
+// The rest builds on that for users' passes and patterns, whose code may fail or change its mind.
 
 // New tensors for some results of one node. With no `values`, the node is kept.
 struct Replacement {

@@ -225,6 +225,18 @@ TEST_F(Plan, NeedsNoGpu) {
   EXPECT_NE(output_of(plan + " --no-fuse"), output_of(plan));
   EXPECT_TRUE(gives(run(plan + " --device cpu"), 0, {"relu"}));
   EXPECT_TRUE(gives(run(plan + " --device reference"), 2, {"has no plan"}));
+
+  EXPECT_TRUE(gives(run("plait plan --list-passes"), 0, {"graph:", "  fuse\n", "(CUDA, relaxed)"}));
+  EXPECT_TRUE(gives(run(plan + " --list-passes"), 2, {"takes no GRAPH"}));
+  EXPECT_TRUE(gives(run(plan + " --after expand | plait verify -"), 0, {}));
+  EXPECT_TRUE(gives(run(plan + " --after store"), 0, {"loop [", "relu"}));
+  EXPECT_TRUE(gives(run(plan + " --after fusee"), 2, {"Did you mean 'fuse'?"}));
+  EXPECT_TRUE(gives(run(plan + " --after fuse --source"), 2, {"finished plan"}));
+
+  EXPECT_EQ(output_of(plan + " --source --target h100"), output_of(plan + " --source"));
+  EXPECT_TRUE(gives(run(plan + " --target t4"), 0, {"relu"}));
+  EXPECT_TRUE(gives(run(plan + " --target H100"), 2, {"t4, a100, l4, h100, b200"}));
+  EXPECT_TRUE(gives(run(plan + " --target t4 --device cpu"), 2, {"names a GPU"}));
 }
 
 TEST_F(OddNames, StayTextEverywhere) {

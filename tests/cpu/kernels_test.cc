@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "plait/exec/cpu/cpu_executable.h"
+#include "plait/exec/plan/plan.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/plait.h"
 #include "plait/tests/cpu/instruction_sets.h"

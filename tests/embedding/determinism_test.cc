@@ -7,9 +7,8 @@
 #include <string>
 
 #include "plait/exec/cpu/cpu_executable.h"
-#include "plait/exec/plan/ir/plan.h"
-#include "plait/exec/plan/lower/kernel_ops.h"
-#include "plait/exec/plan/lower/ordered_scatters.h"
+#include "plait/exec/plan/lower/rules.h"
+#include "plait/exec/plan/plan.h"
 #include "plait/plait.h"
 #include "plait/tests/embedding/new_process.h"
 #include "plait/tests/embedding/training.h"
@@ -163,7 +162,7 @@ TEST(DeterministicPlan, KeepsOnlyTheForwardPassOfFusedAttention) {
         graph,
         internal::plan_options_for(graph, {.device = cuda(), .deterministic = deterministic}));
     return std::ranges::count_if(plan.steps, [](const internal::Step& step) {
-      return std::holds_alternative<internal::Attention>(step.work);
+      return step.as<internal::Attention>() != nullptr;
     });
   };
   EXPECT_EQ(count_attentions(false), 2);

@@ -7,7 +7,7 @@
 #include <variant>
 
 #include "absl/strings/str_join.h"
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/plan.h"
 #include "plait/exec/reference/evaluation.h"
 #include "plait/graph/io/text.h"
 #include "plait/rewrite/autodiff/rules/vjp_rules.h"
@@ -167,6 +167,9 @@ struct StepName {
   const char* operator()(const internal::Gemm&) const { return on_cuda ? "cuBLASLt" : "GEMM"; }
   const char* operator()(const internal::Convolution&) const { return "cuDNN"; }
   const char* operator()(const internal::Attention&) const { return "cuDNN"; }
+  const char* operator()(const internal::LibraryCall& call) const {
+    return std::visit(*this, call);
+  }
   const char* operator()(const internal::Control&) const { return "control step"; }
   const char* operator()(const internal::Collective&) const { return on_cuda ? "NCCL" : "MPI"; }
 };
@@ -177,7 +180,9 @@ std::string plan_cell(Op op, const std::vector<Specimen>& specimens, bool on_cud
   for (const Specimen& specimen : specimens) {
     const Graph graph = graph_of(specimen.whole);
     if (!planned.insert(to_text(graph)).second) continue;
-    for (const internal::Step& step : internal::make_plan(graph, {.for_cuda = on_cuda}).steps) {
+    for (const internal::Step& step :
+         internal::make_plan(graph, {.target = on_cuda ? internal::kH100 : internal::Target()})
+             .steps) {
       names.insert(std::visit(StepName{on_cuda}, step.work));
     }
   }

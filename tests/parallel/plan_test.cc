@@ -1,5 +1,6 @@
 // Where the planner puts the collectives.
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/text.h"
 
 #include <gtest/gtest.h>
 
@@ -30,7 +31,7 @@ std::string outline(const Plan& plan) {
     if (call != nullptr && call->kind != Collective::Kind::agreement) {
       letters += call->waits ? 'W' : 'S';
     }
-    if (std::holds_alternative<internal::Gemm>(step.work)) letters += 'p';
+    if (step.as<internal::Gemm>() != nullptr) letters += 'p';
   }
   return letters;
 }

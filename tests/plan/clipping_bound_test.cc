@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/text.h"
+#include "plait/exec/plan/plan.h"
 #include "plait/plait.h"
 #include "plait/tests/plan/simulator.h"
 #include "plait/tests/support/backends.h"

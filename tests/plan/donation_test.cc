@@ -7,7 +7,8 @@
 #include <tuple>
 
 #include "plait/exec/plan/ir/dependencies.h"
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/text.h"
+#include "plait/exec/plan/plan.h"
 #include "plait/exec/report.h"
 #include "plait/plait.h"
 #include "plait/tests/support/backends.h"

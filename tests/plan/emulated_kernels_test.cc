@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "plait/exec/codegen/cuda_source.h"
+#include "plait/exec/plan/plan.h"
 #include "plait/graph/core/fail.h"
 #include "plait/plait.h"
 #include "plait/tests/laws/trial.h"
@@ -21,7 +22,7 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 Arrays emulate_graph(const Graph& graph, const Arrays& inputs) {
-  return emulate(internal::make_plan(graph, {.for_cuda = true}), inputs);
+  return emulate(internal::make_plan(graph, {.target = internal::kH100}), inputs);
 }
 
 // Starting the compiler costs more than a small kernel does, so samples go in groups.
@@ -103,7 +104,7 @@ TEST(KernelSource, CountsIn64BitsWhere31AreTooFew) {
   const auto counts_in_64_bits = [](const Shape& shape) {
     const auto fn = [](const Tensor& x) { return slice(x, 1, 0, 2) + 1; };
     const Graph graph = value_of(capture(fn, TensorType{u8, shape}));
-    const internal::Plan plan = internal::make_plan(graph, {.for_cuda = true});
+    const internal::Plan plan = internal::make_plan(graph, {.target = internal::kH100});
     return absl::StrContains(internal::generate_cuda_source(plan).modules.at(0), "typedef i64 I;");
   };
   EXPECT_FALSE(counts_in_64_bits({1000, 2'000'000}));

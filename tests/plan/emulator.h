@@ -5,7 +5,7 @@
 #include <span>
 
 #include "plait/exec/codegen/cuda_source.h"
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/routine.h"
 
 namespace plait::test {
 

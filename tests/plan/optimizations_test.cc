@@ -7,7 +7,8 @@
 
 #include "plait/exec/cpu/cpu_executable.h"
 #include "plait/exec/plan/ir/dependencies.h"
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/text.h"
+#include "plait/exec/plan/plan.h"
 #include "plait/exec/report.h"
 #include "plait/plait.h"
 #include "plait/tests/support/backends.h"
@@ -158,14 +159,13 @@ TEST(Optimizations, AttentionReadsAndWritesAPackedProjectionInPlace) {
       plan_of(Decoder().graph,
               {.device = cuda(0), .numerics = Numerics::relaxed, .disable = {"tiled_products"}});
   const auto holds = [&]<class Work>(const Work&) {
-    return std::ranges::find_if(plan.steps, [](const internal::Step& step) {
-      return std::holds_alternative<Work>(step.work);
-    });
+    return std::ranges::find_if(
+        plan.steps, [](const internal::Step& step) { return step.as<Work>() != nullptr; });
   };
   const auto projection = holds(internal::Gemm());
   const auto forward = holds(internal::Attention());
   ASSERT_EQ(forward, projection + 1) << to_string(plan);
-  EXPECT_TRUE(std::get<internal::Gemm>(projection->work).adds_bias);
+  EXPECT_TRUE(projection->as<internal::Gemm>()->adds_bias);
   const auto backward = std::ranges::find(plan.steps, "attention_backward", &internal::Step::label);
   ASSERT_NE(backward, plan.steps.end());
   for (const size_t part : {0, 1, 2}) {

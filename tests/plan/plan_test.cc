@@ -1,5 +1,6 @@
 // What plans for a GPU look like. The laws check the numbers that they give.
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/ir/text.h"
 
 #include <gtest/gtest.h>
 
@@ -16,13 +17,13 @@ using test::value_of;
 
 template <class Fn, class... Types>
 Plan cuda_plan(const Fn& fn, const Types&... types) {
-  return make_plan(value_of(capture(fn, types...)), {.for_cuda = true});
+  return make_plan(value_of(capture(fn, types...)), {.target = internal::kH100});
 }
 
 template <class Work>
 int64_t count(const Plan& plan) {
-  return std::ranges::count_if(
-      plan.steps, [](const Step& step) { return std::holds_alternative<Work>(step.work); });
+  return std::ranges::count_if(plan.steps,
+                               [](const Step& step) { return step.as<Work>() != nullptr; });
 }
 
 const Kernel& only_kernel(const Plan& plan) {
@@ -37,7 +38,7 @@ TEST(Plan, ElementwiseOpsAndViewsAreOneKernelWithWideAccesses) {
     return std::pair(y * y, relu(y));
   };
   const Plan plan = cuda_plan(fn, TensorType{bf16, {1024, 1024}});
-  EXPECT_EQ(choose_row_schedule(only_kernel(plan)).row_lanes, 8);
+  EXPECT_EQ(choose_row_schedule(only_kernel(plan), kH100).row_lanes, 8);
 }
 
 TEST(Plan, SoftmaxIsOneKernelThatKeepsItsRowInRegisters) {
@@ -45,7 +46,7 @@ TEST(Plan, SoftmaxIsOneKernelThatKeepsItsRowInRegisters) {
       cuda_plan([](const Tensor& x) { return softmax(x); }, TensorType{f16, {4096, 1024}});
   const Kernel& kernel = only_kernel(plan);
   EXPECT_EQ(split_into_phases(kernel).phases.size(), 3);
-  EXPECT_TRUE(choose_row_schedule(kernel).resident);
+  EXPECT_TRUE(choose_row_schedule(kernel, kH100).resident);
 }
 
 TEST(Plan, GroupNormWithItsActivationIsOneKernel) {
@@ -58,7 +59,7 @@ TEST(Plan, ALongColumnSumHasTwoStagesThatReadAlongRows) {
   const Plan plan =
       cuda_plan([](const Tensor& x) { return sum(x, 0); }, TensorType{f32, {65536, 64}});
   ASSERT_EQ(plan.steps.size(), 2) << to_string(plan);
-  EXPECT_TRUE(choose_row_schedule(std::get<Kernel>(plan.steps[0].work)).row_threads_fastest);
+  EXPECT_TRUE(choose_row_schedule(std::get<Kernel>(plan.steps[0].work), kH100).row_threads_fastest);
 }
 
 TEST(Plan, ATransposeGoesThroughATile) {
@@ -73,7 +74,7 @@ TEST(Plan, AProductReadsTransposedAndSlicedOperandsInPlace) {
   };
   const Plan plan = cuda_plan(fn, TensorType{bf16, {256, 128}}, TensorType{bf16, {256, 512}});
   ASSERT_EQ(plan.steps.size(), 1) << to_string(plan);
-  EXPECT_EQ(std::get<Gemm>(plan.steps[0].work).lhs, (MatrixStrides{0, 1, 128}));
+  EXPECT_EQ(plan.steps[0].as<Gemm>()->lhs, (MatrixStrides{0, 1, 128}));
   EXPECT_EQ(plan.steps[0].arguments[1].offset, 128);
 }
 
@@ -95,7 +96,7 @@ Graph two_layer_gradient() {
 }
 
 TEST(Plan, ActivationsStayChannelsLastBetweenConvolutions) {
-  const Plan plan = make_plan(two_layer_gradient(), {.for_cuda = true});
+  const Plan plan = make_plan(two_layer_gradient(), {.target = internal::kH100});
   EXPECT_EQ(count<Convolution>(plan), 5);
   // The casts of x and w, each activation and its derivative but the dead one, and the sum of dw.
   EXPECT_EQ(count<Kernel>(plan), 6) << to_string(plan);
@@ -103,10 +104,10 @@ TEST(Plan, ActivationsStayChannelsLastBetweenConvolutions) {
 
 TEST(Plan, ARefusedConvolutionBecomesAMatrixProduct) {
   const Graph graph = two_layer_gradient();
-  PlanOptions options = {.for_cuda = true, .optimizations = {.tiled_products = false}};
+  PlanOptions options = {.target = internal::kH100, .optimizations = {.tiled_products = false}};
   for (const Step& step : make_plan(graph, options).steps) {
-    if (const auto* call = std::get_if<Convolution>(&step.work)) {
-      options.refused_convolutions.insert(*call);
+    if (const auto* call = step.as<Convolution>()) {
+      options.refused.insert(*call);
     }
   }
   const Plan plan = make_plan(graph, options);

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/plan.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/tests/plan/random_cases.h"
 #include "plait/tests/plan/simulator.h"
@@ -40,12 +40,12 @@ bool works_in_place(const Plan& /*plan*/, const Step& step) {
 
 bool uses_a_lodger(const Plan& plan, const Step& step) {
   return std::ranges::any_of(step.arguments, [&](const internal::Argument& argument) {
-    return plan.buffers[argument.buffer].lodges_at.has_value();
+    return plan.buffers[argument.buffer].scratch_offset.has_value();
   });
 }
 
 bool packs_gradients(const Plan& /*plan*/, const Step& step) {
-  const auto* call = std::get_if<internal::Attention>(&step.work);
+  const auto* call = step.as<internal::Attention>();
   return call != nullptr && call->backward && step.arguments[5].buffer == step.arguments[6].buffer;
 }
 

@@ -171,12 +171,12 @@ class Simulator final : public internal::Machine {
       } else if (internal::TiledKernel(*kernel).run({at.begin(), at.end()}, 1)) {
         internal::fail("an index is out of range in ", step.description());
       }
-    } else if (const auto* gemm = std::get_if<internal::Gemm>(&step.work)) {
+    } else if (const auto* gemm = step.as<internal::Gemm>()) {
       run_call(*gemm, at);
-    } else if (const auto* convolution = std::get_if<internal::Convolution>(&step.work)) {
+    } else if (const auto* convolution = step.as<internal::Convolution>()) {
       run_call(*convolution, at);
     } else {
-      run_call(std::get<internal::Attention>(step.work), at);
+      run_call(*step.as<internal::Attention>(), at);
     }
   }
   void copy(void* target, const void* source, size_t bytes) override {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/routine.h"
 #include "plait/tests/support/arrays.h"
 
 namespace plait::test {

@@ -1,7 +1,7 @@
 // Nothing recurses over nodes, and no index grows with a chain. benchmark.cc has the times.
 #include <gtest/gtest.h>
 
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/plan.h"
 #include "plait/graph/ir.h"
 #include "plait/plait.h"
 #include "plait/tests/scale/shapes.h"

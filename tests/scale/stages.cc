@@ -1,4 +1,5 @@
 #include "plait/tests/scale/stages.h"
+#include "plait/exec/plan/plan.h"
 
 #include <pthread.h>
 

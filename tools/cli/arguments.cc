@@ -98,7 +98,14 @@ std::optional<Arguments> parse_arguments(const Command& command,
   if (flags_end != words.end()) {
     arguments.operands.insert(arguments.operands.end(), flags_end + 1, words.end());
   }
-  check_operands(command, arguments.operands);
+  const auto alone = std::ranges::find_if(command.flags, [&](const Flag& flag) {
+    return flag.replaces_operands && arguments.has(flag.name);
+  });
+  if (alone == command.flags.end()) {
+    check_operands(command, arguments.operands);
+  } else if (!arguments.operands.empty()) {
+    fail("--", alone->name, " takes no ", command.operands[0], ".");
+  }
   return arguments;
 }
 

@@ -20,6 +20,7 @@ struct Flag {
   std::vector<std::string> choices = {};
   char letter = '\0';  // for a short form such as -o
   bool repeats = false;
+  bool replaces_operands = false;  // The command then takes none.
 
   bool takes_value() const { return !value.empty() || !choices.empty(); }
 };

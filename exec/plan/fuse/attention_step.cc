@@ -1,10 +1,10 @@
-#include "plait/exec/plan/fuse/attention_step.h"
-
+// The call of cuDNN for a lowered attention node. It reads operands where they are, if it can.
 #include <algorithm>
 #include <array>
 
+#include "plait/exec/plan/fuse/steps.h"
 #include "plait/exec/plan/ir/layout.h"
-#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/library_calls.h"
 #include "plait/exec/plan/lower/matmul.h"
 
 namespace plait::internal {
@@ -63,12 +63,8 @@ class AttentionArguments {
     return head_strides(at.layout, shape(value)).value();
   }
 
-  void read_dense(ValueId value) {
-    list.push_back({storage_.require(value, row_major_layout(shape(value)))});
-  }
-  void write_dense(ValueId value) {
-    list.push_back(storage_.written(value, row_major_layout(shape(value))));
-  }
+  void read_dense(ValueId value) { list.push_back({storage_.require_row_major(value)}); }
+  void write_dense(ValueId value) { list.push_back(storage_.written_row_major(value)); }
 
   std::vector<Argument> list;
 
@@ -93,11 +89,11 @@ std::optional<Packing> find_packing(const Node& node, const ValueTable& values) 
   for (const ValueId result : node.results) {
     ViewPath path;
     ValueId part = result;
-    const Node* reader = values.sole_readers[part];
+    const Node* reader = values.sole_reader(part);
     while (reader != nullptr && (reader->op == Op::reshape || reader->op == Op::transpose)) {
       path.push_back(reader);
       part = reader->results[0];
-      reader = values.sole_readers[part];
+      reader = values.sole_reader(part);
     }
     if (reader == nullptr || reader->op != Op::concat ||
         reader->operands.size() != node.results.size() ||
@@ -105,8 +101,9 @@ std::optional<Packing> find_packing(const Node& node, const ValueTable& values) 
       return std::nullopt;
     }
     packing.concat = reader->results[0];
-    Indices indices = unflatten_index(
-        position_after(values.graph, result, {{0}, {1}, {2}, {3}}, path), values.type(part).shape);
+    Indices indices =
+        unflatten_index(position_after(values.graph(), result, {{0}, {1}, {2}, {3}}, path),
+                        values.type(part).shape);
     const int64_t axis = reader->attributes.integer("axis");
     for (auto earlier = reader->operands.begin(); *earlier != part; ++earlier) {
       indices[axis] = indices[axis] + values.type(*earlier).shape[axis];
@@ -138,8 +135,8 @@ void write_gradients(const Node& node, Attention& call, AttentionArguments& argu
 }  // namespace
 
 Step attention_step(const Node& node, Storage& storage) {
-  Attention call =
-      describe_attention(node.op, node.attributes, storage.values().graph.types_of(node.operands));
+  Attention call = describe_attention(node.op, node.attributes,
+                                      storage.values().graph().types_of(node.operands));
   AttentionArguments arguments(storage);
   const size_t first = call.backward ? 1 : 0;
   call.query = arguments.read(node.operands[first]);

@@ -1,5 +1,4 @@
-#include "plait/exec/plan/fuse/collective_steps.h"
-
+// The steps of the ops that join ranks.
 #include <algorithm>
 #include <functional>
 #include <map>
@@ -8,8 +7,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "plait/exec/plan/ir/layout.h"
-#include "plait/exec/plan/memory/arena.h"
+#include "plait/exec/plan/fuse/passes.h"
+#include "plait/exec/plan/fuse/steps.h"
 
 namespace plait::internal {
 namespace {
@@ -43,12 +42,30 @@ bool guard_control(Step& step) {
   if (control->op == Op::while_loop) {
     Routine& condition = control->bodies[1];
     const auto flag = std::ranges::find_if(condition.buffers, [](const PlannedBuffer& buffer) {
-      return buffer.kind == PlannedBuffer::Kind::output && !buffer.lodges_at;
+      return buffer.kind == PlannedBuffer::Kind::output && !buffer.scratch_offset;
     });
     condition.steps.push_back(
         agreement_on(static_cast<int>(flag - condition.buffers.begin()), step));
   }
   return control->op == Op::cond;
+}
+
+// Checks that all ranks have the same collectives.
+Step agreement_on_plan(const Routine& plan) {
+  std::string text;
+  for (const NamedType& value : plan.inputs) absl::StrAppend(&text, to_string(value.type));
+  for (const NamedType& value : plan.outputs) absl::StrAppend(&text, to_string(value.type));
+  for_each_step(plan, [&](const Routine&, const Step& step) {
+    if (const auto* control = std::get_if<Control>(&step.work)) {
+      absl::StrAppend(&text, info(control->op).name, control->length);
+    }
+    if (const auto* call = std::get_if<Collective>(&step.work); call != nullptr && !call->waits) {
+      absl::StrAppend(&text, static_cast<int>(call->kind), to_string(call->dtype),
+                      bracketed(call->elements));
+    }
+  });
+  const auto hash = static_cast<int64_t>(std::hash<std::string>()(text));
+  return {.work = Collective{.kind = Kind::agreement, .elements = {hash}}, .label = "the program"};
 }
 
 // A term that nothing else needs is computed straight into the memory of its sum.
@@ -119,7 +136,7 @@ class Pending {
 
 }  // namespace
 
-void add_collective_step(const Node& node, Storage& storage, PlanTables& tables) {
+Step collective_step(const Node& node, Storage& storage, PlanTables& tables) {
   const auto type = [&](ValueId value) { return storage.values().type(value); };
   Collective call = {.kind = kind_of(node.op),
                      .dtype = type(node.operands[0]).dtype,
@@ -129,13 +146,14 @@ void add_collective_step(const Node& node, Storage& storage, PlanTables& tables)
     const ValueId source = node.operands[i];
     const ValueId target = node.results[i];
     call.elements.push_back(type(source).num_elements());
-    arguments.push_back({storage.require(source, row_major_layout(type(source).shape))});
-    arguments.push_back(storage.written(target, row_major_layout(type(target).shape)));
+    arguments.push_back({storage.require_row_major(source)});
+    arguments.push_back(storage.written_row_major(target));
   }
-  storage.add_step({std::move(call), std::move(arguments)}, node);
+  return {std::move(call), std::move(arguments)};
 }
 
-void complete_collectives(Routine& routine) {
+void complete_collectives(Draft& draft) {
+  Routine& routine = draft.routine;
   if (!has_collectives(routine)) return;
   sum_in_place(routine);
   Pending pending(routine.steps);
@@ -146,26 +164,7 @@ void complete_collectives(Routine& routine) {
     routine.steps.push_back(std::move(step));
   }
   pending.wait_for_all();
-}
-
-void add_plan_agreement(Plan& plan) {
-  if (plan.collectives == 0) return;
-  std::string text;
-  for (const NamedType& value : plan.inputs) absl::StrAppend(&text, to_string(value.type));
-  for (const NamedType& value : plan.outputs) absl::StrAppend(&text, to_string(value.type));
-  for_each_step(plan, [&](const Routine&, const Step& step) {
-    if (const auto* control = std::get_if<Control>(&step.work)) {
-      absl::StrAppend(&text, info(control->op).name, control->length);
-    }
-    if (const auto* call = std::get_if<Collective>(&step.work); call != nullptr && !call->waits) {
-      absl::StrAppend(&text, static_cast<int>(call->kind), to_string(call->dtype),
-                      bracketed(call->elements));
-    }
-  });
-  const auto hash = static_cast<int64_t>(std::hash<std::string>()(text));
-  plan.steps.insert(plan.steps.begin(),
-                    Step{.work = Collective{.kind = Kind::agreement, .elements = {hash}},
-                         .label = "the program"});
+  if (!draft.is_body) routine.steps.insert(routine.steps.begin(), agreement_on_plan(routine));
 }
 
 }  // namespace plait::internal

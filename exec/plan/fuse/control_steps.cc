@@ -1,27 +1,16 @@
-#include "plait/exec/plan/fuse/control_steps.h"
 
-#include "plait/exec/plan/ir/layout.h"
+#include "plait/exec/plan/fuse/steps.h"
 #include "plait/exec/plan/ir/walk.h"
 
 namespace plait::internal {
 namespace {
 
-Fence fence_for(const Node& barrier, Storage& storage) {
-  Fence fence;
-  for (size_t i = 0; i < barrier.operands.size(); ++i) {
-    if (storage.values().type(barrier.operands[i]).num_elements() == 0) continue;
-    fence.buffers.insert(storage.alias(barrier.results[i], barrier.operands[i]));
-  }
-  return fence;
-}
-
-Control control_for(const Node& node, PlanOptions options, PlanTables& tables) {
-  options.donors.clear();
+Control control_for(const Node& node, Draft& draft) {
   const Attributes& attributes = node.attributes;
   Control control{.op = node.op};
   for (const char* name : {"if_true", "if_false", "body", "condition"}) {
     if (attributes.find(name) == nullptr) continue;
-    control.bodies.push_back(make_routine(attributes.graph(name), options, tables));
+    control.bodies.push_back(draft.plan_body(attributes.graph(name), draft.tables));
   }
   if (node.op == Op::cond) return control;
   control.carries = attributes.integer("carries");
@@ -36,27 +25,26 @@ Control control_for(const Node& node, PlanOptions options, PlanTables& tables) {
 
 }  // namespace
 
-void add_control_step(const Node& node, const PlanOptions& options, Storage& storage,
-                      PlanTables& tables) {
-  if (node.op == Op::barrier) {
-    Fence fence = fence_for(node, storage);
-    storage.tasks().emplace_back(std::move(fence));
-    return;
+Fence fence_for(const Node& barrier, Storage& storage) {
+  Fence fence;
+  for (size_t i = 0; i < barrier.operands.size(); ++i) {
+    if (storage.values().type(barrier.operands[i]).num_elements() == 0) continue;
+    fence.buffers.insert(storage.alias(barrier.results[i], barrier.operands[i]));
   }
-  const auto layout = [&](ValueId value) {
-    return row_major_layout(storage.values().type(value).shape);
-  };
-  Step step{control_for(node, options, tables)};
+  return fence;
+}
+
+Step control_step(const Node& node, Storage& storage, Draft& draft) {
+  Step step{control_for(node, draft)};
   for (const ValueId operand : node.operands) {
-    step.arguments.push_back({storage.require(operand, layout(operand))});
+    step.arguments.push_back({storage.require_row_major(operand)});
   }
-  for (const ValueId result : node.results) {
-    step.arguments.push_back(storage.written(result, layout(result)));
-  }
+  for (const ValueId result : node.results)
+    step.arguments.push_back(storage.written_row_major(result));
   const ControlScratch scratch(std::get<Control>(step.work));
   step.arguments.push_back(
       {.buffer = storage.new_buffer({u8, {scratch.bytes}}), .is_written = true});
-  storage.add_step(std::move(step), node);
+  return step;
 }
 
 }  // namespace plait::internal

@@ -92,9 +92,9 @@ int ElementEmitter::element(ValueId value, const Indices& indices, int guard) {
 }
 
 int ElementEmitter::compute(ValueId value, const Indices& indices, int guard) {
-  const Node& node = values_.producer(value);
+  const Node& node = *values_.producer(value);
   const TensorType& type = values_.type(value);
-  nodes_.push_back(values_.producers[value]);
+  nodes_.push_back(&node);
   if (is_reducing(node)) return unrolled_reduction(node, indices, guard);
   if (info(node.op).family == Family::elementwise) return elementwise(node, indices, guard);
   switch (node.op) {
@@ -137,7 +137,7 @@ int ElementEmitter::elementwise(const Node& node, const Indices& indices, int gu
                        .operands = {builder_.cast(operands[0], i64)},
                        .guard = guard,
                        .limit = node.attributes.integer("size"),
-                       .site = values_.index_check_sites.at(values_.producers[node.results[0]])});
+                       .site = values_.index_check_sites.at(&node)});
 }
 
 Indices ElementEmitter::indexed(const Node& node, const Indices& indices, int guard) {
@@ -227,7 +227,7 @@ int ElementEmitter::term(const Node& node, const Indices& indices, const Indices
 
 int ElementEmitter::unrolled_reduction(const Node& node, const Indices& indices, int guard) {
   const DType dtype = values_.type(node.results[0]).dtype;
-  const Shape extents = reduced_extents(values_.graph, node);
+  const Shape extents = reduced_extents(values_.graph(), node);
   const Op pairwise = node.op == Op::amax   ? Op::maximum
                       : node.op == Op::amin ? Op::minimum
                                             : Op::add;
@@ -241,7 +241,7 @@ int ElementEmitter::unrolled_reduction(const Node& node, const Indices& indices,
 
 int ElementEmitter::reduction(const Node& node, const Indices& indices, const Indices& reduced) {
   const DType dtype = values_.type(node.results[0]).dtype;
-  nodes_.push_back(values_.producers[node.results[0]]);
+  nodes_.push_back(&node);
   const int total = builder_.add({.kind = Kind::reduce,
                                   .dtype = accumulator_type(dtype),
                                   .op = combiner(node),

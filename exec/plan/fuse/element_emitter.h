@@ -8,8 +8,8 @@
 #include <tuple>
 #include <vector>
 
+#include "plait/exec/plan/ir/def_use.h"
 #include "plait/exec/plan/ir/kernel_builder.h"
-#include "plait/graph/ir.h"
 
 namespace plait::internal {
 
@@ -19,15 +19,11 @@ struct StoredValue {
 };
 
 // A lowered graph, and where its values are so far.
-struct ValueTable {
-  const GraphData& graph;
-  std::vector<NodeId> producers;
-  std::vector<const Node*> sole_readers;
-  std::vector<std::optional<StoredValue>> stored;
-  std::map<NodeId, int> index_check_sites;
+struct ValueTable : DefUse {
+  explicit ValueTable(const GraphData& lowered) : DefUse(lowered), stored(lowered.types.size()) {}
 
-  const Node& producer(ValueId value) const { return graph.nodes[producers[value]]; }
-  const TensorType& type(ValueId value) const { return graph.types[value]; }
+  std::vector<std::optional<StoredValue>> stored;
+  std::map<const Node*, int> index_check_sites;
 };
 
 // Whether each element of the result combines several terms: a reduction or `fold`.
@@ -52,7 +48,7 @@ class ElementEmitter {
 
   KernelBuilder& builder() { return builder_; }
   // The nodes whose work has been emitted.
-  const std::vector<NodeId>& nodes() const { return nodes_; }
+  const std::vector<const Node*>& nodes() const { return nodes_; }
 
  private:
   int compute(ValueId value, const Indices& indices, int guard);
@@ -69,7 +65,7 @@ class ElementEmitter {
   const ValueTable& values_;
   KernelBuilder builder_;
   std::map<std::tuple<ValueId, Indices, int>, int> emitted_;
-  std::vector<NodeId> nodes_;
+  std::vector<const Node*> nodes_;
 };
 
 }  // namespace plait::internal

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "plait/exec/plan/fuse/merge.h"
+#include "plait/exec/plan/fuse/passes.h"
 #include "plait/exec/plan/ir/task.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/interrupt.h"
@@ -34,16 +35,6 @@ struct Group {
   bool is_fence = false;
 };
 
-std::set<int> buffers_read(const Statement& statement) {
-  std::set<int> buffers;
-  for (const Instruction& instruction : statement.instructions) {
-    if (instruction.kind == Kind::load || instruction.kind == Kind::accumulate) {
-      buffers.insert(instruction.argument);
-    }
-  }
-  return buffers;
-}
-
 class Fuser {
  public:
   Fuser(const std::vector<PlannedBuffer>& buffers, bool enabled)
@@ -69,7 +60,7 @@ class Fuser {
   }
 
   void add(const Statement& statement) {
-    const std::set<int> reads = buffers_read(statement);
+    const std::set<int> reads = statement.buffers_read();
     const bool may_fuse = enabled_ && statement.write().kind == Kind::store;
     std::string obstacle = enabled_ ? "it adds to computed positions" : "fusion is off";
     int home = may_fuse ? join_a_group(statement, reads, obstacle) : kNoGroup;
@@ -216,15 +207,14 @@ class Fuser {
 
 }  // namespace
 
-std::vector<Step> fuse_tasks(const std::vector<Task>& tasks,
-                             const std::vector<PlannedBuffer>& buffers,
-                             const PlanOptions& options) {
-  Fuser fuser(buffers, options.fuse);
-  for (const Task& task : tasks) {
+void fuse_tasks(Draft& draft) {
+  Fuser fuser(draft.routine.buffers, draft.options.fuse);
+  for (const Task& task : draft.tasks) {
     poll_interrupt();
     std::visit([&](const auto& work) { fuser.add(work); }, task);
   }
-  return fuser.finish();
+  draft.routine.steps = fuser.finish();
+  draft.tasks = {};
 }
 
 }  // namespace plait::internal

@@ -7,15 +7,12 @@
 #include <set>
 #include <utility>
 
-#include "absl/strings/str_join.h"
-#include "plait/exec/plan/fuse/collective_steps.h"
-#include "plait/exec/plan/fuse/control_steps.h"
-#include "plait/exec/plan/fuse/library_steps.h"
+#include "plait/exec/plan/fuse/passes.h"
+#include "plait/exec/plan/fuse/steps.h"
 #include "plait/exec/plan/fuse/storage.h"
 #include "plait/exec/plan/ir/layout.h"
-#include "plait/exec/plan/lower/refused_matmuls.h"
+#include "plait/exec/plan/lower/library_calls.h"
 #include "plait/exec/plan/lower/tiled_matmuls.h"
-#include "plait/exec/plan/roots.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/interrupt.h"
 
@@ -30,7 +27,7 @@ constexpr int64_t kMaxSharedWork = 32;
 constexpr int64_t kMaxBroadcastWork = 4;
 // How often an element may be read through a scattered index before a copy in order is cheaper.
 constexpr int64_t kMaxScatteredReads = 16;
-// The most work that a product kernel does on a factor.
+// The most work that a matmul kernel does on a factor.
 constexpr int64_t kMaxFactorWork = 2;
 // Each reshape may multiply the size of an index by its rank, so every few are looked at.
 constexpr int kMaxUncheckedReshapes = 2;
@@ -86,11 +83,11 @@ std::vector<int> count_readers(const GraphData& graph) {
   return kernels;
 }
 
-// The operands of matrix products, and what they are reshapes and transposes of.
+// The operands of matmuls, and what they are reshapes and transposes of.
 std::vector<bool> find_factors(const GraphData& graph) {
   std::vector<bool> found(graph.types.size());
   for (const Node& node : std::views::reverse(graph.nodes)) {
-    if (node.op == Op::dot_general || node.op == Op::linear) {
+    if (is_matmul(node.op)) {
       found[node.operands[0]] = found[node.operands[1]] = true;
     } else if (only_rearranges(node.op) && found[node.results[0]]) {
       found[node.operands[0]] = true;
@@ -101,18 +98,16 @@ std::vector<bool> find_factors(const GraphData& graph) {
 
 class TaskMaker {
  public:
-  TaskMaker(const GraphData& graph, const PlanOptions& options, Routine& routine,
-            PlanTables& tables)
-      : graph_(graph),
-        options_(options),
-        buffers_(routine.buffers),
-        tables_(tables),
-        storage_(graph, routine.buffers, tables),
-        costs_(graph.types.size()),
-        unchecked_reshapes_(graph.types.size()),
-        readers_(count_readers(graph)),
-        is_factor_(find_factors(graph)),
-        is_tiled_(find_tiled_products(graph, options)) {}
+  explicit TaskMaker(Draft& draft)
+      : draft_(draft),
+        graph_(draft.graph),
+        buffers_(draft.routine.buffers),
+        storage_(graph_, buffers_, draft.tables),
+        costs_(graph_.types.size()),
+        unchecked_reshapes_(graph_.types.size()),
+        readers_(count_readers(graph_)),
+        is_factor_(find_factors(graph_)),
+        is_tiled_(find_tiled_matmuls(graph_, draft.options)) {}
 
   std::vector<Task> run() {
     for (int64_t i = 0; i < std::ssize(graph_.inputs); ++i) {
@@ -151,23 +146,24 @@ class TaskMaker {
 
   void visit(const Node& node) {
     const ValueId result = node.results[0];
+    PlanTables& tables = draft_.tables;
     if (node.op == Op::constant) {
       storage_.place(result, row_major(result), PlannedBuffer::Kind::constant,
-                     std::ssize(tables_.constants));
-      tables_.constants.push_back(node.attributes.array("value"));
+                     tables.first_constant + std::ssize(tables.constants));
+      tables.constants.push_back(node.attributes.array("value"));
+    } else if (node.op == Op::barrier) {
+      Fence fence = fence_for(node, storage_);
+      storage_.tasks().emplace_back(std::move(fence));
     } else if (info(node.op).family == Family::control) {
-      add_control_step(node, options_, storage_, tables_);
+      storage_.add_step(control_step(node, storage_, draft_), node);
     } else if (info(node.op).family == Family::collective) {
-      add_collective_step(node, storage_, tables_);
+      storage_.add_step(collective_step(node, storage_, tables), node);
     } else if (is_tiled_[result]) {
-      visit_tiled_product(node);
-    } else if (elements(result) == 0 || storage_.values().stored[result] || is_put_off(node)) {
+      visit_tiled_matmul(node);
+    } else if (elements(result) == 0 || storage_.values().stored[result]) {
       return;
-    } else if (const auto product = products_before_.find(&node);
-               product != products_before_.end()) {
-      add_product_with_bias(*product->second, node, storage_);
     } else if (is_library_call(node.op)) {
-      add_library_step(node, storage_);
+      storage_.add_step(library_step(node, storage_), node);
     } else if (node.op == Op::scatter_add) {
       storage_.store_scatter_add(node);
     } else {
@@ -175,17 +171,7 @@ class TaskMaker {
     }
   }
 
-  // A product that adds its bias waits for that.
-  bool is_put_off(const Node& node) {
-    if (!options_.for_cuda || !options_.relaxed || !options_.optimizations.product_bias)
-      return false;
-    const Node* addition = bias_addition_after(node, storage_.values());
-    if (addition == nullptr || is_refused(graph_, node, /*adds_bias=*/true, options_)) return false;
-    products_before_[addition] = &node;
-    return true;
-  }
-
-  void visit_tiled_product(const Node& node) {
+  void visit_tiled_matmul(const Node& node) {
     for (size_t i = 0; i < 2; ++i) {
       const ValueId factor = node.operands[i];
       const Cost cost = cost_of(factor);
@@ -196,7 +182,7 @@ class TaskMaker {
       }
       storage_.store_if_gathered(factor);
     }
-    storage_.store_product(node);
+    storage_.store_matmul(node);
     tiled_results_.insert(*cost_of(node.results[0]).buffers.begin());
   }
 
@@ -232,7 +218,7 @@ class TaskMaker {
       if (!storage_.values().stored[operand]) count = std::max(count, unchecked_reshapes_[operand]);
     }
     if (node.op != Op::reshape || ++count <= kMaxUncheckedReshapes) return;
-    storage_.store_if_tangled(node.results[0]);
+    storage_.store_if_index_is_long(node.results[0]);
     count = 0;
   }
 
@@ -247,8 +233,8 @@ class TaskMaker {
     }
   }
 
-  // The product's kernel can write the narrow value in place of its own.
-  bool narrows_a_tiled_product(const Node& node, const Cost& cost) const {
+  // The matmul's kernel can write the narrow value in place of its own.
+  bool narrows_a_tiled_matmul(const Node& node, const Cost& cost) const {
     return node.op == Op::cast && is_half(graph_.types[node.results[0]].dtype) &&
            std::ranges::any_of(cost.buffers, [&](int id) {
              return tiled_results_.contains(id) && buffers_[id].dtype == f32;
@@ -261,10 +247,10 @@ class TaskMaker {
     if (cost.nodes > kMaxExpressionNodes || cost.buffers.size() > kMaxExpressionBuffers)
       return true;
     if (cost.work() == 0) return false;
-    if (!options_.fuse) return true;
-    if (narrows_a_tiled_product(node, cost)) return true;
+    if (!draft_.options.fuse) return true;
+    if (narrows_a_tiled_matmul(node, cost)) return true;
     if (readers_[value] < 2) return false;
-    // A product will have it stored anyway, and then the other readers need not compute it.
+    // A matmul will have it stored anyway, and then the other readers need not compute it.
     if (cost.work() > (is_factor_[value] ? kMaxFactorWork : kMaxSharedWork)) return true;
 
     // Computing it again is free if that reads no more than loading it would.
@@ -280,7 +266,7 @@ class TaskMaker {
         width = std::max(width, size_of(buffer.dtype));
       }
     }
-    const int64_t quarters = options_.optimizations.fewer_stores ? 12 : 5;
+    const int64_t quarters = draft_.stores_less ? 12 : 5;
     return elements(value) > kTinyElements && 4 * bytes_read > quarters * width * elements(value);
   }
 
@@ -300,41 +286,41 @@ class TaskMaker {
     buffers_[buffer].position = position;
   }
 
+  Draft& draft_;
   const GraphData& graph_;
-  const PlanOptions& options_;
   std::vector<PlannedBuffer>& buffers_;
-  PlanTables& tables_;
   Storage storage_;
   std::vector<Cost> costs_;
   std::vector<int> unchecked_reshapes_;  // on the longest way to each value
   std::vector<int> readers_;
   std::vector<bool> is_factor_;
   std::vector<bool> is_tiled_;
-  std::set<int> tiled_results_;                         // buffers
-  std::map<const Node*, const Node*> products_before_;  // by the addition of their bias
+  std::set<int> tiled_results_;  // buffers
 };
+
+bool propose_fewer_stores(Draft& candidate, const Draft& /*without*/) {
+  constexpr size_t kMaxNodes = 2000;  // since this plans once more
+  const auto has_a_body = [](const Node& node) { return info(node.op).family == Family::control; };
+  const std::vector<Node>& nodes = candidate.graph.nodes;
+  candidate.stores_less = nodes.size() <= kMaxNodes && std::ranges::none_of(nodes, has_a_body);
+  return candidate.stores_less;
+}
+
+bool touches_fewer_bytes(const Draft& with, const Draft& without) {
+  constexpr double kMaxShare = 0.95;  // each byte saved costs some arithmetic
+  const auto bytes = [](const Routine& routine) {
+    int64_t total = 0;
+    for (const Step& step : routine.steps) total += bytes_touched(routine, step);
+    return static_cast<double>(total);
+  };
+  return bytes(with.routine) < kMaxShare * bytes(without.routine);
+}
 
 }  // namespace
 
-void Label::add(const Label& other) {
-  ops.insert(other.ops.begin(), other.ops.end());
-  if (location.empty()) location = other.location;
-}
+// Storing fewer values pays if their readers load the inputs anyway, which shows only after fusion.
+const Choice kFewerStores = {"fuse", propose_fewer_stores, touches_fewer_bytes};
 
-void Label::add(const Node& lowered) {
-  const Family family = info(lowered.op).family;
-  if (family == Family::source || family == Family::view) return;
-  add(Label{{lowered.provenance.made_by}, location_prefix(lowered.provenance)});
-}
-
-void Label::apply_to(Step& step) const {
-  step.label = ops.empty() ? "copy" : absl::StrJoin(ops, ", ");
-  step.location = location;
-}
-
-std::vector<Task> make_tasks(const GraphData& graph, const PlanOptions& options, Routine& routine,
-                             PlanTables& tables) {
-  return TaskMaker(graph, options, routine, tables).run();
-}
+void make_tasks(Draft& draft) { draft.tasks = TaskMaker(draft).run(); }
 
 }  // namespace plait::internal

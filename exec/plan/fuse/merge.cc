@@ -35,8 +35,8 @@ class Merger {
 
   std::optional<Kernel> run() {
     const auto reducing = std::ranges::find_if(statements_, &Statement::reduces);
-    const auto is_product = [](const Statement* one) { return one->matmul.has_value(); };
-    if (std::ranges::any_of(statements_, is_product) &&
+    const auto is_matmul = [](const Statement* one) { return one->matmul.has_value(); };
+    if (std::ranges::any_of(statements_, is_matmul) &&
         std::ranges::count_if(statements_, &Statement::reduces) > 1) {
       return std::nullopt;
     }

@@ -1,10 +1,7 @@
-#include "plait/exec/plan/fuse/storage.h"
-
 #include <algorithm>
 
+#include "plait/exec/plan/fuse/storage.h"
 #include "plait/exec/plan/ir/layout.h"
-#include "plait/exec/plan/roots.h"
-#include "plait/exec/plan/sole_readers.h"
 #include "plait/graph/core/fail.h"
 
 namespace plait::internal {
@@ -35,15 +32,11 @@ Index natural_layout(const Statement& statement) {
 }  // namespace
 
 Storage::Storage(const GraphData& graph, std::vector<PlannedBuffer>& buffers, PlanTables& tables)
-    : values_{.graph = graph,
-              .producers = find_producers(graph),
-              .sole_readers = find_sole_readers(graph)},
-      buffers_(buffers) {
-  values_.stored.resize(graph.types.size());
-  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
-    const Node& node = graph.nodes[id];
+    : values_(graph), buffers_(buffers) {
+  for (const Node& node : graph.nodes) {
     if (node.op != Op::check_index) continue;
-    values_.index_check_sites[id] = static_cast<int>(tables.index_errors.size());
+    values_.index_check_sites[&node] =
+        static_cast<int>(tables.first_site + std::ssize(tables.index_errors));
     tables.index_errors.push_back(error_of(node));
   }
 }
@@ -56,15 +49,14 @@ void Storage::add_step(Step step, const Node& node) {
 }
 
 ValueId Storage::root_of(ValueId value) const {
-  return internal::root_of(values_.graph, values_.producers, value, [&](ValueId on_the_way) {
-    return values_.stored[on_the_way].has_value();
-  });
+  return values_.root_of(
+      value, [&](ValueId on_the_way) { return values_.stored[on_the_way].has_value(); });
 }
 
 // The layout of `root_of(value)` under which `value` has `layout`.
 Index Storage::root_layout(ValueId value, Index layout) const {
   for (const ValueId root = root_of(value); value != root;) {
-    const Node& node = values_.producer(value);
+    const Node& node = *values_.producer(value);
     const Shape& source = values_.type(node.operands[0]).shape;
     const Indices variables = axis_variables(source);
     Indices indices;
@@ -96,7 +88,7 @@ int Storage::place(ValueId value, const Index& layout, PlannedBuffer::Kind kind,
 
 Label Storage::label_of(const ElementEmitter& emitter) const {
   Label label;
-  for (const NodeId id : emitter.nodes()) label.add(values_.graph.nodes[id]);
+  for (const Node* node : emitter.nodes()) label.add(*node);
   return label;
 }
 
@@ -122,13 +114,12 @@ void Storage::store(ValueId value) {
   finish(std::move(statement), *values_.stored[value]);
 }
 
-void Storage::store_if_tangled(ValueId value) {
+void Storage::store_if_index_is_long(ValueId value) {
   constexpr int kMaxViews = 16;
   constexpr int kMaxDigits = 32;
   int views = 0;
-  internal::root_of(values_.graph, values_.producers, value, [&](ValueId on_the_way) {
-    return values_.stored[on_the_way] || ++views > kMaxViews;
-  });
+  values_.root_of(
+      value, [&](ValueId on_the_way) { return values_.stored[on_the_way] || ++views > kMaxViews; });
   const auto has_a_long_index = [](const Instruction& one) {
     int digits = 0;
     one.index.for_each_leaf([&](const Digit&) { ++digits; });
@@ -156,7 +147,7 @@ void Storage::store_if_gathered(ValueId value) {
   if (std::ranges::any_of(statement_for(value).instructions, gathers)) store(root_of(value));
 }
 
-void Storage::store_product(const Node& node) {
+void Storage::store_matmul(const Node& node) {
   const TensorType& type = values_.type(node.results[0]);
   const TensorType& lhs = values_.type(node.operands[0]);
   Statement statement{
@@ -183,7 +174,8 @@ void Storage::store_product(const Node& node) {
 
 void Storage::store_reduction(const Node& node) {
   const TensorType& type = values_.type(node.results[0]);
-  Statement statement{joined(type.shape, reduced_extents(values_.graph, node)), type.shape.size()};
+  Statement statement{joined(type.shape, reduced_extents(values_.graph(), node)),
+                      type.shape.size()};
   const Indices variables = axis_variables(statement.extents);
   const auto first_reduced = variables.begin() + type.rank();
   ElementEmitter emitter(values_);
@@ -198,8 +190,8 @@ void Storage::store_reduction(const Node& node) {
 
 // The row-major result of a product or a scatter_add, which nothing but `value`'s one reader needs.
 std::optional<int> Storage::buffer_only_for(ValueId value) const {
-  while (values_.sole_readers[value] != nullptr && values_.producers[value] != kNoNode) {
-    const Node& node = values_.producer(value);
+  while (values_.sole_reader(value) != nullptr && values_.producer(value) != nullptr) {
+    const Node& node = *values_.producer(value);
     if (node.op == Op::dot_general || node.op == Op::scatter_add) {
       const std::optional<StoredValue>& stored = values_.stored[value];
       return stored ? std::optional(stored->buffer) : std::nullopt;

@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "plait/exec/plan/fuse/element_emitter.h"
-#include "plait/exec/plan/ir/task.h"
+#include "plait/exec/plan/ir/draft.h"
+#include "plait/exec/plan/ir/layout.h"
 
 namespace plait::internal {
 
@@ -33,12 +34,15 @@ class Storage {
   Argument written(ValueId value, const Index& layout) {
     return {.buffer = place(value, layout), .is_written = true};
   }
+  Argument written_row_major(ValueId value) {
+    return written(value, row_major_layout(values_.type(value).shape));
+  }
   void place_at(ValueId value, const StoredValue& at) { values_.stored[value] = at; }
 
   // Computes `value` into a buffer, laid out as its largest input is.
   void store(ValueId value);
   // The same, if it ends a long run of views, or is read through an index of many digits.
-  void store_if_tangled(ValueId value);
+  void store_if_index_is_long(ValueId value);
   // Computes it into a row-major buffer, if that input has no plain stride for each of its axes.
   void store_if_scattered(ValueId value);
   // Computes it into a buffer, if reading it takes a computed or a checked index.
@@ -47,7 +51,7 @@ class Storage {
   void store_reduction(const Node& node);
   // Computes a dot_general or a `linear` in a kernel, with its operands as far as they are not
   // stored.
-  void store_product(const Node& node);
+  void store_matmul(const Node& node);
   void store_scatter_add(const Node& node);
 
   // A place that holds `value` in a layout that `accepts`. If there is none, one is filled, in the
@@ -56,6 +60,9 @@ class Storage {
   StoredValue require(ValueId value, const Index& fallback, const Accepts& accepts);
   // The buffer that holds `value` in exactly this layout.
   int require(ValueId value, const Index& layout);
+  int require_row_major(ValueId value) {
+    return require(value, row_major_layout(values_.type(value).shape));
+  }
   // Makes `result` another name for `value`, which is in memory afterwards. Returns the buffer.
   int alias(ValueId result, ValueId value);
 

@@ -63,7 +63,7 @@ std::vector<std::vector<size_t>> find_dependencies(const Routine& routine,
     for (const Argument& argument : routine.steps[step].arguments) {
       const PlannedBuffer& buffer = routine.buffers[argument.buffer];
       const bool in_arena = buffer.kind == PlannedBuffer::Kind::arena;
-      const int64_t start = in_arena ? buffer.position : buffer.lodges_at.value_or(0);
+      const int64_t start = in_arena ? buffer.position : buffer.scratch_offset.value_or(0);
       memories[{buffer.kind, in_arena ? 0 : buffer.position}].access(
           start, start + buffer.bytes(), argument.is_written, step, waits);
     }

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/routine.h"
 
 namespace plait::internal {
 

@@ -50,7 +50,7 @@ struct Instruction {
   std::vector<int> dependencies() const;
 };
 
-// Says that a kernel is a stack of matrix products, for a back end that can use the fact. Row
+// Says that a kernel is a batch of matmuls, for a back end that can use the fact. Row
 // (b * m + i) * n + j is an element of the result. The only reduction sums the f32 products of a
 // factor that does not depend on j and one that does not depend on i, in that order. The factors
 // use no computed index, and nothing else depends on the column.

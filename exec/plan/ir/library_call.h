@@ -2,8 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <variant>
 #include <vector>
 
+#include "plait/exec/plan/target.h"
 #include "plait/graph/core/type.h"
 
 namespace plait::internal {
@@ -19,7 +22,7 @@ struct MatrixStrides {
 };
 
 // result[b] = lhs[b] (m x k) times rhs[b] (k x n), accumulated in float32 or wider and rounded
-// once. The result is dense and row-major. No size is 0.
+// once. The result is dense and row-major. No size is 0. Arguments: lhs, rhs, result, any bias.
 struct Gemm {
   DType dtype = f32;         // of both operands
   DType result_dtype = f32;  // `dtype`, or f32 for half operands
@@ -35,28 +38,13 @@ struct Gemm {
   auto operator<=>(const Gemm&) const = default;
 };
 
-// What the planner knows of a product before it has chosen layouts and fused casts.
-struct GemmSizes {
-  DType dtype = f32;
-  int64_t batch = 1;
-  int64_t m = 1;
-  int64_t n = 1;
-  int64_t k = 1;
-  bool adds_bias = false;
-
-  auto operator<=>(const GemmSizes&) const = default;
-};
-
-inline GemmSizes sizes_of(const Gemm& gemm) {
-  return {gemm.dtype, gemm.batch, gemm.m, gemm.n, gemm.k, gemm.adds_bias};
-}
-
 // Which of a convolution's three tensors is computed from the other two.
 enum class ConvolutionResult : uint8_t { output, input, weight };
 
 // A cross-correlation over two or three spatial axes, accumulated in float32 and rounded once.
 // Shapes are logical: input [N, C, spatial...], weight [K, C / groups, window...] and output
 // [N, K, spatial...]. In memory all three are dense with axis 1 last. No size is 0.
+// Arguments: input, weight, output.
 struct Convolution {
   ConvolutionResult computes = ConvolutionResult::output;
   DType dtype = f32;  // f32, f16 or bf16, for all three tensors
@@ -82,6 +70,8 @@ struct HeadStrides {
 
 // The `attention` op or its backward op, as graph/ops.def defines them. The log-sum-exp is a dense
 // f32 [batch, heads, queries]. No size is 0, and widths and strides are multiples of 8.
+// Arguments: query, key, value, output and log-sum-exp, then if it is backward the gradients of the
+// first four, and last any bias.
 struct Attention {
   bool backward = false;
   DType dtype = bf16;  // or f16
@@ -102,5 +92,17 @@ struct Attention {
 
   auto operator<=>(const Attention&) const = default;
 };
+
+// fuse/library_steps.cc lays out a call's arguments, and a back end gives it a workspace and
+// launches it.
+using LibraryCall = std::variant<Gemm, Convolution, Attention>;
+
+// Whether the library takes such calls there. Only the device can tell if it takes this one.
+bool is_supported(const LibraryCall& call, const Target& target);
+
+// What the planner knows of a call before it has chosen layouts and fused casts.
+LibraryCall without_layouts(const LibraryCall& call);
+
+std::string to_string(const LibraryCall& call);
 
 }  // namespace plait::internal

@@ -1,4 +1,4 @@
-// The unit of fusion: the work that fills one buffer.
+// The second form of a plan. A task is the unit of fusion: the work that fills one buffer.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "plait/exec/plan/ir/kernel_builder.h"
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/routine.h"
 #include "plait/graph/ir.h"
 
 namespace plait::internal {
@@ -34,6 +34,7 @@ struct Statement {
 
   bool reduces() const { return kept < extents.size(); }
   const Instruction& write() const { return instructions.back(); }
+  std::set<int> buffers_read() const;
 };
 
 // From here on these buffers count as newly written: no reader may join a kernel that came before.
@@ -43,17 +44,5 @@ struct Fence {
 
 // A Step here is not a kernel.
 using Task = std::variant<Statement, Step, Fence>;
-
-// All stages of planning, for the graph or for one of its subgraphs.
-Routine make_routine(const Graph& graph, const PlanOptions& options, PlanTables& tables);
-
-// The second stage: decides which values of a lowered graph get a buffer, and in what layout. Adds
-// those to `routine`, without their offsets in the arena.
-std::vector<Task> make_tasks(const GraphData& graph, const PlanOptions& options, Routine& routine,
-                             PlanTables& tables);
-
-// The third: joins statements into kernels, and drops the stores that no other step reads.
-std::vector<Step> fuse_tasks(const std::vector<Task>& tasks,
-                             const std::vector<PlannedBuffer>& buffers, const PlanOptions& options);
 
 }  // namespace plait::internal

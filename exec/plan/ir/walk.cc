@@ -21,7 +21,7 @@ void* address_of(const Routine& routine, const PlannedBuffer& buffer, const Fram
       return frame.inputs_and_outputs[buffer.position];
     case PlannedBuffer::Kind::output:
       return past(frame.inputs_and_outputs[routine.inputs.size() + buffer.position],
-                  buffer.lodges_at.value_or(0));
+                  buffer.scratch_offset.value_or(0));
     case PlannedBuffer::Kind::constant:
       return frame.constants[buffer.position];
     case PlannedBuffer::Kind::arena:
@@ -167,24 +167,6 @@ void run_step(const Routine& routine, const Step& step, const Frame& frame, Mach
 
 void run_steps(const Routine& routine, const Frame& frame, Machine& machine) {
   for (const Step& step : routine.steps) run_step(routine, step, frame, machine);
-}
-
-void for_each_step(const Routine& routine,
-                   const std::function<void(const Routine&, const Step&)>& visit) {
-  for (const Step& step : routine.steps) {
-    visit(routine, step);
-    if (const auto* control = std::get_if<Control>(&step.work)) {
-      for (const Routine& body : control->bodies) for_each_step(body, visit);
-    }
-  }
-}
-
-bool may_fail(const Step& step) {
-  if (const auto* kernel = std::get_if<Kernel>(&step.work)) return kernel->checks_indices();
-  const auto* control = std::get_if<Control>(&step.work);
-  return control != nullptr && std::ranges::any_of(control->bodies, [](const Routine& body) {
-           return std::ranges::any_of(body.steps, may_fail);
-         });
 }
 
 bool branches_on_data(const Routine& routine) {

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "absl/container/inlined_vector.h"
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/routine.h"
 
 namespace plait::internal {
 

@@ -1,5 +1,6 @@
-#include "plait/exec/plan/lower/aligned_matmuls.h"
-
+// cuBLASLt's fast kernels need the rows of half matrices to start at multiples of 16 bytes. This
+// pads a long axis of a large matmul that would break that, such as a vocabulary of 50257, with
+// zeros, and takes the result's own part.
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -7,8 +8,11 @@
 #include <utility>
 #include <vector>
 
-#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/ir/def_use.h"
+#include "plait/exec/plan/lower/library_calls.h"
 #include "plait/exec/plan/lower/matmul.h"
+#include "plait/exec/plan/lower/passes.h"
+#include "plait/exec/plan/lower/rules.h"
 #include "plait/trace/ops.h"
 
 namespace plait::internal {
@@ -33,12 +37,11 @@ Tensor with_padding_set(const Tensor& widened, int64_t size, double value) {
 
 // An operand as a transpose of the value that is stored. Padding that value serves all its readers.
 struct Stored {
-  Stored(const GraphData& graph, const std::vector<NodeId>& producers, ValueId operand)
-      : value(operand), axes(range(graph.types[operand].rank())) {
-    while (producers[value] != kNoNode && graph.nodes[producers[value]].op == Op::transpose) {
-      const Node& view = graph.nodes[producers[value]];
-      axes = picked(view.attributes.ints("permutation"), axes);
-      value = view.operands[0];
+  Stored(const DefUse& links, ValueId operand)
+      : value(operand), axes(range(links.type(operand).rank())) {
+    while (const Node* view = links.producer(value, Op::transpose)) {
+      axes = picked(view->attributes.ints("permutation"), axes);
+      value = view->operands[0];
     }
     widths.resize(axes.size());
   }
@@ -73,8 +76,8 @@ Tensor padded_like(const Tensor& x, const Shape& shape) {
   return pad(x, widths, /*value=*/false);
 }
 
-Tensors aligned_product(const GraphData& graph, const std::vector<NodeId>& producers,
-                        const Node& node, const Replayer& values, Widened& widened) {
+Tensors aligned_matmul(const GraphData& graph, const DefUse& links, const Node& node,
+                       const Replayer& values, Widened& widened) {
   const Types types = graph.types_of(node.operands);
   if (!is_half(types[0].dtype)) return {};
   const MatmulAxes axes(node.attributes, {types[0], types[1]});
@@ -87,8 +90,7 @@ Tensors aligned_product(const GraphData& graph, const std::vector<NodeId>& produ
     return {};
   }
 
-  std::array stored = {Stored(graph, producers, node.operands[0]),
-                       Stored(graph, producers, node.operands[1])};
+  std::array stored = {Stored(links, node.operands[0]), Stored(links, node.operands[1])};
   bool pads = false;
   for (size_t i = 0; i < axes.lhs.contracted.size(); ++i) {
     const int64_t left = axes.lhs.contracted[i];
@@ -174,17 +176,16 @@ Tensors on_padded_rows(const GraphData& graph, const Node& node, const Replayer&
 
 }  // namespace
 
-GraphData with_aligned_products(const GraphData& graph) {
+GraphData align_matmuls(GraphData graph, const PlanOptions& /*options*/) {
   const auto has_odd_axis = [](const TensorType& type) {
     return is_half(type.dtype) && std::ranges::any_of(type.shape, is_worth_padding);
   };
   if (std::ranges::none_of(graph.types, has_odd_axis)) return graph;
-  const std::vector<NodeId> producers = find_producers(graph);
+  const DefUse links(graph);
   Widened widened;
   return without_dead_nodes(replace_nodes(graph, [&](const Node& node, const Replayer& values) {
-    const bool is_product = node.op == Op::dot_general || node.op == Op::linear;
-    return is_product ? aligned_product(graph, producers, node, values, widened)
-                      : on_padded_rows(graph, node, values, widened);
+    return is_matmul(node.op) ? aligned_matmul(graph, links, node, values, widened)
+                              : on_padded_rows(graph, node, values, widened);
   }));
 }
 

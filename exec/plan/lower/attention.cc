@@ -1,7 +1,9 @@
 // Brings attention into the form that cuDNN's fused kernels take.
 #include <algorithm>
 
-#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/library_calls.h"
+#include "plait/exec/plan/lower/passes.h"
+#include "plait/exec/plan/lower/rules.h"
 #include "plait/trace/ops.h"
 
 namespace plait::internal {
@@ -9,6 +11,30 @@ namespace {
 
 size_t query_position(Op op) { return op == Op::attention ? 0 : 1; }
 bool has_bias(Op op, size_t operands) { return operands == (op == Op::attention ? 4U : 7U); }
+
+Tensors with_one_leading_axis(const Node& node, const Tensors& operands, const TensorType&) {
+  Types types;
+  for (const Tensor& operand : operands) types.push_back(operand.type());
+  const Attention call = describe_attention(node.op, node.attributes, types);
+  const Shape& query = types[query_position(node.op)].shape;
+  const int64_t leading = std::ssize(query) - 3;
+
+  Tensors merged = operands;
+  if (!call.bias.empty()) merged.pop_back();
+  for (Tensor& x : merged)
+    x = reshape(x, joined({call.batch}, tail(x.shape(), x.rank() - leading)));
+  if (call.backward) merged[5] = converted(merged[5], f32);
+  if (!call.bias.empty()) {
+    const Shape batch = call.bias[0] == 1 ? Shape(leading, 1) : head(query, leading);
+    const Tensor bias = converted(operands.back(), f32);
+    merged.push_back(reshape(broadcast_to(bias, joined(batch, tail(call.bias, 3))), call.bias));
+  }
+  Tensors results = Trace::current().append(node.op, merged, node.attributes);
+  for (Tensor& y : results) {
+    y = reshape(y, joined(head(query, leading), tail(y.shape(), y.rank() - 1)));
+  }
+  return results;
+}
 
 }  // namespace
 
@@ -38,36 +64,15 @@ Attention describe_attention(Op op, const Attributes& attributes, const Types& o
 
 bool prefers_fused_attention(const Node& node, const Types& operands, const PlanOptions& options) {
   const auto is_empty = [](const TensorType& type) { return type.num_elements() == 0; };
-  if (!options.for_cuda || std::ranges::any_of(operands, is_empty)) return false;
+  if (std::ranges::any_of(operands, is_empty)) return false;
   // cuDNN adds up the queries' gradient atomically.
   if (options.deterministic && node.op == Op::attention_backward) return false;
-  const Attention call = describe_attention(node.op, node.attributes, operands);
-  return is_half(call.dtype) && call.width % 8 == 0 && call.value_width % 8 == 0 &&
-         !options.refused_attentions.contains(call);
+  return options.can_call(describe_attention(node.op, node.attributes, operands));
 }
 
-Tensors lower_attention(const Node& node, const Tensors& operands) {
-  Types types;
-  for (const Tensor& operand : operands) types.push_back(operand.type());
-  const Attention call = describe_attention(node.op, node.attributes, types);
-  const Shape& query = types[query_position(node.op)].shape;
-  const int64_t leading = std::ssize(query) - 3;
-
-  Tensors merged = operands;
-  if (!call.bias.empty()) merged.pop_back();
-  for (Tensor& x : merged)
-    x = reshape(x, joined({call.batch}, tail(x.shape(), x.rank() - leading)));
-  if (call.backward) merged[5] = converted(merged[5], f32);
-  if (!call.bias.empty()) {
-    const Shape batch = call.bias[0] == 1 ? Shape(leading, 1) : head(query, leading);
-    const Tensor bias = converted(operands.back(), f32);
-    merged.push_back(reshape(broadcast_to(bias, joined(batch, tail(call.bias, 3))), call.bias));
-  }
-  Tensors results = Trace::current().append(node.op, merged, node.attributes);
-  for (Tensor& y : results) {
-    y = reshape(y, joined(head(query, leading), tail(y.shape(), y.rank() - 1)));
-  }
-  return results;
+GraphData lower_attention(GraphData graph, const PlanOptions& /*options*/) {
+  return replace_ops(std::move(graph), {Op::attention, Op::attention_backward},
+                     with_one_leading_axis);
 }
 
 }  // namespace plait::internal

@@ -1,5 +1,4 @@
-#include "plait/exec/plan/lower/collectives.h"
-
+// What the planner does to a graph's ops that join ranks.
 #include <algorithm>
 #include <map>
 #include <ranges>
@@ -7,7 +6,9 @@
 #include <vector>
 
 #include "plait/exec/parallel/transport.h"
-#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/ir/def_use.h"
+#include "plait/exec/plan/lower/passes.h"
+#include "plait/exec/plan/lower/rules.h"
 #include "plait/graph/core/element.h"
 #include "plait/rewrite/sharding/placement.h"
 #include "plait/rewrite/subgraphs/unused_work.h"
@@ -87,14 +88,14 @@ class Scheduler {
       if (node.op == Op::all_reduce) sum_of_[node.operands[0]].push_back(&node);
     }
     for (const NamedValue& input : graph_.inputs) now_ready(input.value);
-    std::vector<Node> put_off;
+    std::vector<Node> deferred;
     for (Node& node : nodes) {
       node.provenance.forward = kNoNode;
       if (node.op == Op::all_reduce) continue;
       const bool receives = sends(node.op) || any(is_received_, node.operands);
       for (const ValueId result : node.results) is_received_[result] = receives;
       if (receives && !sends(node.op) && !any(is_sent_, node.results)) {
-        put_off.push_back(std::move(node));
+        deferred.push_back(std::move(node));
         continue;
       }
       for (const ValueId operand : node.operands) close_bucket_of(operand);
@@ -102,7 +103,7 @@ class Scheduler {
       for (const ValueId result : node.results) now_ready(result);
     }
     for (auto& [key, bucket] : buckets_) close(bucket);
-    std::ranges::move(put_off, std::back_inserter(graph_.nodes));
+    std::ranges::move(deferred, std::back_inserter(graph_.nodes));
   }
 
  private:
@@ -169,12 +170,13 @@ class Scheduler {
 
 }  // namespace
 
+// An own_shard stays until the collectives are scheduled.
 GraphData lower_collectives(GraphData graph, const PlanOptions& options) {
   if (find_collective(graph) == nullptr) return graph;
   rewrite_subgraphs(
       graph, [&](GraphData subgraph) { return lower_collectives(std::move(subgraph), options); });
   const bool has_link = CommunicatorAccess::transport(options.communicator) != nullptr;
-  const std::vector<NodeId> producers = find_producers(graph);
+  const DefUse links(graph);
   return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
     if (info(node.op).family != Family::collective) return Tensors{};
     Tensors tensors = values.tensors_of(node.operands);
@@ -184,15 +186,15 @@ GraphData lower_collectives(GraphData graph, const PlanOptions& options) {
       for (Tensor& x : tensors) x = in_collective_form(node, x);
       return tensors;
     }
-    const NodeId source = producers[node.operands[0]];
-    if (source == kNoNode || graph.nodes[source].op != Op::random_bits) return Tensors{};
-    const Node& draw = graph.nodes[source];
+    const Node* draw = links.producer(node.operands[0], Op::random_bits);
+    if (draw == nullptr) return Tensors{};
     const std::optional<Tensor> words = own_random_bits(
-        node, draw, values.tensors_of(draw.operands)[0], options.communicator.rank());
+        node, *draw, values.tensors_of(draw->operands)[0], options.communicator.rank());
     return words ? Tensors{*words} : Tensors{};
   });
 }
 
+// Until here the graph is the same on all ranks, and so are the buckets.
 GraphData schedule_collectives(GraphData graph, const PlanOptions& options) {
   for (Node& node : graph.nodes) {
     if (node.op == Op::own_shard) turn_shard_into_slice(graph, node, options.communicator.rank());

@@ -1,8 +1,9 @@
-// Chooses how each convolution and matrix product is computed.
+// Chooses how each convolution is computed.
 #include <algorithm>
 
-#include "plait/exec/plan/lower/kernel_ops.h"
-#include "plait/exec/plan/lower/matmul.h"
+#include "plait/exec/plan/lower/library_calls.h"
+#include "plait/exec/plan/lower/passes.h"
+#include "plait/exec/plan/lower/rules.h"
 #include "plait/graph/core/element.h"
 #include "plait/trace/ops.h"
 
@@ -30,7 +31,7 @@ Geometry geometry_of(const Node& node, const Tensors& operands, const TensorType
 }
 
 // Contracts [B, G, M, K] with [B, G, K, N].
-Tensor grouped_product(const Tensor& lhs, const Tensor& rhs) {
+Tensor grouped_matmul(const Tensor& lhs, const Tensor& rhs) {
   return record(Op::dot_general, {lhs, rhs},
                 {{"lhs_batch", Ints{0, 1}},
                  {"lhs_contract", Ints{3}},
@@ -41,9 +42,9 @@ Tensor grouped_product(const Tensor& lhs, const Tensor& rhs) {
 // A convolution as a product of matrices. With T = N x output positions, and D = the channels of a
 // group x the window, the input's patches are [B, G, T, D], the weight is [B, G, K, D] and the
 // output is [B, G, T, K].
-class ConvolutionAsProduct {
+class ConvolutionAsMatmul {
  public:
-  ConvolutionAsProduct(const Node& node, Geometry geometry)
+  ConvolutionAsMatmul(const Node& node, Geometry geometry)
       : attributes_(node.attributes),
         g_(std::move(geometry)),
         n_(g_.spatial_rank()),
@@ -54,13 +55,13 @@ class ConvolutionAsProduct {
         channels_last_(node.op != Op::convolution_backward_weight || positions_ > filters_) {}
 
   Tensor output(const Tensor& input, const Tensor& weight) const {
-    const Tensor rows = grouped_product(patches(input), swap_axes(filters(weight), 2, 3));
+    const Tensor rows = grouped_matmul(patches(input), swap_axes(filters(weight), 2, 3));
     return transpose(reshape(rows, picked(output_shape(), output_order())),
                      inverse_permutation(output_order()));
   }
 
   Tensor weight(const Tensor& input, const Tensor& output) const {
-    const Tensor rows = grouped_product(swap_axes(output_rows(output), 2, 3), patches(input));
+    const Tensor rows = grouped_matmul(swap_axes(output_rows(output), 2, 3), patches(input));
     return transpose(reshape(rows, picked(weight_shape(), weight_order())),
                      inverse_permutation(weight_order()));
   }
@@ -69,7 +70,7 @@ class ConvolutionAsProduct {
     // The patches are summed, so they must not be rounded first.
     const DType wide = accumulator_type(output.dtype());
     const Tensor rows =
-        grouped_product(output_rows(converted(output, wide)), filters(converted(weight, wide)));
+        grouped_matmul(output_rows(converted(output, wide)), filters(converted(weight, wide)));
     const Tensor windows = transpose(reshape(rows, picked(patch_shape(), patch_order())),
                                      inverse_permutation(patch_order()));
     const Ints& padding = attributes_.ints("padding");
@@ -132,7 +133,6 @@ class ConvolutionAsProduct {
 };
 
 bool prefers_cudnn(const Node& node, const Geometry& g, DType dtype) {
-  if (dtype == f64 || g.spatial_rank() > 3) return false;
   if (g.batch == 1 || node.op != Op::convolution_backward_weight) return true;
   // Per-sample weight gradients. On Hopper, cuDNN's grouped kernels beat unfolding only for wide
   // layers on large images, with a real window and stride 1.
@@ -163,61 +163,38 @@ std::optional<Tensor> as_grouped_convolution(const Node& node, const Tensors& op
 
   const bool gives_weight = node.op == Op::convolution_backward_weight;
   const int64_t rank = g.spatial_rank() + 2;
-  Tensors merged;
-  for (size_t i = 0; i < 2; ++i) {
-    const Shape own = tail(operands[i].shape(), rank);
-    const bool is_weight = i == 1 && !gives_weight;
-    const Tensor x = reshape(operands[i], joined({g.batch}, own));
-    merged.push_back(reshape(is_weight ? x : swap_axes(x, 0, 1), grouped(own, is_weight)));
-  }
-  const Shape own = tail(result.shape, rank);
-  if (options.refused_convolutions.contains(
-          describe_convolution(node.op, attributes, {merged[0].type(), merged[1].type()},
-                               {result.dtype, grouped(own, gives_weight)}))) {
+  const auto merged_type = [&](const TensorType& type, bool is_weight) {
+    return TensorType{type.dtype, grouped(tail(type.shape, rank), is_weight)};
+  };
+  const Types types = {merged_type(operands[0].type(), false),
+                       merged_type(operands[1].type(), !gives_weight)};
+  if (!options.can_call(
+          describe_convolution(node.op, attributes, types, merged_type(result, gives_weight)))) {
     return std::nullopt;
   }
+  Tensors merged;
+  for (size_t i = 0; i < 2; ++i) {
+    const Tensor x = reshape(operands[i], joined({g.batch}, tail(operands[i].shape(), rank)));
+    merged.push_back(reshape(i == 1 && !gives_weight ? x : swap_axes(x, 0, 1), types[i].shape));
+  }
+  const Shape own = tail(result.shape, rank);
   const Tensor y = record(node.op, {merged[0], merged[1]}, attributes);
   return gives_weight ? y : swap_axes(reshape(y, inserted(own, 1, g.batch)), 0, 1);
 }
 
-// Whether a generated kernel, which can fuse with its neighbours, beats a library call.
-bool prefers_generated(DType dtype, int64_t batch, int64_t m, int64_t n, int64_t k, bool for_cuda) {
-  if (!is_float(dtype) || k <= 2 || m * n == 1) return true;
-  return for_cuda && k <= 256 && batch * m * n <= (int64_t{1} << 17) / k;
-}
-
-// The operands of a product as [B, M, K] and [B, K, N].
-struct Stacks {
-  Stacks(const MatmulAxes& axes, const Tensors& operands)
-      : lhs(as_stack(operands[0], axes.lhs.batch, axes.lhs.free, axes.lhs.contracted)),
-        rhs(as_stack(operands[1], axes.rhs.batch, axes.rhs.contracted, axes.rhs.free)) {}
-
-  bool is_for_library(const PlanOptions& options) const {
-    return !prefers_generated(lhs.dtype(), lhs.size(0), lhs.size(1), rhs.size(2), lhs.size(2),
-                              options.for_cuda);
+Tensor lowered(const Node& node, const Tensors& operands, const TensorType& result,
+               const PlanOptions& options) {
+  const Geometry geometry = geometry_of(node, operands, result);
+  if (prefers_cudnn(node, geometry, result.dtype)) {
+    if (auto y = as_grouped_convolution(node, operands, result, geometry, options)) return *y;
   }
-
-  // `dtype` is the operands' type or their accumulator's.
-  Tensor multiplied(DType dtype, const PlanOptions& options) const {
-    return (is_for_library(options) ? batched_matmul : matmul_as_sum)(lhs, rhs, dtype);
-  }
-
-  Tensor lhs;
-  Tensor rhs;
-};
-
-// Whether cuBLASLt adds a row to this product before it rounds.
-bool suits_bias_epilogue(const Stacks& stacks, const PlanOptions& options) {
-  return options.for_cuda && options.optimizations.product_bias && stacks.is_for_library(options) &&
-         stacks.lhs.size(0) == 1 && stacks.rhs.size(2) % 8 == 0;
+  const ConvolutionAsMatmul unfolded(node, geometry);
+  if (node.op == Op::convolution) return unfolded.output(operands[0], operands[1]);
+  return node.op == Op::convolution_backward_input ? unfolded.input(operands[0], operands[1])
+                                                   : unfolded.weight(operands[0], operands[1]);
 }
 
 }  // namespace
-
-bool is_convolution(Op op) {
-  return op == Op::convolution || op == Op::convolution_backward_input ||
-         op == Op::convolution_backward_weight;
-}
 
 Convolution describe_convolution(Op op, const Attributes& attributes, const Types& operands,
                                  const TensorType& result) {
@@ -239,45 +216,22 @@ Convolution describe_convolution(Op op, const Attributes& attributes, const Type
   return call;
 }
 
-std::optional<Tensor> lower_convolution(const Node& node, const Tensors& operands,
-                                        const TensorType& result, const PlanOptions& options) {
-  const Geometry geometry = geometry_of(node, operands, result);
-  if (options.for_cuda && prefers_cudnn(node, geometry, result.dtype)) {
-    if (const auto y = as_grouped_convolution(node, operands, result, geometry, options)) {
-      return reshape(*y, result.shape);
-    }
-  }
-  const ConvolutionAsProduct as_product(node, geometry);
-  const Tensor y = node.op == Op::convolution ? as_product.output(operands[0], operands[1])
-                   : node.op == Op::convolution_backward_input
-                       ? as_product.input(operands[0], operands[1])
-                       : as_product.weight(operands[0], operands[1]);
-  return reshape(y, result.shape);
+GraphData lower_convolutions(GraphData graph, const PlanOptions& options) {
+  return replace_ops(
+      std::move(graph),
+      {Op::convolution, Op::convolution_backward_input, Op::convolution_backward_weight},
+      [&](const Node& node, const Tensors& operands, const TensorType& result) {
+        return Tensors{reshape(lowered(node, operands, result, options), result.shape)};
+      });
 }
 
-std::optional<Tensor> lower_dot_general(const Node& node, const Tensors& operands,
-                                        const TensorType& result, const PlanOptions& options) {
-  const MatmulAxes axes(node.attributes, {operands[0].type(), operands[1].type()});
-  return reshape(Stacks(axes, operands).multiplied(result.dtype, options), result.shape);
-}
-
-Tensor lower_linear(const Node& node, const Tensors& operands, const TensorType& result,
-                    const PlanOptions& options) {
-  const Types factors = {operands[0].type(), operands[1].type()};
-  const MatmulAxes axes(node.attributes, factors);
-  const Stacks stacks(axes, operands);
-  const Shape shape = infer_types(Op::dot_general, factors, node.attributes)[0].shape;
-  const Tensor& bias = operands[2];
-  const Shape row = picked(shape, axes.result.free);
-  const bool adds_a_row = product(result.shape) == product(shape) &&
-                          product(bias.shape()) == product(row) &&
-                          broadcast_shapes(bias.shape(), row) == bias.shape();
-  if (adds_a_row && suits_bias_epilogue(stacks, options)) {
-    const Tensor flat = reshape(bias, {product(row)});
-    return reshape(record(Op::linear, {stacks.lhs, stacks.rhs, flat}, stacked_axes()),
-                   result.shape);
-  }
-  return with_bias(reshape(stacks.multiplied(f32, options), shape), bias, result.dtype);
-}
+const Invariant kCudnnConvolutions = {
+    "A convolution has no leading axes, and two or three spatial ones.", [](const Draft& draft) {
+      check_nodes(draft.graph, [&](const Node& node) {
+        if (!is_convolution(node.op)) return true;
+        const int64_t spatial = std::ssize(node.attributes.ints("stride"));
+        return spatial >= 2 && draft.graph.types[node.results[0]].rank() == spatial + 2;
+      });
+    }};
 
 }  // namespace plait::internal

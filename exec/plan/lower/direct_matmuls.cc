@@ -1,38 +1,36 @@
-#include "plait/exec/plan/lower/direct_matmuls.h"
-
+// Where only views and a widening cast stand between a matmul and an output or the start of a
+// scatter_add, lets the library write that itself. A transpose exchanges the operands. The cast
+// goes only if numerics are relaxed, since the result is then never rounded to its half type.
 #include <algorithm>
 #include <map>
 #include <optional>
 
+#include "plait/exec/plan/ir/def_use.h"
 #include "plait/exec/plan/ir/layout.h"
-#include "plait/exec/plan/lower/kernel_ops.h"
 #include "plait/exec/plan/lower/matmul.h"
-#include "plait/exec/plan/sole_readers.h"
+#include "plait/exec/plan/lower/passes.h"
+#include "plait/exec/plan/lower/rules.h"
 #include "plait/trace/ops/shape.h"
 
 namespace plait::internal {
 namespace {
 
-struct DirectProduct {
-  const Node* product = nullptr;
+struct DirectMatmul {
+  const Node* matmul = nullptr;
   bool transposed = false;
 };
 
 class Finder {
  public:
-  Finder(const GraphData& graph, bool relaxed)
-      : graph_(graph),
-        relaxed_(relaxed),
-        producers_(find_producers(graph)),
-        sole_readers_(find_sole_readers(graph)) {}
+  Finder(const GraphData& graph, bool relaxed) : graph_(graph), links_(graph), relaxed_(relaxed) {}
 
-  std::optional<DirectProduct> behind(ValueId output) const {
+  std::optional<DirectMatmul> behind(ValueId output) const {
     ViewPath path;
-    const Node* node = producer(output);
+    const Node* node = links_.producer(output);
     while (node != nullptr && keeps_elements(*node) &&
-           sole_readers_[node->operands[0]] != nullptr) {
+           links_.sole_reader(node->operands[0]) != nullptr) {
       path.push_back(node);
-      node = producer(node->operands[0]);
+      node = links_.producer(node->operands[0]);
     }
     if (node == nullptr || node->op != Op::dot_general || path.empty() ||
         graph_.types[output].num_elements() == 0) {
@@ -46,16 +44,12 @@ class Finder {
     for (const Ints& axes : {stack, rows, columns}) {
       extents.push_back(product(picked(graph_.types[node->results[0]].shape, axes)));
     }
-    if (position == dense_layout(extents, {0, 1, 2})) return DirectProduct{node, false};
-    if (position == dense_layout(extents, {0, 2, 1})) return DirectProduct{node, true};
+    if (position == dense_layout(extents, {0, 1, 2})) return DirectMatmul{node, false};
+    if (position == dense_layout(extents, {0, 2, 1})) return DirectMatmul{node, true};
     return std::nullopt;
   }
 
  private:
-  const Node* producer(ValueId value) const {
-    return producers_[value] == kNoNode ? nullptr : &graph_.nodes[producers_[value]];
-  }
-
   bool keeps_elements(const Node& node) const {
     if (node.op != Op::cast) return node.op == Op::reshape || node.op == Op::transpose;
     return relaxed_ && is_half(graph_.types[node.operands[0]].dtype) &&
@@ -63,14 +57,13 @@ class Finder {
   }
 
   const GraphData& graph_;
+  DefUse links_;
   bool relaxed_;
-  std::vector<NodeId> producers_;
-  std::vector<const Node*> sole_readers_;
 };
 
-Tensor record_directly(const DirectProduct& direct, const Tensors& operands,
+Tensor record_directly(const DirectMatmul& direct, const Tensors& operands,
                        const TensorType& output) {
-  const MatmulAxes axes(direct.product->attributes, {operands[0].type(), operands[1].type()});
+  const MatmulAxes axes(direct.matmul->attributes, {operands[0].type(), operands[1].type()});
   const MatmulAxes::Side& left = direct.transposed ? axes.rhs : axes.lhs;
   const MatmulAxes::Side& right = direct.transposed ? axes.lhs : axes.rhs;
   const Tensor lhs =
@@ -82,9 +75,9 @@ Tensor record_directly(const DirectProduct& direct, const Tensors& operands,
 
 }  // namespace
 
-GraphData write_products_directly(const GraphData& graph, const PlanOptions& options) {
+GraphData write_matmuls_directly(GraphData graph, const PlanOptions& options) {
   const Finder finder(graph, options.relaxed);
-  std::map<ValueId, DirectProduct> found;
+  std::map<ValueId, DirectMatmul> found;
   const auto look_behind = [&](ValueId stored) {
     if (const auto direct = finder.behind(stored)) found.emplace(stored, *direct);
   };
@@ -96,9 +89,9 @@ GraphData write_products_directly(const GraphData& graph, const PlanOptions& opt
   return without_dead_nodes(replace_nodes(graph, [&](const Node& node, const Replayer& values) {
     const auto entry = found.find(node.results[0]);
     if (entry == found.end()) return Tensors{};
-    const Node& product = *entry->second.product;
-    const Rewriting in_place_of(product);
-    return Tensors{record_directly(entry->second, values.tensors_of(product.operands),
+    const Node& matmul = *entry->second.matmul;
+    const Rewriting in_place_of(matmul);
+    return Tensors{record_directly(entry->second, values.tensors_of(matmul.operands),
                                    graph.types[node.results[0]])};
   }));
 }

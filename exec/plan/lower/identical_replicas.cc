@@ -1,10 +1,10 @@
-#include "plait/exec/plan/lower/identical_replicas.h"
-
+// Each rank computes the whole values for itself. If roundings varied, the replicas would drift.
 #include <algorithm>
 #include <array>
 
-#include "plait/exec/plan/lower/kernel_ops.h"
-#include "plait/exec/plan/lower/ordered_scatters.h"
+#include "plait/exec/plan/lower/library_calls.h"
+#include "plait/exec/plan/lower/passes.h"
+#include "plait/exec/plan/lower/rules.h"
 #include "plait/rewrite/sharding/placement.h"
 #include "plait/rewrite/sharding/whole_values.h"
 
@@ -13,8 +13,8 @@ namespace {
 
 constexpr std::array kSubgraphs = {"body", "if_true", "if_false"};
 
-bool has_several_ranks(const Graph& graph) {
-  const Node* collective = find_collective(graph.data());
+bool has_several_ranks(const GraphData& graph) {
+  const Node* collective = find_collective(graph);
   return collective != nullptr && collective->attributes.integer("ranks") > 1;
 }
 
@@ -48,12 +48,13 @@ Graph in_fixed_order(GraphData graph, const Flags& whole_inputs) {
 
 }  // namespace
 
-Graph with_ordered_whole_scatters(const Graph& graph) {
-  return has_several_ranks(graph) ? in_fixed_order(graph.data(), {}) : graph;
+GraphData order_replica_scatters(GraphData graph, const PlanOptions& options) {
+  if (options.deterministic || !has_several_ranks(graph)) return graph;
+  return in_fixed_order(std::move(graph), {}).data();
 }
 
-bool replicas_need_deterministic(const Graph& graph) {
-  return has_several_ranks(graph) && calls_cudnn_on_whole_values(graph.data(), {});
+bool replicas_need_deterministic(const GraphData& graph) {
+  return has_several_ranks(graph) && calls_cudnn_on_whole_values(graph, {});
 }
 
 }  // namespace plait::internal

@@ -1,6 +1,7 @@
-#include "plait/exec/plan/lower/matmul.h"
 
-#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/matmul.h"
+#include "plait/exec/plan/lower/library_calls.h"
+#include "plait/exec/plan/lower/rules.h"
 #include "plait/graph/core/element.h"
 #include "plait/trace/ops.h"
 
@@ -27,7 +28,7 @@ Tensor as_stack(const Tensor& x, const Ints& stack, const Ints& rows, const Ints
                  {size(stack), size(rows), size(columns)});
 }
 
-Attributes stacked_axes() {
+Attributes batched_axes() {
   return {{"lhs_batch", Ints{0}},
           {"lhs_contract", Ints{2}},
           {"rhs_batch", Ints{0}},
@@ -35,7 +36,7 @@ Attributes stacked_axes() {
 }
 
 Tensor batched_matmul(const Tensor& lhs, const Tensor& rhs, DType dtype) {
-  Attributes attributes = stacked_axes();
+  Attributes attributes = batched_axes();
   if (dtype != lhs.dtype()) attributes.set("accumulator", true);
   return record(Op::dot_general, {lhs, rhs}, attributes);
 }
@@ -46,9 +47,13 @@ Tensor matmul_as_sum(const Tensor& lhs, const Tensor& rhs, DType dtype) {
   return converted(record(Op::sum, {products}, {{"axes", Ints{2}}}), dtype);
 }
 
-Tensor with_bias(const Tensor& unrounded, const Tensor& bias, DType dtype) {
-  // Relaxed numerics keep this rounding too, or the backward pass would read twice the bytes.
-  return Trace::current().cast_if_needed(unrounded + converted(bias, f32), dtype, kUserCast);
+Gemm describe_matmul(const TensorType& lhs, const TensorType& rhs, bool adds_bias) {
+  return {.dtype = lhs.dtype,
+          .batch = lhs.shape[0],
+          .m = lhs.shape[1],
+          .n = rhs.shape[2],
+          .k = lhs.shape[2],
+          .adds_bias = adds_bias};
 }
 
 Index position_after(const GraphData& graph, ValueId source, const std::vector<Ints>& groups,

@@ -27,14 +27,12 @@ struct MatmulAxes {
 Tensor as_stack(const Tensor& x, const Ints& stack, const Ints& rows, const Ints& columns);
 
 // The attributes of [B, M, K] times [B, K, N].
-Attributes stacked_axes();
+Attributes batched_axes();
 // That product. `dtype` is the operands' type or their accumulator's.
 Tensor batched_matmul(const Tensor& lhs, const Tensor& rhs, DType dtype);
 
 // The same, as elementwise products and their sum.
 Tensor matmul_as_sum(const Tensor& lhs, const Tensor& rhs, DType dtype);
-// Adds a bias to an f32 product of halves, and rounds once.
-Tensor with_bias(const Tensor& unrounded, const Tensor& bias, DType dtype);
 
 // Nodes that keep each element, in the order in which they apply: reshapes, transposes and casts.
 using ViewPath = std::vector<const Node*>;

@@ -1,9 +1,9 @@
-#include "plait/exec/plan/lower/ordered_scatters.h"
-
+// On CUDA, scatter_add adds atomically, so updates that meet are summed in an order that varies.
 #include <utility>
 #include <vector>
 
-#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/passes.h"
+#include "plait/exec/plan/lower/rules.h"
 #include "plait/graph/core/element.h"
 #include "plait/trace/ops.h"
 
@@ -73,6 +73,10 @@ Tensors ordered_scatter(const Node& node, const Replayer& values) {
       record(Op::scatter_add, {converted(target, wide), sorted, sums_of_runs(sorted, terms, axis)},
              node.attributes);
   return {converted(result, target.dtype())};
+}
+
+GraphData order_scatters(GraphData graph, const PlanOptions& options) {
+  return expand(replace_nodes(graph, ordered_scatter), options);
 }
 
 }  // namespace plait::internal

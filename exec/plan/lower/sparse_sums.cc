@@ -1,7 +1,9 @@
-#include "plait/exec/plan/lower/sparse_sums.h"
-
+// The gradients of slices and gathers are mostly zeros. This adds them up without those zeros:
+// neighbouring pads become a concat, and a scatter_add starts from what it was to be added to. That
+// changes the order of a sum and the sign of a zero, and so needs relaxed numerics.
 #include <optional>
 
+#include "plait/exec/plan/lower/passes.h"
 #include "plait/rewrite/simplify/algebra.h"
 #include "plait/rewrite/simplify/simplifier.h"
 
@@ -83,7 +85,7 @@ std::optional<ValueId> scatter_into_other_term(Simplifier& graph, const Candidat
 
 }  // namespace
 
-GraphData without_added_zeros(GraphData graph) {
+GraphData drop_added_zeros(GraphData graph, const PlanOptions& /*options*/) {
   std::vector<Simplifier::Rule> rules = algebra_rules();
   rules.push_back(join_neighbours);
   rules.push_back(scatter_into_other_term);

@@ -1,20 +1,17 @@
-#include "plait/exec/plan/lower/tiled_matmuls.h"
-
 #include <algorithm>
 #include <ranges>
 
-#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/ir/def_use.h"
+#include "plait/exec/plan/lower/library_calls.h"
 #include "plait/exec/plan/lower/matmul.h"
-#include "plait/exec/plan/lower/refused_matmuls.h"
-#include "plait/exec/plan/roots.h"
+#include "plait/exec/plan/lower/passes.h"
+#include "plait/exec/plan/lower/rules.h"
+#include "plait/exec/plan/lower/tiled_matmuls.h"
 #include "plait/trace/ops.h"
 
 namespace plait::internal {
 namespace {
 
-// The most arithmetic for each byte at which the kernels keep up with memory.
-constexpr double kMaxHalfFlopsPerByte = 128;
-constexpr double kMaxFloatFlopsPerByte = 20;
 // A block walks through all terms, so few blocks must have few terms.
 constexpr int64_t kTileSide = 64;
 constexpr int64_t kMaxNarrowSide = 16;
@@ -22,10 +19,10 @@ constexpr int64_t kLeastTiles = 64;
 constexpr int64_t kMaxTermsOfFewTiles = 256;
 
 struct Sizes {
-  Sizes(const GraphData& graph, const Node& product)
-      : lhs(graph.types[product.operands[0]]),
-        rhs(graph.types[product.operands[1]]),
-        result(graph.types[product.results[0]]) {}
+  Sizes(const GraphData& graph, const Node& matmul)
+      : lhs(graph.types[matmul.operands[0]]),
+        rhs(graph.types[matmul.operands[1]]),
+        result(graph.types[matmul.results[0]]) {}
 
   int64_t terms() const { return lhs.shape[2]; }
   int64_t tiles() const {
@@ -51,8 +48,31 @@ struct Sizes {
   const TensorType& result;
 };
 
-bool tiles_floats(const PlanOptions& options) {
-  return options.for_cuda && options.optimizations.tiled_products && !options.allow_tf32;
+bool has_tiles(const PlanOptions& options) {
+  return options.target.is_ampere_or_later() && options.optimizations.tiled_products;
+}
+
+bool tiles_floats(const PlanOptions& options) { return has_tiles(options) && !options.allow_tf32; }
+
+// The most arithmetic for each byte at which the kernels keep up with memory. It is measured on an
+// H100, and scaled by the data sheets.
+double max_flops_per_byte(DType dtype, const Target& target) {
+  const auto balance = [&](const Target& gpu) {
+    return (is_half(dtype) ? gpu.half_flops : gpu.float_flops) / gpu.memory_bytes;
+  };
+  return (is_half(dtype) ? 128 : 20) * (balance(target) / balance(kH100));
+}
+
+bool is_refused(const Sizes& sizes, const Node& matmul, const PlanOptions& options) {
+  return !options.can_call(describe_matmul(sizes.lhs, sizes.rhs, matmul.op == Op::linear));
+}
+
+// Whether a kernel of tiles can stand in for cuBLASLt. A block walks through all terms, whereas a
+// sum with few results is cut into parts.
+bool suits_tiles(const TensorType& result, const PlanOptions& options) {
+  constexpr int64_t kLeastResults = 4096;
+  return has_tiles(options) && result.dtype != f64 && result.shape[1] > 1 && result.shape[2] > 1 &&
+         result.num_elements() >= kLeastResults;
 }
 
 // The values that an elementwise op reads, perhaps rearranged.
@@ -83,18 +103,18 @@ std::vector<bool> find_cast_inputs(const GraphData& graph) {
 
 }  // namespace
 
-std::vector<bool> find_tiled_products(const GraphData& graph, const PlanOptions& options) {
+std::vector<bool> find_tiled_matmuls(const GraphData& graph, const PlanOptions& options) {
   std::vector<bool> tiled(graph.types.size());
-  if (!options.for_cuda || !options.optimizations.tiled_products) return tiled;
+  if (!has_tiles(options)) return tiled;
   const std::vector<bool> has_epilogue = find_elementwise_operands(graph);
   const std::vector<bool> is_cast = find_cast_inputs(graph);
   for (const Node& node : graph.nodes) {
-    if (node.op != Op::dot_general && node.op != Op::linear) continue;
-    if (falls_back_to_tiles(graph, node, options)) {
+    if (!is_matmul(node.op)) continue;
+    const Sizes sizes(graph, node);
+    if (is_refused(sizes, node, options)) {
       tiled[node.results[0]] = true;
       continue;
     }
-    const Sizes sizes(graph, node);
     if (sizes.terms() < 2 || sizes.tiles() == 0 ||
         (sizes.tiles() < kLeastTiles && sizes.terms() > kMaxTermsOfFewTiles)) {
       continue;
@@ -106,18 +126,19 @@ std::vector<bool> find_tiled_products(const GraphData& graph, const PlanOptions&
       }
     }
     const ValueId result = node.results[0];
+    const double limit = max_flops_per_byte(sizes.lhs.dtype, options.target);
     if (is_half(sizes.lhs.dtype)) {
       const bool saves_a_pass = has_epilogue[result] && sizes.result_is_largest();
       tiled[result] = (saves_a_pass || cast_bytes > 0 || sizes.is_narrow()) &&
-                      sizes.flops_per_byte(cast_bytes) <= kMaxHalfFlopsPerByte;
+                      sizes.flops_per_byte(cast_bytes) <= limit;
     } else if (sizes.lhs.dtype == f32) {
-      tiled[result] = tiles_floats(options) && sizes.flops_per_byte() <= kMaxFloatFlopsPerByte;
+      tiled[result] = tiles_floats(options) && sizes.flops_per_byte() <= limit;
     }
   }
   return tiled;
 }
 
-GraphData split_long_products(const GraphData& graph, const PlanOptions& options) {
+GraphData split_long_matmuls(GraphData graph, const PlanOptions& options) {
   if (!tiles_floats(options)) return graph;
   const int64_t part = kMaxTermsOfFewTiles;
   return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
@@ -125,7 +146,8 @@ GraphData split_long_products(const GraphData& graph, const PlanOptions& options
     const Sizes sizes(graph, node);
     const int64_t parts = sizes.terms() / part;
     if (sizes.lhs.dtype != f32 || sizes.terms() % part != 0 || sizes.tiles() >= kLeastTiles ||
-        sizes.tiles() * parts < kLeastTiles || sizes.flops_per_byte() > kMaxFloatFlopsPerByte) {
+        sizes.tiles() * parts < kLeastTiles ||
+        sizes.flops_per_byte() > max_flops_per_byte(f32, options.target)) {
       return Tensors{};
     }
     const int64_t batch = sizes.result.shape[0];
@@ -136,6 +158,17 @@ GraphData split_long_products(const GraphData& graph, const PlanOptions& options
     const Tensor rhs = reshape(factors[1], {batch * parts, part, n});
     const Tensor partial = batched_matmul(as_stack(lhs, {0, 2}, {1}, {3}), rhs, f32);
     return Tensors{sum(reshape(partial, {batch, parts, m, n}), 1)};
+  });
+}
+
+GraphData replace_refused_matmuls(GraphData graph, const PlanOptions& options) {
+  if (options.refused.empty()) return graph;
+  return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
+    if (node.op != Op::dot_general) return Tensors{};
+    const Sizes sizes(graph, node);
+    if (!is_refused(sizes, node, options) || suits_tiles(sizes.result, options)) return Tensors{};
+    const Tensors factors = values.tensors_of(node.operands);
+    return Tensors{matmul_as_sum(factors[0], factors[1], sizes.result.dtype)};
   });
 }
 

@@ -1,10 +1,11 @@
-#include "plait/exec/plan/memory/arena.h"
-
+#include <algorithm>
 #include <deque>
 #include <iterator>
 #include <map>
+#include <numeric>
 #include <set>
 
+#include "plait/exec/plan/memory/passes.h"
 #include "plait/graph/core/fail.h"
 
 namespace plait::internal {
@@ -67,26 +68,29 @@ class ArenaAllocator {
 
 int64_t aligned_bytes(const PlannedBuffer& buffer) { return aligned_size(buffer.bytes()); }
 
-// The most recently dead buffers stay unused while they fit into `spare_bytes`.
-void assign_offsets(Routine& routine, const Lifetimes& lifetimes, int64_t spare_bytes) {
+// Returns the arena's size. The most recently dead buffers stay unused while they fit into
+// `spare_bytes`.
+int64_t assign_offsets(const Routine& routine, std::vector<PlannedBuffer>& buffers,
+                       int64_t spare_bytes) {
+  const Lifetimes lifetimes = find_lifetimes(routine);
   ArenaAllocator allocator;
   std::deque<const PlannedBuffer*> resting;
   int64_t resting_bytes = 0;
   for (int time = 0; time < std::ssize(routine.steps); ++time) {
     std::set<int> used;
     for (const Argument& argument : routine.steps[time].arguments) {
-      const PlannedBuffer& buffer = routine.buffers[argument.buffer];
+      const PlannedBuffer& buffer = buffers[argument.buffer];
       if (buffer.kind == PlannedBuffer::Kind::arena && buffer.elements > 0) {
         used.insert(argument.buffer);
       }
     }
     for (const int id : used) {
-      PlannedBuffer& buffer = routine.buffers[id];
+      PlannedBuffer& buffer = buffers[id];
       if (lifetimes.first_use[id] == time) buffer.position = allocator.take(aligned_bytes(buffer));
     }
     for (const int id : used) {
       if (lifetimes.last_use[id] != time) continue;
-      const PlannedBuffer& buffer = routine.buffers[id];
+      const PlannedBuffer& buffer = buffers[id];
       resting.insert(aligned_bytes(buffer) > spare_bytes ? resting.begin() : resting.end(),
                      &buffer);
       resting_bytes += aligned_bytes(buffer);
@@ -96,29 +100,57 @@ void assign_offsets(Routine& routine, const Lifetimes& lifetimes, int64_t spare_
       }
     }
   }
-  routine.arena_bytes = allocator.size();
+  return allocator.size();
+}
+
+void check_disjoint(const Draft& draft) {
+  const Routine& routine = draft.routine;
+  const Lifetimes lifetimes = find_lifetimes(routine);
+  std::vector<int> order(routine.buffers.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int id) { return lifetimes.first_use[id]; });
+  // For the arena and each output, the latest buffers by where they end.
+  std::map<int64_t, std::map<int64_t, std::pair<int64_t, int>>> memories;
+  for (const int id : order) {
+    const PlannedBuffer& buffer = routine.buffers[id];
+    const bool in_arena = buffer.kind == PlannedBuffer::Kind::arena;
+    if (!in_arena && buffer.kind != PlannedBuffer::Kind::output) continue;
+    if (lifetimes.first_use[id] == kNeverUsed || buffer.elements == 0) continue;
+    const int64_t begin = in_arena ? buffer.position : buffer.scratch_offset.value_or(0);
+    const int64_t end = begin + buffer.bytes();
+    if (begin % kBufferAlignment != 0 ||
+        end >
+            (in_arena ? routine.arena_bytes : routine.outputs[buffer.position].type.num_bytes())) {
+      fail("b", id, " is out of place.");
+    }
+    auto& memory = memories[in_arena ? -1 : buffer.position];
+    for (auto other = memory.upper_bound(begin); other != memory.end() && other->second.first < end;
+         other = memory.erase(other)) {
+      if (lifetimes.last_use[other->second.second] >= lifetimes.first_use[id]) {
+        fail("b", id, " overlaps b", other->second.second, ".");
+      }
+    }
+    memory[end] = {begin, id};
+  }
 }
 
 }  // namespace
 
-Lifetimes find_lifetimes(const Routine& routine) {
-  const std::vector<int> never(routine.buffers.size(), kNeverUsed);
-  Lifetimes lifetimes = {never, never};
-  for (int time = 0; time < std::ssize(routine.steps); ++time) {
-    for (const Argument& argument : routine.steps[time].arguments) {
-      int& first = lifetimes.first_use[argument.buffer];
-      if (first == kNeverUsed) first = time;
-      lifetimes.last_use[argument.buffer] = time;
-    }
-  }
-  return lifetimes;
+int64_t arena_bytes_needed(const Routine& routine) {
+  std::vector<PlannedBuffer> buffers = routine.buffers;
+  return assign_offsets(routine, buffers, 0);
 }
 
-void lay_out_arena(Routine& routine, bool for_branches) {
+// Reuse makes a step wait for the earlier users, so branches get a little memory to delay it.
+void lay_out_arena(Draft& draft) {
   constexpr int64_t kSpareShare = 16;
-  const Lifetimes lifetimes = find_lifetimes(routine);
-  assign_offsets(routine, lifetimes, 0);
-  if (for_branches) assign_offsets(routine, lifetimes, routine.arena_bytes / kSpareShare);
+  Routine& routine = draft.routine;
+  const bool branches = draft.options.target.is_gpu() && draft.options.optimizations.branches;
+  routine.arena_bytes = assign_offsets(routine, routine.buffers,
+                                       branches ? arena_bytes_needed(routine) / kSpareShare : 0);
 }
+
+const Invariant kDisjointBuffers = {"Buffers that are alive together do not overlap.",
+                                    check_disjoint};
 
 }  // namespace plait::internal

@@ -1,12 +1,9 @@
-#include "plait/exec/plan/memory/donation.h"
-
+// Makes the steps write outputs to their donors: directly where nothing reads the old value
+// afterwards, and otherwise by a copy at the end. No donor changes before every index is checked,
+// and the kernels that change one halt on an error, which may also be that of an earlier run.
 #include <algorithm>
-#include <set>
 
-#include "plait/exec/plan/memory/arena.h"
-#include "plait/exec/plan/memory/in_place.h"
-#include "plait/graph/core/fail.h"
-#include "plait/graph/core/name_trees.h"
+#include "plait/exec/plan/memory/passes.h"
 
 namespace plait::internal {
 namespace {
@@ -70,41 +67,10 @@ Step copy_step(const Routine& routine, int source, int target) {
 
 }  // namespace
 
-std::map<size_t, size_t> find_donors(const Graph& graph,
-                                     const std::map<std::string, std::string>& donate) {
-  if (donate.empty()) return {};
-  const std::vector<NamedType> inputs = graph.inputs();
-  const std::vector<NamedType> outputs = graph.outputs();
-  std::map<std::string, size_t> output_named;
-  for (size_t i = 0; i < outputs.size(); ++i) output_named[outputs[i].name] = i;
-
-  std::map<size_t, size_t> donors;
-  std::set<size_t> donated;
-  const NameTrees trees(inputs);
-  for (const auto& [from, to] : donate) {
-    const size_t before = donors.size();
-    for (const size_t input : trees.covered_by(from)) {
-      const auto& [name, type] = inputs[input];
-      const std::string heir = to + name.substr(from.size());
-      const auto output = output_named.find(heir);
-      if (output == output_named.end()) {
-        fail("compile: donate: the graph has no output '", heir, "' to replace '", name, "'.");
-      }
-      if (outputs[output->second].type != type) {
-        fail("compile: donate: '", name, "' is ", to_string(type), ", but '", heir, "' is ",
-             to_string(outputs[output->second].type), ".");
-      }
-      if (!donated.insert(input).second || !donors.emplace(output->second, input).second) {
-        fail("compile: donate: '", name, "' or '", heir, "' is named twice.");
-      }
-    }
-    if (donors.size() == before) fail("compile: donate: the graph has no input '", from, "'.");
-  }
-  return donors;
-}
-
-void write_into_donors(Routine& routine, const std::map<size_t, size_t>& donors,
-                       bool inputs_may_have_failed) {
+void write_into_donors(Draft& draft) {
+  Routine& routine = draft.routine;
+  const Donors& donors = draft.options.donors;
+  const bool inputs_may_have_failed = draft.options.target.is_gpu();
   if (donors.empty()) return;
   std::vector<int> input_buffers(routine.inputs.size());
   std::map<size_t, int> output_buffers;

@@ -1,9 +1,10 @@
-#include "plait/exec/plan/memory/duplicate_stores.h"
-
+// Fusion may put a recomputed activation back into the kernel of its original, which then writes
+// the same values twice. This keeps one buffer, if only library calls read the other.
 #include <algorithm>
 #include <numeric>
 
 #include "plait/exec/plan/ir/kernel_builder.h"
+#include "plait/exec/plan/memory/passes.h"
 
 namespace plait::internal {
 namespace {
@@ -17,12 +18,10 @@ struct Uses {
 std::vector<Uses> find_uses(const Routine& routine) {
   std::vector<Uses> uses(routine.buffers.size());
   for (const Step& step : routine.steps) {
-    const bool is_library_call =
-        std::holds_alternative<Gemm>(step.work) || std::holds_alternative<Convolution>(step.work);
     for (const Argument& argument : step.arguments) {
       if (argument.is_written) {
         ++uses[argument.buffer].writers;
-      } else if (!is_library_call) {
+      } else if (step.as<LibraryCall>() == nullptr) {
         uses[argument.buffer].only_libraries_read = false;
       }
     }
@@ -40,7 +39,9 @@ void remove_store(Step& step, int store) {
 
 }  // namespace
 
-void drop_twin_buffers(Routine& routine) {
+void drop_duplicate_stores(Draft& draft) {
+  if (!draft.recomputes) return;
+  Routine& routine = draft.routine;
   const std::vector<Uses> uses = find_uses(routine);
   std::vector<int> kept_for(routine.buffers.size());
   std::iota(kept_for.begin(), kept_for.end(), 0);

@@ -1,10 +1,9 @@
-#include "plait/exec/plan/memory/in_place.h"
-
+// Kernels that write a result over one of their inputs.
 #include <algorithm>
 #include <numeric>
 
 #include "plait/exec/plan/ir/kernel_builder.h"
-#include "plait/exec/plan/memory/arena.h"
+#include "plait/exec/plan/memory/passes.h"
 
 namespace plait::internal {
 namespace {
@@ -79,12 +78,13 @@ bool try_to_overwrite(Step& step, int source, int target) {
   return true;
 }
 
-void overwrite_dying_buffers(Routine& routine) {
-  lay_out_arena(routine, false);
+void overwrite_dying_buffers(Draft& draft) {
+  Routine& routine = draft.routine;
+  const int64_t arena_bytes = arena_bytes_needed(routine);
   const auto is_large = [&](int id) {
     const PlannedBuffer& buffer = routine.buffers[id];
     return buffer.kind == PlannedBuffer::Kind::arena &&
-           buffer.bytes() * kLeastShareOfArena >= routine.arena_bytes;
+           buffer.bytes() * kLeastShareOfArena >= arena_bytes;
   };
   const auto [first_use, last_use] = find_lifetimes(routine);
   std::vector<int> memory_of(routine.buffers.size());

@@ -1,22 +1,22 @@
-#include "plait/exec/plan/memory/outputs_as_scratch.h"
-
+// A backward pass needs the most memory at its start, when none of its gradients is written yet.
+// This moves buffers that are alive at the arena's peak into outputs that are written after them.
 #include <algorithm>
 #include <functional>
 #include <map>
 #include <numeric>
 #include <vector>
 
-#include "plait/exec/plan/memory/arena.h"
+#include "plait/exec/plan/memory/passes.h"
 
 namespace plait::internal {
 namespace {
 
 // Smaller buffers save nothing worth a step's wait for them.
-constexpr int64_t kMinLodgerBytes = 64 << 10;
-// How many outputs, the smallest that fit, a buffer asks. It keeps the search linear.
-constexpr int kMaxHostsAsked = 256;
+constexpr int64_t kMinBytes = 64 << 10;
+// How many outputs, the smallest that fit, a buffer tries. It keeps the search linear.
+constexpr int kMaxOutputsTried = 256;
 
-struct Host {
+struct Output {
   int buffer = 0;
   int64_t used_bytes = 0;
 };
@@ -36,35 +36,36 @@ int peak_time(const Routine& routine, const Lifetimes& lifetimes) {
 
 }  // namespace
 
-void lodge_in_outputs(Routine& routine) {
+void use_outputs_as_scratch(Draft& draft) {
+  Routine& routine = draft.routine;
   const Lifetimes lifetimes = find_lifetimes(routine);
   const int peak = peak_time(routine, lifetimes);
-  std::vector<int> lodgers;
-  std::multimap<int64_t, Host> hosts;  // by free bytes
+  std::vector<int> temporaries;
+  std::multimap<int64_t, Output> outputs;  // by free bytes
   for (int id = 0; id < std::ssize(routine.buffers); ++id) {
     const PlannedBuffer& buffer = routine.buffers[id];
-    if (buffer.bytes() < kMinLodgerBytes || lifetimes.last_use[id] < peak) continue;
+    if (buffer.bytes() < kMinBytes || lifetimes.last_use[id] < peak) continue;
     const bool is_written = lifetimes.first_use[id] <= peak;
-    if (buffer.kind == PlannedBuffer::Kind::arena && is_written) lodgers.push_back(id);
+    if (buffer.kind == PlannedBuffer::Kind::arena && is_written) temporaries.push_back(id);
     if (buffer.kind == PlannedBuffer::Kind::output && !is_written) {
-      hosts.emplace(buffer.bytes(), Host{id});
+      outputs.emplace(buffer.bytes(), Output{id});
     }
   }
   // Those that live longest have the fewest outputs to choose from.
-  std::ranges::stable_sort(lodgers, std::greater<>(),
+  std::ranges::stable_sort(temporaries, std::greater<>(),
                            [&](int id) { return lifetimes.last_use[id]; });
-  for (const int id : lodgers) {
-    PlannedBuffer& lodger = routine.buffers[id];
-    const int64_t bytes = aligned_size(lodger.bytes());
-    auto entry = hosts.lower_bound(bytes);
-    for (int asked = 0; entry != hosts.end() && asked < kMaxHostsAsked; ++entry, ++asked) {
-      const auto [free_bytes, host] = *entry;
-      if (lifetimes.first_use[host.buffer] <= lifetimes.last_use[id]) continue;
-      lodger.kind = PlannedBuffer::Kind::output;
-      lodger.position = routine.buffers[host.buffer].position;
-      lodger.lodges_at = host.used_bytes;
-      hosts.erase(entry);
-      hosts.emplace(free_bytes - bytes, Host{host.buffer, host.used_bytes + bytes});
+  for (const int id : temporaries) {
+    PlannedBuffer& temporary = routine.buffers[id];
+    const int64_t bytes = aligned_size(temporary.bytes());
+    auto entry = outputs.lower_bound(bytes);
+    for (int tried = 0; entry != outputs.end() && tried < kMaxOutputsTried; ++entry, ++tried) {
+      const auto [free_bytes, output] = *entry;
+      if (lifetimes.first_use[output.buffer] <= lifetimes.last_use[id]) continue;
+      temporary.kind = PlannedBuffer::Kind::output;
+      temporary.position = routine.buffers[output.buffer].position;
+      temporary.scratch_offset = output.used_bytes;
+      outputs.erase(entry);
+      outputs.emplace(free_bytes - bytes, Output{output.buffer, output.used_bytes + bytes});
       break;
     }
   }

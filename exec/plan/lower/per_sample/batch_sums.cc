@@ -1,7 +1,8 @@
-#include "plait/exec/plan/lower/per_sample/batch_sums.h"
-
 #include <algorithm>
 #include <optional>
+
+#include "plait/exec/plan/ir/def_use.h"
+#include "plait/exec/plan/lower/per_sample/batch_sums.h"
 
 namespace plait::internal {
 namespace {
@@ -38,7 +39,7 @@ struct Visit {
 class SumFinder {
  public:
   explicit SumFinder(const GraphData& graph)
-      : graph_(graph), producers_(find_producers(graph)), visits_of_(graph.types.size()) {}
+      : graph_(graph), links_(graph), visits_of_(graph.types.size()) {}
 
   std::optional<BatchSum> at(NodeId id) {
     const Node& node = graph_.nodes[id];
@@ -56,9 +57,7 @@ class SumFinder {
 
  private:
   const TensorType& type(ValueId value) const { return graph_.types[value]; }
-  const Node* producer(ValueId value) const {
-    return producers_[value] == kNoNode ? nullptr : &graph_.nodes[producers_[value]];
-  }
+  const Node* producer(ValueId value) const { return links_.producer(value); }
 
   // As in einsum("b,b...->...").
   std::optional<BatchSum> product_with_weights(NodeId id) {
@@ -193,7 +192,7 @@ class SumFinder {
   }
 
   const GraphData& graph_;
-  std::vector<NodeId> producers_;
+  DefUse links_;
   std::vector<int> visits_of_;  // by value, for all sums together
 };
 

@@ -1,10 +1,9 @@
-#include "plait/exec/plan/lower/per_sample/factored_sums.h"
-
 #include <algorithm>
 #include <optional>
 
-#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/per_sample/factored_sums.h"
 #include "plait/exec/plan/lower/per_sample/gram_norms.h"
+#include "plait/exec/plan/lower/rules.h"
 #include "plait/graph/core/element.h"
 #include "plait/trace/ops.h"
 
@@ -69,10 +68,6 @@ Factors factors_of(const GraphData& graph, const BatchTerm& term, const Replayer
 }
 
 Tensor wide(const Tensor& x) { return converted(x, accumulator_type(x.dtype())); }
-
-void add_to(std::optional<Tensor>& total, const Tensor& part) {
-  total = total ? *total + part : part;
-}
 
 // What a term's weights come to, each as [batch, 1, 1].
 struct Weighting {
@@ -240,7 +235,7 @@ Tensor factored_total(const GraphData& graph, const BatchSum& sum, const Replaye
         graph, term,
         is_scatter(term) ? total_of_rows(factors, weight, shape[axes_of(graph, term).rows[0]])
                          : total_of_products(factors, weight, sum.size));
-    add_to(total, part);
+    total = total ? *total + part : part;
   }
   return total.value();
 }

@@ -2,7 +2,7 @@
 // rows and R of tokens x columns. For a scatter_add, L has a single 1 for each token.
 #pragma once
 
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/options.h"
 #include "plait/exec/plan/lower/per_sample/batch_sums.h"
 #include "plait/trace/replayer.h"
 

@@ -1,11 +1,10 @@
 // |L'R|^2 is the sum of the elements of LL' * RR'. docs/per_sample.md derives the bounds.
-#include "plait/exec/plan/lower/per_sample/gram_norms.h"
-
 #include <algorithm>
 #include <cmath>
 
-#include "plait/exec/plan/lower/kernel_ops.h"
 #include "plait/exec/plan/lower/matmul.h"
+#include "plait/exec/plan/lower/per_sample/gram_norms.h"
+#include "plait/exec/plan/lower/rules.h"
 #include "plait/graph/core/element.h"
 #include "plait/trace/ops.h"
 
@@ -24,7 +23,7 @@ double unit_roundoff(DType dtype) { return dtype == f64 ? 0x1p-53 : 0x1p-24; }
 // Of one addition in a product of such factors. Tensor cores truncate.
 double product_roundoff(DType dtype, const PlanOptions& options) {
   const bool truncates = is_half(dtype) || (dtype == f32 && options.allow_tf32);
-  return unit_roundoff(dtype) * (options.for_cuda && truncates ? 2 : 1);
+  return unit_roundoff(dtype) * (options.target.is_gpu() && truncates ? 2 : 1);
 }
 
 // The inner product of each token of `a` with each of `b`.
@@ -35,7 +34,7 @@ struct Gram {
 
 Gram gram_of(Tensor a, Tensor b, const PlanOptions& options) {
   // f64 leaves next to no error, and costs a CPU only twice as much.
-  DType dtype = options.for_cuda ? a.dtype() : f64;
+  DType dtype = options.target.is_gpu() ? a.dtype() : f64;
   if (b.dtype() != a.dtype()) dtype = accumulator_type(dtype);
   a = converted(a, dtype);
   b = converted(b, dtype);
@@ -114,7 +113,7 @@ class NormBound {
 double share_lost_in_total(DType dtype, int64_t tokens, const PlanOptions& options) {
   double scaling = unit_roundoff(dtype);
   if (is_half(dtype)) scaling = 0x1p-17;  // The scaled factor is two bf16 terms.
-  if (dtype == f32 && options.allow_tf32 && options.for_cuda) scaling = 0x1p-9;
+  if (dtype == f32 && options.allow_tf32 && options.target.is_gpu()) scaling = 0x1p-9;
   return scaling + static_cast<double>(tokens) * product_roundoff(dtype, options);
 }
 

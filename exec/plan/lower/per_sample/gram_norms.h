@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "plait/exec/plan/ir/plan.h"
+#include "plait/exec/plan/ir/options.h"
 #include "plait/trace/tensor.h"
 
 namespace plait::internal {

@@ -1,12 +1,12 @@
-// Decides which sums over per-sample gradients are computed from their factors.
-#include "plait/exec/plan/lower/per_sample/per_sample.h"
-
+// Decides which sums over per-sample gradients are computed from their factors, so that the batch x
+// parameters tensor is never made. docs/per_sample.md has the method and its accuracy.
 #include <algorithm>
 #include <map>
 
-#include "plait/exec/plan/lower/kernel_ops.h"
+#include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/lower/per_sample/batch_sums.h"
 #include "plait/exec/plan/lower/per_sample/factored_sums.h"
+#include "plait/exec/plan/lower/rules.h"
 #include "plait/rewrite/simplify/final.h"
 #include "plait/trace/ops/shape.h"
 
@@ -15,13 +15,14 @@ namespace {
 
 // In multiply-adds for one example. Made in full, a gradient is written once and read twice. From
 // its factors, it takes a Gram matrix of each, and a scaled copy of the narrower one in two parts.
-bool gram_matrices_are_cheaper(const GraphData& graph, const BatchSum& sum, bool for_cuda) {
+bool gram_matrices_are_cheaper(const GraphData& graph, const BatchSum& sum, const Target& target) {
   const FactorSizes all = sizes_of(graph, sum);
   const auto tokens = static_cast<double>(all.tokens);
   const auto rows = static_cast<double>(all.rows);
   const auto columns = static_cast<double>(all.columns);
   const DType dtype = graph.types[sum.terms[0].source->results[0]].dtype;
-  const double move = for_cuda && is_half(dtype) ? 200 : 32;  // an element, to or from memory
+  const double move =
+      target.is_gpu() && is_half(dtype) ? 200 : 32;  // an element, to or from memory
   const auto is_scatter = [](const BatchTerm& term) { return term.source->op == Op::scatter_add; };
   if (std::ranges::all_of(sum.terms, is_scatter)) {
     // An embedding alone: its rows are compared and scattered, and never multiplied.
@@ -38,7 +39,7 @@ bool is_wanted(const GraphData& graph, const BatchSum& sum, const PlanOptions& o
     return options.optimizations.per_sample_sums && can_factor_total(graph, sum);
   }
   return options.optimizations.per_sample_norms && can_factor_squares(graph, sum) &&
-         gram_matrices_are_cheaper(graph, sum, options.for_cuda);
+         gram_matrices_are_cheaper(graph, sum, options.target);
 }
 
 // By value, if these sums were factored.

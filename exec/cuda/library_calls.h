@@ -1,0 +1,47 @@
+// Makes the library calls of a plan ready to launch.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <functional>
+#include <future>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "plait/exec/cuda/libraries/cudnn/attention.h"
+#include "plait/exec/plan/ir/routine.h"
+
+namespace plait::internal::cuda {
+
+struct PreparedCall {
+  size_t workspace_bytes = 0;
+  // Can be captured in a CUDA graph after one ordinary run.
+  std::function<void(std::span<void*> arguments, void* workspace, cudaStream_t stream)> launch;
+};
+
+class CallPreparer {
+ public:
+  // Starts on the slow calls in the background. `cudnn` is made if a call needs it, and must
+  // outlive the calls.
+  CallPreparer(const Plan& plan, const PlanOptions& options, std::unique_ptr<Cudnn>& cudnn);
+
+  // Empty if the library refuses the step's call.
+  std::optional<PreparedCall> prepare(const Routine& routine, const Step& step);
+
+ private:
+  std::optional<PreparedCall> prepare(const Gemm& call, const Routine& routine,
+                                      const Step& step) const;
+  std::optional<PreparedCall> prepare(const Convolution& call, const Routine&, const Step&);
+  std::optional<PreparedCall> prepare(const Attention& call, const Routine&, const Step&);
+  Cudnn& cudnn();
+
+  const PlanOptions& options_;
+  std::unique_ptr<Cudnn>& cudnn_;
+  std::map<Convolution, std::optional<ConvolutionPlan>> convolutions_;
+  std::map<Attention, std::shared_future<std::optional<AttentionPlan>>> attentions_;
+};
+
+}  // namespace plait::internal::cuda

@@ -1,0 +1,14 @@
+// The passes from a lowered graph to steps. plan.cc says what each does.
+#pragma once
+
+#include "plait/exec/plan/ir/draft.h"
+
+namespace plait::internal {
+
+extern const Choice kFewerStores;
+
+void make_tasks(Draft& draft);
+void fuse_tasks(Draft& draft);
+void complete_collectives(Draft& draft);
+
+}  // namespace plait::internal

@@ -1,0 +1,71 @@
+#include "plait/exec/plan/ir/library_call.h"
+
+#include "absl/strings/str_cat.h"
+#include "plait/graph/core/shape.h"
+
+namespace plait::internal {
+namespace {
+
+using absl::StrCat;
+
+bool runs_on(const Gemm& call, const Target& target) {
+  return !call.adds_bias ||
+         (target.is_gpu() && is_half(call.dtype) && call.batch == 1 && call.n % 8 == 0);
+}
+
+LibraryCall sizes_of(Gemm call) {
+  call.result_dtype = call.dtype;
+  call.lhs = call.rhs = {};
+  return call;
+}
+
+std::string describe(const Gemm& call) {
+  return StrCat("gemm ", to_string(call.dtype),
+                call.result_dtype == call.dtype ? "" : " to " + to_string(call.result_dtype), " ",
+                bracketed(Ints{call.batch, call.m, call.n, call.k}),
+                call.adds_bias ? " + bias" : "");
+}
+
+bool runs_on(const Convolution& call, const Target& target) {
+  return target.is_gpu() && call.dtype != f64 && call.stride.size() <= 3 &&
+         (call.dtype != bf16 || target.is_ampere_or_later());
+}
+
+LibraryCall sizes_of(const Convolution& call) { return call; }
+
+std::string describe(const Convolution& call) {
+  return StrCat("cudnn ", to_string(call.dtype), " ", bracketed(call.input), " * ",
+                bracketed(call.weight));
+}
+
+bool runs_on(const Attention& call, const Target& target) {
+  return target.is_ampere_or_later() && is_half(call.dtype) && call.width % 8 == 0 &&
+         call.value_width % 8 == 0;
+}
+
+LibraryCall sizes_of(Attention call) {
+  call.query = call.key = call.value = call.output = {};
+  call.query_gradient = call.key_gradient = call.value_gradient = call.output_gradient = {};
+  return call;
+}
+
+std::string describe(const Attention& call) {
+  return StrCat("cudnn ", to_string(call.dtype), " ",
+                bracketed(Ints{call.batch, call.heads, call.queries, call.keys, call.width}));
+}
+
+}  // namespace
+
+bool is_supported(const LibraryCall& call, const Target& target) {
+  return std::visit([&](const auto& one) { return runs_on(one, target); }, call);
+}
+
+LibraryCall without_layouts(const LibraryCall& call) {
+  return std::visit([](const auto& one) { return sizes_of(one); }, call);
+}
+
+std::string to_string(const LibraryCall& call) {
+  return std::visit([](const auto& one) { return describe(one); }, call);
+}
+
+}  // namespace plait::internal

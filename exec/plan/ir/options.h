@@ -1,0 +1,71 @@
+// All that a plan depends on besides its graph.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "plait/exec/communicator.h"
+#include "plait/exec/plan/ir/library_call.h"
+#include "plait/exec/plan/target.h"
+#include "plait/graph/graph.h"
+
+namespace plait::internal {
+
+// What `CompileOptions::disable` names.
+struct Optimizations {
+  bool per_sample_norms = true;
+  bool per_sample_sums = true;
+  bool aligned_products = true;
+  bool direct_products = true;
+  bool product_bias = true;
+  bool tiled_products = true;
+  bool fewer_stores = true;
+  bool sparse_sums = true;
+  bool recompute = true;
+  bool in_place = true;
+  bool outputs_as_scratch = true;
+  bool branches = true;
+
+  // Whether `name` is one of these, and is off.
+  bool disables(std::string_view name) const;
+};
+
+// Fails on a name that is none of the above.
+Optimizations all_optimizations_but(const std::set<std::string>& disabled);
+
+// `CompileOptions::donate` by position: for each output, the input that it replaces.
+using Donors = std::map<size_t, size_t>;
+Donors find_donors(const Graph& graph, const std::map<std::string, std::string>& donate);
+
+// Whether PLAIT_VERIFY_PLANS is set, as it is for the tests.
+bool verifies_by_default();
+
+struct PlanOptions {
+  Target target = {};
+  bool relaxed = false;
+  // Without it every op that computes something gets a kernel of its own.
+  bool fuse = true;
+  // Leaves out what adds floats in an order that varies.
+  bool deterministic = false;
+  Optimizations optimizations = {};
+  bool allow_tf32 = false;
+  // Recomputing takes time, so smaller arenas do without.
+  int64_t recompute_above_bytes = int64_t{1} << 30;
+  Donors donors = {};
+  // What the device's libraries have no kernel for, `without_layouts`.
+  std::set<LibraryCall> refused = {};
+  // Without a link, the plan is that of rank 0.
+  Communicator communicator = {};
+  int64_t bucket_bytes = 16 << 20;
+  // Checks the plan after each pass.
+  bool verify = verifies_by_default();
+
+  bool can_call(const LibraryCall& call) const {
+    return is_supported(call, target) && !refused.contains(without_layouts(call));
+  }
+};
+
+}  // namespace plait::internal

@@ -1,0 +1,97 @@
+// The passes that bring a graph down to primitive ops, and tidy it.
+#include "plait/exec/plan/lower/library_calls.h"
+#include "plait/exec/plan/lower/passes.h"
+#include "plait/exec/plan/lower/rules.h"
+#include "plait/exec/reference/constant_folding.h"
+#include "plait/rewrite/decompose/decompose.h"
+#include "plait/rewrite/simplify/final.h"
+#include "plait/trace/ops.h"
+
+namespace plait::internal {
+namespace {
+
+bool needs_expanding(const GraphData& graph, const Node& node, const PlanOptions& options) {
+  if (is_attention(node.op)) {
+    return !prefers_fused_attention(node, graph.types_of(node.operands), options);
+  }
+  if (node.op == Op::linear) {
+    // Its decomposition would multiply halves as f32s.
+    return std::ranges::any_of(graph.types_of(node.operands), [](const TensorType& type) {
+      return !is_half(type.dtype) || type.num_elements() == 0;
+    });
+  }
+  const Family family = info(node.op).family;
+  return family == Family::call || (family == Family::composite && node.op != Op::fold);
+}
+
+// Unlike a replay, this keeps every node as it is.
+Tensors inlined(const GraphData& body, const Tensors& operands) {
+  Replayer replayer(body, operands);
+  for (NodeId id = 0; id < std::ssize(body.nodes); ++id) {
+    const Node& node = body.nodes[id];
+    const Rewriting in_place_of = replayer.rewriting(id, info(node.op).name);
+    replayer.bind(
+        id, Trace::current().append(node.op, replayer.tensors_of(node.operands), node.attributes));
+  }
+  return replayer.outputs();
+}
+
+}  // namespace
+
+GraphData name_origins(GraphData graph, const PlanOptions& /*options*/) {
+  for (Node& node : graph.nodes) node.provenance.made_by = info(node.op).name;
+  return graph;
+}
+
+GraphData expand(GraphData graph, const PlanOptions& options) {
+  const auto needs_it = [&](const Node& node) { return needs_expanding(graph, node, options); };
+  while (std::ranges::any_of(graph.nodes, needs_it)) {
+    graph = replace_nodes(graph, [&](const Node& node, const Replayer& values) {
+      if (!needs_it(node)) return Tensors{};
+      const Tensors operands = values.tensors_of(node.operands);
+      return info(node.op).family == Family::call
+                 ? inlined(node.attributes.graph("body").data(), operands)
+                 : decompose(node.op, operands, node.attributes);
+    });
+  }
+  return graph;
+}
+
+const Invariant kExpanded = {
+    "No calls, and no composites but fold, a half linear and fused attention.",
+    [](const Draft& draft) {
+      check_nodes(draft.graph, [&](const Node& node) {
+        return !needs_expanding(draft.graph, node, draft.options);
+      });
+    }};
+
+GraphData simplify_graph(GraphData graph, const PlanOptions& options) {
+  return simplify_for_execution(std::move(graph), options.relaxed);
+}
+
+GraphData fold_graph_constants(GraphData graph, const PlanOptions& /*options*/) {
+  return fold_small_constants(std::move(graph));
+}
+
+GraphData drop_empty_work(GraphData graph, const PlanOptions& /*options*/) {
+  const auto is_empty = [&](ValueId value) { return graph.types[value].num_elements() == 0; };
+  const auto has_no_work = [&](const Node& node) {
+    return node.op == Op::scan ? node.attributes.integer("length") == 0
+                               : info(node.op).family == Family::contraction &&
+                                     std::ranges::any_of(node.operands, is_empty);
+  };
+  if (std::ranges::none_of(graph.nodes, has_no_work)) return graph;
+  return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
+    if (!has_no_work(node)) return Tensors{};
+    // A scan gives its carries as they came.
+    Tensors results = values.tensors_of(node.operands);
+    results.resize(node.op == Op::scan ? node.attributes.integer("carries") : 0);
+    for (size_t i = results.size(); i < node.results.size(); ++i) {
+      const TensorType& type = graph.types[node.results[i]];
+      results.push_back(zeros(type.shape, type.dtype));
+    }
+    return results;
+  });
+}
+
+}  // namespace plait::internal
