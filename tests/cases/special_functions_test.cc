@@ -45,7 +45,7 @@ class SpecialFunctions : public BackendAndNumericsTest {
   static void expect_orders(const Unary& fn, const Array& x, const std::vector<Exact>& orders) {
     for (const auto derivative : {reverse_derivative, forward_derivative}) {
       Unary current = fn;
-      for (size_t order = 0; order < (is_half(x.dtype()) ? 2 : 3); ++order) {
+      for (int order = 0; order < (is_half(x.dtype()) ? 2 : 3); ++order) {
         Values expected = values_of(x);
         for (double& value : expected) value = static_cast<double>(orders[order](value));
         EXPECT_TRUE(gives(current, x, expected)) << "order " << order << " in " << x.dtype();
