@@ -1,13 +1,14 @@
 """Whether Plait's gradients agree with eager PyTorch's, tensor by tensor."""
 
 import contextlib
+import functools
 import math
 import mmap
 import os
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -41,6 +42,12 @@ def ratio(a: float, b: float) -> float:
     if b == 0:
         return 0.0 if a == 0 else math.inf
     return a / b
+
+
+def check_shapes(shapes: dict[str, tuple[int, ...]], expected: Tensors) -> None:
+    wanted = {name: tuple(tensor.shape) for name, tensor in expected.items()}
+    if odd := sorted(shapes.items() ^ wanted.items()):
+        raise BenchmarkError(f"only one of Plait and PyTorch has the output {odd[0]}")
 
 
 def run_pytorch(workload: Workload, ops: Torch, args: list[Any]) -> Tensors:
@@ -77,12 +84,10 @@ class Plait:
     worker: Worker
     shared: Tensor  # the file that it copies an output to
 
-    def distances(self, request: str, expected: Tensors) -> dict[str, float]:
-        outputs = self.worker.ask(request)["outputs"]
+    def distances(self, trial: str, expected: Tensors, precision: str) -> dict[str, float]:
+        outputs = self.worker.ask(f"{precision} {trial}")["outputs"]
         shapes = {output["name"]: tuple(output["shape"]) for output in outputs}
-        wanted = {name: tuple(tensor.shape) for name, tensor in expected.items()}
-        if odd := sorted(shapes.items() ^ wanted.items()):
-            raise BenchmarkError(f"only one of Plait and PyTorch has the output {odd[0]}")
+        check_shapes(shapes, expected)
         distances = {}
         for index, name in enumerate(shapes):
             self.worker.ask(f"output {index}")
@@ -112,18 +117,30 @@ def worst(values: dict[str, float]) -> tuple[str, float]:
     return max(values.items(), key=lambda item: item[1])
 
 
-def judge(name: str, numerics: str, plait: Plait, reference: Reference, small: bool) -> Reply:
-    workload, truth = WORKLOADS[name], reference.float32
-    distances = plait.distances(f"float32 {name} {numerics}", truth)
-    differences = {key: ratio(distances[key], norm(truth[key])) for key in truth}
+def judge(
+    plaits_distances: Callable[[str], dict[str, float]],
+    reference: Reference,
+    float32_bound: float,
+    small: bool,
+    vanishing: tuple[str, ...] = (),
+) -> Reply:
+    """`plaits_distances` takes "float32" or "half".
+
+    A result whose name ends as in `vanishing` is 0 but for rounding, and is held against the whole.
+    """
+    truth = reference.float32
+    distances = plaits_distances("float32")
+    sizes = {key: norm(tensor) for key, tensor in truth.items()}
+    sizes |= {key: math.hypot(*sizes.values()) for key in truth if key.endswith(vanishing)}
+    differences = {key: ratio(distances[key], sizes[key]) for key in truth}
     problems = [
         f"{key} differs by {value:.1e} in float32"
         for key, value in differences.items()
-        if value > workload.float32_bound
+        if value > float32_bound
     ]
-    result: Reply = {"float32": worst(differences), "float32_bound": workload.float32_bound}
+    result: Reply = {"float32": worst(differences), "float32_bound": float32_bound}
     if reference.half_errors:
-        ours, theirs = plait.distances(f"half {name} {numerics}", truth), reference.half_errors
+        ours, theirs = plaits_distances("half"), reference.half_errors
         ratios = {key: ratio(ours[key], theirs[key]) for key in truth}
         overall = ratio(math.hypot(*ours.values()), math.hypot(*theirs.values()))
         result |= {"half": overall, "worst_half": worst(ratios)}
@@ -140,18 +157,22 @@ def judge(name: str, numerics: str, plait: Plait, reference: Reference, small: b
 def check(name: str, all_numerics: list[str], launcher: Launcher) -> dict[str, Reply]:
     """Returns the verdict, or the error, for each kind of numerics."""
     verdicts: dict[str, Reply] = {}
+    bound = WORKLOADS[name].float32_bound
     turn = clipping_turn if WORKLOADS[name].sums_samples else contextlib.nullcontext()
     try:
         with start_plait(launcher) as plait:
             reference = make_reference(name, launcher)
             with turn:
                 for numerics in all_numerics:
+                    ours = functools.partial(
+                        plait.distances, f"{name} {numerics}", reference.float32
+                    )
                     try:
-                        verdicts[numerics] = judge(name, numerics, plait, reference, launcher.small)
+                        verdicts[numerics] = judge(ours, reference, bound, launcher.small)
                     except BenchmarkError as error:
                         verdicts[numerics] = {"error": str(error)}
                 plait.worker.stop()
-            del reference
+            del reference, ours
     except Exception as error:
         verdicts = {
             numerics: {"error": f"the check: {error!r}"} for numerics in all_numerics

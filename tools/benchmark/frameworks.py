@@ -9,6 +9,8 @@ from typing import Any
 Tensor = Any
 Function = Callable[..., Any]
 
+COMPILE_MODES = {"compile": "reduce-overhead", "compile-max": "max-autotune"}
+
 
 class Torch:
     def __init__(self, device: str, autocast: bool = True) -> None:
@@ -68,7 +70,7 @@ class Torch:
             return fn
         for x in inputs:
             self.torch._dynamo.mark_static_address(x)  # or each replay would copy it
-        mode = {"compile": "reduce-overhead", "compile-max": "max-autotune"}[peer]
+        mode = COMPILE_MODES[peer]
         compiled: Function = self.torch.compile(fn, mode=mode, fullgraph=True, dynamic=False)
         return compiled
 

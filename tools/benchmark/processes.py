@@ -93,6 +93,7 @@ class Worker:
 @dataclass(frozen=True)
 class Launcher:
     binary: Path
+    plait_command: Path
     device: str
     small: bool
     autocast: bool
@@ -110,7 +111,15 @@ class Launcher:
         command.append(f"--shared_file={shared_file}")
         return Worker(command, self.timeout, caches, (shared_file,))
 
+    def imported(self, caches: Path | None = None) -> Worker:
+        """Plait for the workloads that it imports from PyTorch."""
+        settings = [self.batch_seconds, self.autocast, self.small, self.plait_command]
+        return self._script("imported_plait.py", [self.device, *settings], caches)
+
     def peer(self, name: str, caches: Path | None = None) -> Worker:
-        command = [sys.executable, str(Path(__file__).with_name("peer.py")), name, self.device]
-        command += [str(self.data), str(self.batch_seconds), str(self.autocast)]
+        settings = [self.data, self.batch_seconds, self.autocast, self.small]
+        return self._script("peer.py", [name, self.device, *settings], caches)
+
+    def _script(self, file: str, arguments: list[object], caches: Path | None) -> Worker:
+        command = [sys.executable, str(Path(__file__).with_name(file)), *map(str, arguments)]
         return Worker(command, self.timeout, caches)

@@ -25,7 +25,7 @@ class Row:
 
 
 def floor_ms(hardware: str, cost: Reply) -> float | None:
-    if hardware not in PEAKS or "error" in cost:
+    if hardware not in PEAKS or "half_flops" not in cost:
         return None
     half_rate, float_rate, bandwidth = PEAKS[hardware]
     arithmetic = cost["half_flops"] / half_rate + cost["float_flops"] / float_rate
@@ -56,6 +56,8 @@ def agreement_cells(verdict: Reply) -> dict[str, str]:
     if "half" in verdict:
         cells["half"] = f"{verdict['half']:.2f}"
         cells["worst half"] = "{1:.2f} ({0})".format(*verdict["worst_half"])
+    if "dropout" in verdict:
+        cells["dropout"] = f"{verdict['dropout']:.2f}"
     return cells
 
 

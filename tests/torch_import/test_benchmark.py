@@ -1,0 +1,72 @@
+"""The benchmark's imported workloads: the small ones' results, and the full ones' plans."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import imported_agreement
+import pytest
+import save_graphs
+import torch
+from frameworks import Torch
+from imported_steps import PlaitStep
+from imported_workloads import IMPORTED
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# For an H100, since CI cannot time them: steps, MiB touched and MiB at the peak. Lower a budget
+# when a plan shrinks. Raise one only with a measurement that shows that nothing got slower.
+BUDGETS = {
+    "llama": (207, 16955, 4013),
+    "bert": (479, 27072, 3308),
+    "resnet50": (899, 24263, 2927),
+    "convnext": (339, 13246, 2069),
+    "forces": (64, 3628, 605),
+    "lstm": (2588, 14340, 240),
+    "top_p": (150, 7579, 77),
+}
+
+
+@pytest.fixture
+def ops():
+    allowed = torch.backends.cudnn.allow_tf32
+    yield Torch("cpu")
+    torch.backends.cudnn.allow_tf32 = allowed
+
+
+@pytest.mark.parametrize("name", IMPORTED)
+def test_a_small_workload_agrees_with_pytorch(name, ops):
+    assert imported_agreement.check(name, "relaxed", ops, small=True)["problems"] == []
+
+
+def test_a_wrong_result_does_not_agree(ops, monkeypatch):
+    right = PlaitStep.__call__
+    monkeypatch.setattr(PlaitStep, "__call__", lambda step: 1.001 * right(step))
+    verdict = imported_agreement.check("top_p", "relaxed", ops, small=True)
+    assert verdict["problems"] == ["out differs by 1.0e-03 in float32"]
+
+
+@pytest.mark.parametrize("name", IMPORTED)
+def test_a_full_plan_keeps_to_its_steps_traffic_and_memory(name, plait, tmp_path):
+    plan = plait("plan", save_graphs.save(name, tmp_path), "--numerics=relaxed", "--no-buffers")
+    summary = r"peak: (\d+) bytes.*\nsteps: (\d+) generated, (\d+) in libraries, over (\d+) bytes"
+    ((peak, kernels, library_calls, touched),) = (map(int, x) for x in re.findall(summary, plan))
+    steps, touched_mib, peak_mib = BUDGETS[name]
+    assert kernels + library_calls <= steps
+    assert touched <= touched_mib << 20
+    assert peak <= peak_mib << 20
+
+
+def test_one_command_times_and_profiles_a_workload(built, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "python"))
+    results, profile = tmp_path / "results.json", tmp_path / "profile.txt"
+    flags = ["--workloads=top_p", "--small", "--quick", "--skip-check", "--device=cpu"]
+    files = ["--json", results, "--profile", profile, "--plait-command", built("tools/plait")]
+    subprocess.run(
+        [sys.executable, ROOT / "tools/benchmark/compare.py", *flags, *files], check=True
+    )
+    row = json.loads(results.read_text())["rows"]["top_p"]
+    assert all(reply["ms"] > 0 for reply in [*row["plait"].values(), row["peers"]["eager"]])
+    assert "imported_workloads.py" in profile.read_text()
