@@ -1,7 +1,9 @@
 """What from_torch keeps of a program, and what it refuses."""
 
+import gc
 import inspect
 import re
+import weakref
 
 import pytest
 import torch
@@ -217,3 +219,17 @@ def test_standard_modules(make):
     x = torch.randn(2, 3, 4).double()
     outputs, expected = plait.from_torch(model, x).compile("cpu")(x), model(x)
     torch.testing.assert_close(outputs[0], expected[0])
+
+
+def test_an_import_does_not_keep_its_callers_variables():
+    def caller():
+        x = torch.ones(2)
+        plait.from_torch(torch.sin, torch.ones(2))
+        return weakref.ref(x)
+
+    caller()  # The first import loads modules, whose errors may hold frames.
+    gc.disable()
+    try:
+        assert caller()() is None
+    finally:
+        gc.enable()

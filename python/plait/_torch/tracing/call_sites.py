@@ -56,9 +56,11 @@ def is_dispatching(frame: FrameType) -> bool:
 class CallSites:
     def __init__(self) -> None:
         self._scopes: dict[int, tuple[Any, str]] = {}  # holds each module, so its id stays its own
-        self._outermost = sys._getframe(1)
-        while self._outermost.f_back and is_library(self._outermost.f_code.co_filename):
-            self._outermost = self._outermost.f_back
+        caller = sys._getframe(1)
+        while caller.f_back and is_library(caller.f_code.co_filename):
+            caller = caller.f_back
+        # The frame itself would keep the caller's variables until the next garbage collection.
+        self._caller_id, self._caller = id(caller), (caller.f_code.co_filename, caller.f_lineno)
 
     def name_modules(self, root: Any) -> None:
         if id(root) not in self._scopes:
@@ -70,11 +72,11 @@ class CallSites:
         user: FrameType | None = None
         scope: str | None = None
         frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame is not self._outermost and not (user and scope):
+        while frame is not None and id(frame) != self._caller_id and not (user and scope):
             if user is None and not is_library(frame.f_code.co_filename):
                 user = frame
             elif not scope and frame.f_code is MODULE_CALL:
                 scope = self._scopes.get(id(frame.f_locals["self"]), (None, None))[1]
             frame = frame.f_back
-        user = user or self._outermost
-        return user.f_code.co_filename, user.f_lineno, scope or ""
+        file, line = (user.f_code.co_filename, user.f_lineno) if user else self._caller
+        return file, line, scope or ""
