@@ -6,6 +6,7 @@
 #include "plait/exec/executable.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/python/extension/bindings.h"
+#include "plait/python/extension/borrower.h"
 
 namespace plait::python {
 namespace {
@@ -48,6 +49,16 @@ void run(const Program& program, const Arrays& inputs, const Arrays& outputs,
   }
 }
 
+// Tuples, so that each value lives until the run is queued, whatever other threads do.
+using Values = nb::typed<nb::tuple, nb::object, nb::ellipsis>;
+
+void run_on_values(const Program& program, const Values& inputs, const Values& outputs,
+                   Borrower& borrower, const Borrower::PlainClasses& plain_classes,
+                   const Borrower::Convert& convert, bool defer_errors) {
+  const Borrower::Call call = borrower.borrow(program, inputs, outputs, plain_classes, convert);
+  interruptibly([&] { run(program, call.inputs, call.outputs, borrower.stream(), defer_errors); });
+}
+
 Device device_named(const std::string& kind, int index) {
   if (kind == "cuda") return cuda(index);
   return kind == "reference" ? reference() : cpu();
@@ -70,13 +81,8 @@ Program compile_graph(const Graph& graph, const std::string& kind, int index, bo
 void bind_program(nb::module_& core) {
   const nb::call_guard<nb::gil_scoped_release> released;
   nb::class_<Program>(core, "Program")
-      .def(
-          "run",
-          [](const Program& self, const Arrays& inputs, const Arrays& outputs,
-             const std::optional<Stream>& stream, bool defer_errors) {
-            interruptibly([&] { run(self, inputs, outputs, stream, defer_errors); });
-          },
-          "inputs"_a, "outputs"_a, "stream"_a.none(), "defer_errors"_a)
+      .def("run", run_on_values, "inputs"_a, "outputs"_a, "borrower"_a, "plain_classes"_a,
+           "convert"_a, "defer_errors"_a)
       .def(
           "synchronize", [](const Program& self) { throw_if_error(synchronize(self.device())); },
           released);

@@ -68,6 +68,12 @@ def torch_tensor_class() -> Any:
     return getattr(sys.modules.get("torch"), "Tensor", ())
 
 
+def plain_tensor_classes() -> tuple[Any, ...]:
+    """Those that the extension reads in place. Each other value takes `to_array`."""
+    torch = sys.modules.get("torch")
+    return (torch.Tensor, torch.nn.Parameter) if torch else ()
+
+
 def borrow_tensor(tensor: Any, stream: _core.Stream | None = None) -> _core.Array:
     """`tensor` is a result of `dense_tensor`. On CUDA, its memory follows `stream`'s order."""
     # Unlike Tensor.__dlpack__, this takes a tensor that requires grad, and queues nothing.

@@ -9,7 +9,7 @@ import numpy as np
 from plait import _arrays, _core
 from plait._arrays import TensorType
 from plait._error import Error
-from plait._stream_arrays import StreamArrays
+from plait._tensor_runs import TensorRuns
 from plait._trees import Results, Signature
 
 if TYPE_CHECKING:
@@ -56,10 +56,11 @@ class Program:
         self._core = compiled(repeats)
         may_change = deterministic is None and not repeats and device.startswith("cuda")
         self._compile_again = compiled if may_change else None
-        self._source = source
         self._updated = {n: outputs[f"updated.{n}"] for n in inputs if f"updated.{n}" in outputs}
         has_residuals = "residual.0" in outputs
         self._differentiated = [n for n in inputs if has_residuals or f"grad.{n}" in outputs]
+        has_checks = source and (self._differentiated or not source.is_empty())
+        self._source = source if has_checks else None
         self._device = device
         self._inputs = inputs
         self._outputs = outputs
@@ -67,7 +68,7 @@ class Program:
         self._results = Results(inputs, outputs)
         self._defer_errors = defer_errors
         self._gpu = int(device.removeprefix("cuda:")) if device.startswith("cuda") else None
-        self._arrays_by_stream: dict[int, StreamArrays] = {}
+        self._host_borrower = _core.Borrower()
 
     @property
     def device(self) -> str:
@@ -126,10 +127,11 @@ class Program:
         if modules and self._updated:
             from plait._torch.updates import Updates
 
-            updates = Updates(self._updated, inputs, modules)
+            of_modules = dict(zip(self._inputs, self._signature.leaves_of(modules), strict=True))
+            updates = Updates(self._updated, inputs, of_modules)
             results = self._run(leaves)
             outputs = dict(zip(self._outputs, results, strict=True))
-            updates.apply(outputs, source.assigned if source else ())
+            updates.apply(outputs, modules, source.assigned if source else ())
             results = results if as_tensors else list(map(_arrays.tensor_as_ndarray, results))
         else:
             results = self._run(leaves, as_tensors)
@@ -146,53 +148,39 @@ class Program:
         if self._gpu is not None and any(
             isinstance(leaf, tensor_class) and leaf.is_cuda for leaf in leaves
         ):
-            tensors = self._run_on_current_stream(leaves, self._gpu)
+            # The run is one more piece of work on PyTorch's stream, in memory from its allocator.
+            runs = self._tensor_runs
+            tensors = runs.results_on_gpu()
+            self._run_into(leaves, tensors, runs.current_borrower(), runs.to_array)
             return tensors if as_tensors else [_arrays.tensor_as_ndarray(t) for t in tensors]
-        inputs = [
-            self._converted(name, leaf, _arrays.to_array)
-            for name, leaf in zip(self._inputs, leaves, strict=True)
-        ]
         if as_tensors:
-            results = self._empty_tensors("cpu")
-            outputs = [_arrays.borrow_tensor(result) for result in results]
+            results = self._tensor_runs.results_on_host()
         else:
             results = [np.empty(s, _arrays.numpy_dtype(d)) for d, s in self._outputs.values()]
-            outputs = [_arrays.borrow_ndarray(result) for result in results]
-        self._core.run(inputs, outputs, None, False)
+        self._run_into(leaves, results, self._host_borrower, _arrays.to_array)
         return results
 
-    def _run_on_current_stream(self, leaves: Sequence[Any], index: int) -> list[Any]:
-        """The run is one more piece of work on PyTorch's stream, in memory from its allocator."""
-        torch = sys.modules["torch"]
-        device = torch.device("cuda", index)
-        handle = torch.cuda.current_stream(device).cuda_stream
-        if (arrays := self._arrays_by_stream.get(handle)) is None:
-            arrays = StreamArrays(index, handle, len(self._inputs) + len(self._outputs))
-            self._arrays_by_stream[handle] = arrays
-        inputs = [
-            arrays.known_input(leaf) or self._converted(name, leaf, arrays.new_input)
-            for name, leaf in zip(self._inputs, leaves, strict=True)
-        ]
-        results = self._empty_tensors(device)
-        self._core.run(inputs, arrays.outputs(results), arrays.stream, self._defer_errors)
-        return results
+    def _run_into(
+        self,
+        leaves: Sequence[Any],
+        results: list[Any],
+        borrower: _core.Borrower,
+        to_array: Callable[[Any], _core.Array],
+    ) -> None:
+        def convert(position: int, value: Any) -> _core.Array:
+            if position >= len(leaves):
+                return to_array(value)
+            name = self._signature.names[position]
+            try:
+                if type(value) in (bool, int, float):
+                    value = _arrays.number_as_ndarray(value, self._inputs[name].dtype)
+                return to_array(value)
+            except Error as error:
+                raise Error(f"the input '{name}': {error}") from None
 
-    def _converted(
-        self, name: str, leaf: Any, convert: Callable[[Any], _core.Array]
-    ) -> _core.Array:
-        try:
-            if type(leaf) in (bool, int, float):
-                leaf = _arrays.number_as_ndarray(leaf, self._inputs[name].dtype)
-            return convert(leaf)
-        except Error as error:
-            raise Error(f"the input '{name}': {error}") from None
-
-    def _empty_tensors(self, device: object) -> list[Any]:
-        empty = sys.modules["torch"].empty
-        return [
-            empty(size=shape, dtype=dtype, device=device) for dtype, shape in self._torch_outputs
-        ]
+        plain = _arrays.plain_tensor_classes()
+        self._core.run(tuple(leaves), tuple(results), borrower, plain, convert, self._defer_errors)
 
     @functools.cached_property
-    def _torch_outputs(self) -> list[tuple[Any, tuple[int, ...]]]:
-        return [(_arrays.torch_dtype(dtype), shape) for dtype, shape in self._outputs.values()]
+    def _tensor_runs(self) -> TensorRuns:
+        return TensorRuns(self._outputs.values(), self._gpu)

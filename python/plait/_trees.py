@@ -1,7 +1,9 @@
 """Between a graph's flat, named inputs and outputs and the trees that Python code holds."""
 
+import functools
+import itertools
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self, SupportsIndex
 
@@ -49,32 +51,44 @@ class _Branch:
         child = self.children.get(first)
         return child.find(rest) if child and dot else child
 
+    @functools.cached_property
+    def span(self) -> slice | None:
+        """Its positions, if it is a list of inputs that stand together."""
+        first, count = self.below.get("0", 0), len(self.below)
+        is_list = self.below == {str(index): first + index for index in range(count)}
+        return slice(first, first + count) if is_list else None
+
 
 def _module_class() -> Any:
     return getattr(sys.modules.get("torch.nn"), "Module", ())
 
 
-def _is_tree(value: object) -> bool:
-    return isinstance(value, (Mapping, list, tuple, _module_class()))
+def _has_tree(values: Iterable[Any]) -> bool:
+    trees = (Mapping, list, tuple, _module_class())
+    return any(issubclass(kind, trees) for kind in set(map(type, values)))
 
 
-def _find_modules(name: str, value: Any, trees: tuple[Any, ...], found: dict[str, Any]) -> None:
-    if isinstance(value, trees[0]):
-        found[name] = value
-    elif isinstance(value, trees):
-        for key, entry in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(entry, trees):
-                _find_modules(f"{name}.{key}", entry, trees, found)
+def _find_modules(prefix: str, tree: Any, module_class: Any, found: dict[str, Any]) -> None:
+    if _has_tree(tree.values() if isinstance(tree, dict) else tree):
+        for key, entry in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            if isinstance(entry, module_class):
+                found[f"{prefix}{key}"] = entry
+            elif isinstance(entry, dict | list | tuple):
+                _find_modules(f"{prefix}{key}.", entry, module_class, found)
 
 
-def _fill_from_module(branch: _Branch, module: Any, leaves: list[Any], internals: Any) -> None:
+def _fill_from_module(
+    branch: _Branch, module: Any, leaves: list[Any], members_of: Callable[[Any], Any]
+) -> None:
     # A module's __getattr__ is several times slower than these tables, at every call.
+    parameters, buffers, submodules = members_of(module)
     for key, child in branch.children.items():
         if child.position is not None:
-            value = internals.tables_of(module)[1].get(key)
-            leaves[child.position] = getattr(module, key, None) if value is None else value
-        elif (submodule := internals.children_of(module).get(key)) is not None:
-            _fill_from_module(child, submodule, leaves, internals)
+            if (value := parameters.get(key)) is None and (value := buffers.get(key)) is None:
+                value = getattr(module, key, None)
+            leaves[child.position] = value
+        elif (submodule := submodules.get(key)) is not None:
+            _fill_from_module(child, submodule, leaves, members_of)
         else:
             _fill(child, getattr(module, key, None), leaves)
 
@@ -84,30 +98,33 @@ def _fill(branch: _Branch, value: Any, leaves: list[Any]) -> None:
     if branch.position is not None:
         leaves[branch.position] = value
         return
+    if type(value) in (list, tuple) and branch.span and len(value) == len(branch.below):
+        leaves[branch.span] = value
+        return
     for position in branch.below.values():
         leaves[position] = None
     if isinstance(value, _module_class()):
         from plait._torch import internals
 
-        _fill_from_module(branch, value, leaves, internals)
+        _fill_from_module(branch, value, leaves, internals.members_of)
     elif isinstance(value, Mapping):
-        for key, entry in value.items():
-            _fill_entry(branch, str(key), entry, leaves)
+        _fill_entries(branch, value.items(), leaves)
     elif isinstance(value, list | tuple):
         fields = getattr(value, "_fields", ())  # of a named tuple
         for index, entry in enumerate(value):
             key = fields[index] if fields and fields[index] in branch.children else str(index)
-            if not _fill_entry(branch, key, entry, leaves) and hasattr(entry, "__dlpack__"):
+            if hasattr(entry, "__dlpack__") and not branch.find(key):
                 raise Error(f"the graph has no input '{branch.name}.{key}'.")
+            _fill_entries(branch, [(key, entry)], leaves)
 
 
-def _fill_entry(branch: _Branch, key: str, entry: Any, leaves: list[Any]) -> bool:
-    if (position := branch.below.get(key)) is not None:
-        leaves[position] = entry
-        return True
-    if child := branch.find(key):
-        _fill(child, entry, leaves)
-    return child is not None
+def _fill_entries(branch: _Branch, entries: Iterable[tuple[Any, Any]], leaves: list[Any]) -> None:
+    position_of = branch.below.get
+    for key, entry in entries:
+        if (position := position_of(key)) is not None:
+            leaves[position] = entry
+        elif child := branch.find(str(key)):
+            _fill(child, entry, leaves)
 
 
 class Signature:
@@ -130,7 +147,7 @@ class Signature:
         """But for a closure's on the host, which a function may well move to a GPU."""
         return [
             leaf
-            for name, leaf in zip(self.names, self._leaves_of(self._bound), strict=True)
+            for name, leaf in zip(self.names, self.leaves_of(self._bound), strict=True)
             if leaf is not None
             and not (name.startswith(CLOSURE) and getattr(leaf, "is_cpu", False))
         ]
@@ -138,12 +155,11 @@ class Signature:
     def modules(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Those that a call takes inputs from, by the names of their trees."""
         found: dict[str, Any] = {}
-        for name, value in (self._bound | self._given(args, kwargs)).items():
-            _find_modules(name, value, (_module_class(), dict, list, tuple), found)
+        _find_modules("", self._bound | self._given(args, kwargs), _module_class(), found)
         return found
 
     def given_leaves(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        return [leaf for leaf in self._leaves_of(self._given(args, kwargs)) if leaf is not None]
+        return [leaf for leaf in self.leaves_of(self._given(args, kwargs)) if leaf is not None]
 
     def has(self, path: str) -> bool:
         return self._root.find(path) is not None
@@ -157,7 +173,7 @@ class Signature:
     def _given(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The call's own arguments by name."""
         self.check_keywords(kwargs)
-        is_flat = len(args) == len(self._free_inputs) and not any(map(_is_tree, args))
+        is_flat = len(args) == len(self._free_inputs) and not _has_tree(args)
         names = self._free_inputs if is_flat else self._free_arguments
         if len(args) > len(names):
             hint = f" Bound ones ({listed(self._bound)}) go by keyword." if self._bound else ""
@@ -174,18 +190,26 @@ class Signature:
         """A value for each input. An argument replaces all of a bound one, never a part."""
         given = self._given(args, kwargs)
         bound = {name: value for name, value in self._bound.items() if name not in given}
-        leaves = self._leaves_of(bound, given)
-        if missing := [name for name, leaf in zip(self.names, leaves, strict=True) if leaf is None]:
+        leaves = self.leaves_of(bound, given)
+        if type(None) in map(type, leaves):
+            missing = [name for name, leaf in zip(self.names, leaves, strict=True) if leaf is None]
             raise Error(f"no value was given for the input(s) {listed(missing)}.")
         return leaves
 
-    def _leaves_of(self, *layers: Mapping[str, Any]) -> list[Any]:
+    def leaves_of(self, *layers: Mapping[str, Any]) -> list[Any]:
+        """A value or None for each input. Each layer of arguments goes over those before it."""
         leaves: list[Any] = [None] * len(self.names)
         for arguments in layers:
-            for name in sorted(arguments, key=len):  # "params.fc.bias" goes over "params".
-                if branch := self._root.find(name):
-                    _fill(branch, arguments[name], leaves)
+            names = sorted(arguments, key=len)  # "params.fc.bias" goes over "params".
+            _fill_entries(self._root, zip(names, map(arguments.get, names), strict=True), leaves)
         return leaves
+
+
+@functools.lru_cache(64)
+def _tree_among(names: tuple[str, ...], tree: str) -> tuple[list[str], list[bool]]:
+    """The keys in `tree`, and which of the names lie in it."""
+    is_in_tree = [name.startswith(f"{tree}.") for name in names]
+    return [name[len(tree) + 1 :] for name in itertools.compress(names, is_in_tree)], is_in_tree
 
 
 class Outputs(tuple[Any, ...]):
@@ -210,12 +234,8 @@ class Outputs(tuple[Any, ...]):
             return super().__getitem__(key)
         if key in self.names:
             return super().__getitem__(self.names.index(key))
-        prefix = f"{key}."
-        tree = {
-            name.removeprefix(prefix): value
-            for name, value in zip(self.names, self, strict=True)
-            if name.startswith(prefix)
-        }
+        keys, is_in_tree = _tree_among(self.names, key)
+        tree = dict(zip(keys, itertools.compress(self, is_in_tree), strict=True))
         if not tree:
             raise KeyError(f"no output is called '{key}'. There are: {listed(self.names)}.")
         return tree

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from small_graphs import doubling, graph_of, identity, lookup
 
 import plait
-from plait import _arrays
+from plait import _arrays, _core
 from plait._core import ops
 
 TYPES = {
@@ -68,6 +68,44 @@ def test_tensors_of_any_layout(device):
         assert torch.equal(program(x), x + x)
 
 
+def test_other_tensors_at_one_address_are_not_taken_for_the_first(device):
+    program = doubling([2, 2]).compile(device)
+    x = torch.arange(4.0, device=device).reshape(2, 2)
+    for view in [x, x.T, torch._neg_view(x), x.as_strided((2, 2), (0, 1)), x]:
+        assert torch.equal(program(view), view + view)
+    for view in [x.view(torch.int32), x.view(4), x[:1], x.to_sparse()]:
+        with pytest.raises(plait.Error, match="the input 'x'"):
+            program(view)
+
+
+def test_a_tensor_that_changes_in_place_is_read_as_it_is_now(device):
+    program = doubling([2, 2]).compile(device)
+    x = torch.nn.Parameter(torch.arange(4.0, device=device).reshape(2, 2), requires_grad=False)
+    for change in [lambda: None, x.t_, lambda: x.set_(x + 1), lambda: setattr(x, "data", x * 3)]:
+        change()
+        assert torch.equal(program(x), x + x)
+    with pytest.raises(plait.Error, match=r"the input 'x' must be f32\[2,2\], but is f32\[4\]"):
+        program(x.resize_(4))
+
+
+def test_a_tensor_at_an_odd_address():
+    x = torch.frombuffer(
+        bytearray(b"." + np.float32([1, 2]).tobytes()), dtype=torch.float32, offset=1
+    )
+    assert doubling([2]).compile("cpu")(x).tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("shape", [(), (2, 0, 3), (2, 1, 3)])
+def test_a_result_is_like_a_tensor_of_pytorchs_own(device, shape):
+    x = torch.ones(shape, device=device)
+    program = doubling(shape).compile(device)
+    y = program(x)
+    assert (y.stride(), y.untyped_storage().nbytes()) == (x.stride(), x.nbytes)
+    assert y.untyped_storage().resizable() and not y.is_inference()
+    with torch.inference_mode():
+        assert program(x).is_inference()
+
+
 def test_arrays_of_any_layout(device):
     program = doubling([4, 4]).compile(device)
     base = np.arange(16, dtype=np.float32).reshape(4, 4)
@@ -90,6 +128,8 @@ def test_arrays_of_any_layout(device):
         (lambda: np.ones(2, np.int16), "no element type int16"),
         (lambda: np.array(["a", "b"]), "no element type"),
         (lambda: torch.ones(2).to_sparse(), "sparse"),
+        (lambda: torch.ones(2).to_mkldnn(), "sparse or nested"),
+        (lambda: torch.ones(2, dtype=torch.int8), "no element type int8"),
         (lambda: torch.ones(2, device="meta"), "meta device"),
         (lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(2)), "FakeTensor"),
         (lambda: np.ma.masked_array(np.ones(2, np.float32), [0, 1]), "masked"),
@@ -111,7 +151,9 @@ def test_an_input_is_shared_and_not_copied(make):
     x, y = make(3), np.empty(3, np.float32)
     borrowed = _arrays.to_array(x)
     x += 4
-    doubling([3]).compile("cpu")._core.run([borrowed], [_arrays.to_array(y)], None, False)
+    arrays = [borrowed, _arrays.to_array(y)]
+    core = doubling([3]).compile("cpu")._core
+    core.run((x,), (y,), _core.Borrower(), (), lambda position, _: arrays[position], False)
     assert y.tolist() == [8, 8, 8]
 
 

@@ -139,16 +139,6 @@ def test_a_call_inside_pytorchs_capture_of_a_cuda_graph_is_refused(gpu):
     assert program(x).tolist() == [2] * 4
 
 
-def test_other_tensors_at_one_address_are_not_taken_for_the_first(gpu):
-    program = doubling([2, 2]).compile(gpu)
-    x = torch.arange(4.0, device=gpu).reshape(2, 2)
-    for view in [x, x.T, torch._neg_view(x), x.as_strided((2, 2), (0, 1)), x]:
-        assert torch.equal(program(view), view + view)
-    for view in [x.view(torch.int32), x.view(4), x[:1], x.to_sparse()]:
-        with pytest.raises(plait.Error, match="the input 'x'"):
-            program(view)
-
-
 def test_ever_new_addresses_and_memory_that_pytorch_gives_back(gpu):
     program = doubling([SIZE]).compile(gpu)
     for _ in range(2):

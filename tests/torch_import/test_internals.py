@@ -27,7 +27,7 @@ def does_nothing(*_):
         ("diverting_grad", does_nothing, "torch.func"),
         ("diverting_vmap", does_nothing, "torch.func"),
         ("diverting_checks", does_nothing, "a failed check"),
-        ("has_gradient_hook", lambda _: False, "a gradient hook"),
+        ("with_gradient_hooks", lambda _: [], "a gradient hook"),
         ("saved_tensor_hook", lambda: None, "saved tensors"),
         ("ENTER_AUTOCAST", None, "autocast"),
     ],

@@ -132,3 +132,13 @@ def test_a_write_that_cannot_be_followed_is_refused(fn, message):
     with pytest.raises(plait.Error, match=message):
         plait.from_torch(fn, torch.ones(4))
     assert not OUTSIDE.any()
+
+
+def test_autograd_notices_that_a_call_has_written_a_buffer(device):
+    norm, x = torch.nn.BatchNorm1d(2, device=device), torch.randn(3, 2, device=device)
+    saved = (norm.weight * norm.running_var).sum()
+    plait.from_torch(norm, x).compile(device)(x)
+    assert norm.num_batches_tracked == 1
+    torch.testing.assert_close(norm.running_mean, 0.1 * x.mean(0))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        saved.backward()

@@ -16,12 +16,10 @@ class Stream:
 class Array:
     def __repr__(self) -> str: ...
 
-def borrow(
-    exporter: object,
-    stream: Stream | None = None,
-    holds_bf16: bool = False,
-    keeps_memory: bool = True,
-) -> Array: ...
+def borrow(exporter: object, stream: Stream | None = None, holds_bf16: bool = False) -> Array: ...
+
+class Borrower:
+    def __init__(self, stream: Stream | None = None) -> None: ...
 
 class Graph:
     def inputs(self) -> list[tuple[str, str, list[int]]]: ...
@@ -52,9 +50,11 @@ def load(path: str | os.PathLike[str]) -> Graph: ...
 class Program:
     def run(
         self,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
-        stream: Stream | None,
+        inputs: tuple[object, ...],
+        outputs: tuple[object, ...],
+        borrower: Borrower,
+        plain_classes: Sequence[type],
+        convert: Callable[[int, object], Array],
         defer_errors: bool,
     ) -> None: ...
     def synchronize(self) -> None: ...

@@ -5,8 +5,9 @@ They may change in any release. probes.py checks on first use that they still do
 
 import contextlib
 import functools
+import operator
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -33,22 +34,20 @@ IS_ANY_AUTOCAST_ENABLED, ENTER_DUAL_LEVEL = "_is_any_autocast_enabled", "_enter_
 
 try:
     from torch._C import _functorch
+    from torch._C._dynamo import guards
     from torch._decomp import decomposition_table
     from torch._functorch import apis, eager_transforms
     from torch._functorch.vmap import _process_batched_inputs
     from torch._ops import HigherOrderOperator, OpOverload
     from torch._subclasses import fake_tensor
     from torch.autograd.function import FunctionMeta
-    from torch.fx.experimental import proxy_tensor, symbolic_shapes
+    from torch.fx.experimental import proxy_tensor
     from torch.utils import _pytree
     from torch.utils._python_dispatch import _disable_current_modes
 
-    NEEDS_DATA = (
-        fake_tensor.DataDependentOutputException,
-        fake_tensor.DynamicOutputShapeException,
-        symbolic_shapes.GuardOnDataDependentSymNode,
-        symbolic_shapes.PendingUnbackedSymbolNotFound,
-    )
+    # From a shape, strides and a type. They take a third of the time of `torch.empty`.
+    empty_on_host, empty_on_current_gpu = guards._empty_strided_cpu, guards._empty_strided_cuda
+    copy_each = torch._foreach_copy_
     # What a trace holds for a change of mode.
     ENTER_AUTOCAST = torch.amp.autocast_mode._enter_autocast
     EXIT_AUTOCAST = torch.amp.autocast_mode._exit_autocast
@@ -109,6 +108,8 @@ class Tracer:
 
 def trace(fn: Callable[[Tracer], None]) -> None:
     """Runs `fn` with tensors that have no data."""
+    from torch.fx.experimental import symbolic_shapes
+
     depth, thread = _functorch.get_dynamic_layer_stack_depth(), threading.get_ident()
     mode = fake_tensor.FakeTensorMode(
         allow_non_fake_inputs=True, shape_env=symbolic_shapes.ShapeEnv(), static_shapes=True
@@ -130,6 +131,17 @@ def trace(fn: Callable[[Tracer], None]) -> None:
             )
     finally:  # A refusal may strike while one of torch.func's transforms is half entered.
         _functorch.pop_dynamic_layer_stack_and_undo_to_depth(depth)
+
+
+def errors_for_lack_of_data() -> tuple[type[Exception], ...]:
+    from torch.fx.experimental import symbolic_shapes  # It takes a second, and a run needs none.
+
+    return (
+        fake_tensor.DataDependentOutputException,
+        fake_tensor.DynamicOutputShapeException,
+        symbolic_shapes.GuardOnDataDependentSymNode,
+        symbolic_shapes.PendingUnbackedSymbolNotFound,
+    )
 
 
 def is_tracing() -> bool:
@@ -165,6 +177,14 @@ def storage_id(tensor: Any) -> int:
 
 def base_of(tensor: Any) -> Any:
     return tensor if tensor._base is None else tensor._base
+
+
+# Runs
+
+
+def current_stream_handle(gpu: int | None) -> int:
+    handle: int = torch._C._cuda_getCurrentRawStream(gpu)
+    return handle
 
 
 # Ops
@@ -219,8 +239,8 @@ def saved_tensor_hook() -> Any:
     return hooks and hooks[0]
 
 
-def has_gradient_hook(tensor: Any) -> bool:
-    return bool(tensor._backward_hooks or tensor._post_accumulate_grad_hooks)
+def with_gradient_hooks(tensors: Iterable[Any]) -> list[Any]:
+    return [x for x in tensors if x._backward_hooks or x._post_accumulate_grad_hooks]
 
 
 def has_backward_hook(module: Any) -> bool:
@@ -233,12 +253,21 @@ def has_backward_hook(module: Any) -> bool:
     )
 
 
-def count_hooks(module: Any) -> int:
-    forward = len(module._forward_hooks) + len(module._forward_pre_hooks)
-    return forward + len(module._backward_hooks) + len(module._backward_pre_hooks)
+def count_hooks(modules: Iterable[Any]) -> list[int]:
+    return [
+        len(x._forward_hooks)
+        + len(x._forward_pre_hooks)
+        + len(x._backward_hooks)
+        + len(x._backward_pre_hooks)
+        for x in modules
+    ]
 
 
 # Modules
+
+
+children_of = operator.attrgetter("_modules")
+members_of = operator.attrgetter("_parameters", "_buffers", "_modules")
 
 
 def is_initialised(module: Any) -> bool:
@@ -248,11 +277,6 @@ def is_initialised(module: Any) -> bool:
 def tables_of(module: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """Where it keeps its plain attributes, its parameters and its buffers."""
     return vars(module), module._parameters, module._buffers
-
-
-def children_of(module: Any) -> dict[str, Any]:
-    children: dict[str, Any] = module._modules
-    return children
 
 
 def uncompiled(fn: Any) -> Any:

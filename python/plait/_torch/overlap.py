@@ -12,6 +12,8 @@ Key = TypeVar("Key")
 def written_and_shared(inputs: Mapping[Key, Any], written: Iterable[Key]) -> tuple[Key, Key] | None:
     """An input that is written, and another that shares memory with it."""
     storages = {key: x.untyped_storage().data_ptr() for key, x in inputs.items() if _is_dense(x)}
+    if len(set(storages.values())) == len(storages):
+        return None
     users = collections.defaultdict(list)
     for key, storage in storages.items():
         users[storage].append(key)

@@ -3,6 +3,7 @@
 A call checks it, so that a graph never stands for a function that has since become another.
 """
 
+import functools
 import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -23,9 +24,12 @@ _AGAIN = "Import the function again, and keep a program for each case."
 _SEQUENCES = (torch.nn.Sequential, torch.nn.ModuleList)
 
 
-def _makeup(module: Any) -> tuple[str, int, int]:
-    layers = len(internals.children_of(module)) if isinstance(module, _SEQUENCES) else 0
-    return type(module).__name__, internals.count_hooks(module), layers
+def _makeups(modules: list[Any]) -> list[tuple[str, int, int]]:
+    """The class of each, and its numbers of hooks and of layers."""
+    return [
+        (type(x).__name__, hooks, len(internals.children_of(x)) if isinstance(x, _SEQUENCES) else 0)
+        for x, hooks in zip(modules, internals.count_hooks(modules), strict=True)
+    ]
 
 
 class _Row(NamedTuple):
@@ -54,7 +58,7 @@ class ModuleFacts:
             if met.root is root:
                 parent, _, key = met.path.removesuffix(".").rpartition(".")
                 matters = met.is_called or isinstance(met.module, _SEQUENCES)
-                makeup = _makeup(met.module) if matters else None
+                makeup = _makeups([met.module])[0] if matters else None
                 rows.append(_Row(positions.get(parent, 0), key, met.path, makeup, met.settings()))
                 positions[met.path.removesuffix(".")] = len(rows) - 1
                 for name, parameter in met.before[1].items():
@@ -72,28 +76,49 @@ class ModuleFacts:
             return
         if self.rows[0].makeup and type(root).__name__ != self.rows[0].makeup[0]:
             root = internals.uncompiled(root)
-        modules: list[Any] = []
-        for parent, key, path, makeup, settings in self.rows:
-            holder = modules[parent] if key else None
-            module = root if not key else None
-            if holder is not None:
-                module = internals.children_of(holder).get(key)
-            modules.append(module)
-            if makeup and (module is None or _makeup(module) != makeup):
-                raise Error(
-                    f"{self._name(root, path)} has another class, or other hooks or layers, than "
-                    f"when it was imported.\n{_AGAIN}"
-                )
-            for name, old in settings.items() if module is not None else ():
-                new = getattr(module, name, old)
-                if new is not old and (isinstance(new, torch.Tensor) or new != old):
-                    raise Error(self._change(self._name(root, path), name, old, new))
+        modules = [root]
+        for parent, key in self._places:
+            holder = modules[parent]
+            modules.append(None if holder is None else internals.children_of(holder).get(key))
+        self._check_makeups(modules)
+        for row, name, old in self._settings:
+            new = getattr(modules[row], name, old)
+            if new is not old and (isinstance(new, torch.Tensor) or new != old):
+                raise Error(self._change(self._name(root, self.rows[row].path), name, old, new))
         for tie in self.ties:
             if len({id(getattr(modules[row], key, None)) for row, key in tie}) > 1:
                 names = " and ".join(
                     self._name(root, self.rows[row].path + key) for row, key in tie
                 )
                 raise Error(f"{names} were tied when they were imported, but are not.\n{_AGAIN}")
+
+    def _check_makeups(self, modules: list[Any]) -> None:
+        rows, makeups = self._makeups
+        found = _makeups([modules[row] for row in rows if modules[row] is not None])
+        if found != makeups:
+            for position, row in enumerate(rows):
+                if modules[row] is None or found[position] != makeups[position]:
+                    raise Error(
+                        f"{self._name(modules[0], self.rows[row].path)} has another class, or "
+                        f"other hooks or layers, than when it was imported.\n{_AGAIN}"
+                    )
+
+    # The rows by column, since each call goes through hundreds.
+
+    @functools.cached_property
+    def _places(self) -> list[tuple[int, str]]:
+        return [(row.parent, row.key) for row in self.rows[1:]]
+
+    @functools.cached_property
+    def _makeups(self) -> tuple[list[int], list[Any]]:
+        rows = [index for index, row in enumerate(self.rows) if row.makeup]
+        return rows, [self.rows[index].makeup for index in rows]
+
+    @functools.cached_property
+    def _settings(self) -> list[tuple[int, str, Any]]:
+        return [
+            (i, *setting) for i, row in enumerate(self.rows) for setting in row.settings.items()
+        ]
 
     @staticmethod
     def _name(root: Any, path: str) -> str:
@@ -133,7 +158,7 @@ class Source:
         )
 
     def check(
-        self, inputs: Mapping[str, Any], modules: Mapping[str, Any], differentiated: Iterable[str]
+        self, inputs: Mapping[str, Any], modules: Mapping[str, Any], differentiated: list[str]
     ) -> None:
         """`modules` has those among a call's arguments, by the name of their tree."""
         for facts in self.modules:
@@ -150,12 +175,16 @@ class Source:
                     f"the function reads requires_grad of '{name}', which was {flag} when it was "
                     f"imported.\n{_AGAIN}"
                 )
-        for name in differentiated:
-            if isinstance(x := inputs[name], torch.Tensor) and internals.has_gradient_hook(x):
-                raise Error(
-                    f"'{name}' has a gradient hook, which a program does not run.\nRemove it, or "
-                    "pass the tensor detached."
-                )
+        tensors = [x for name in differentiated if isinstance(x := inputs[name], torch.Tensor)]
+        if hooked := internals.with_gradient_hooks(tensors):
+            name = next(name for name in differentiated if inputs[name] is hooked[0])
+            raise Error(
+                f"'{name}' has a gradient hook, which a program does not run.\nRemove it, or "
+                "pass the tensor detached."
+            )
+
+    def is_empty(self) -> bool:
+        return self == Source()
 
     def leave_flags(self, inputs: Mapping[str, Any]) -> None:
         for name, flag in self.flags_left.items():
@@ -166,7 +195,7 @@ class Source:
         """What still applies in a pickle, which shares no object with the function."""
         modules = [facts for facts in self.modules if facts.trees]
         kept = replace(self, modules=modules, pinned=[])
-        return None if kept == Source() else kept
+        return None if kept.is_empty() else kept
 
 
 def _check_pinned(pinned: Iterable[Pinned]) -> None:

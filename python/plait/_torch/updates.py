@@ -1,5 +1,7 @@
 """After a call on a module: writes what the function wrote into its buffers and parameters."""
 
+import collections
+import functools
 from collections.abc import Container, Mapping
 from typing import Any
 
@@ -7,6 +9,7 @@ import torch
 
 from plait._arrays import TensorType
 from plait._error import Error
+from plait._torch import internals
 from plait._trees import listed
 
 
@@ -17,35 +20,37 @@ class Updates:
         self,
         types: Mapping[str, TensorType],
         inputs: Mapping[str, Any],
-        modules: Mapping[str, Any],
+        of_modules: Mapping[str, Any],
     ) -> None:
-        """`types` has that of the output "updated.<name>" for each input that has one."""
-        self._places = {
-            name: place for name in types if (place := _place_of(name, inputs[name], modules))
-        }
-        if batched := [name for name in self._places if inputs[name].shape != types[name].shape]:
+        """`types` has that of the output "updated.<name>" for each input that has one.
+
+        `of_modules` has what the call's modules hold for the inputs.
+        """
+        self._targets = {name: x for name in types if (x := inputs[name]) is of_modules[name]}
+        if batched := [name for name, x in self._targets.items() if x.shape != types[name].shape]:
             raise Error(
                 f"each example gives the module another {listed(batched)}.\nIf it is a batch norm, "
                 "call eval() before the import. To leave the module alone, pass its state_dict()."
             )
 
-    def apply(self, outputs: Mapping[str, Any], assigned: Container[str]) -> None:
+    def apply(
+        self, outputs: Mapping[str, Any], modules: Mapping[str, Any], assigned: Container[str]
+    ) -> None:
+        # One kernel makes all copies of a type, where a ResNet would launch 159.
+        copies = collections.defaultdict(list)
+        for name, old in self._targets.items():
+            new = outputs[f"updated.{name}"]
+            if name in assigned and not isinstance(old, torch.nn.Parameter):
+                setattr(*_place_of(name, modules), new.to(old.device, old.dtype, copy=True))
+            else:
+                copies[old.dtype].append((old, new))
         with torch.no_grad():
-            for name, (holder, key) in self._places.items():
-                old, new = getattr(holder, key), outputs[f"updated.{name}"]
-                if name in assigned and not isinstance(old, torch.nn.Parameter):
-                    setattr(holder, key, new.to(old.device, old.dtype, copy=True))
-                else:
-                    old.copy_(new)
+            for pairs in copies.values():
+                internals.copy_each(*zip(*pairs, strict=True))
 
 
-def _place_of(name: str, leaf: Any, modules: Mapping[str, Any]) -> tuple[Any, str] | None:
-    """The module from which the call took `leaf`, and its key there."""
-    for tree, holder in modules.items():
-        if name.startswith(f"{tree}."):
-            *path, key = name.removeprefix(f"{tree}.").split(".")
-            for part in path:
-                holder = getattr(holder, part, None)
-            if getattr(holder, key, None) is leaf:
-                return holder, key
-    return None
+def _place_of(name: str, modules: Mapping[str, Any]) -> tuple[Any, str]:
+    """The module that holds the input `name`, and its key there."""
+    tree = max((tree for tree in modules if name.startswith(f"{tree}.")), key=len)
+    *path, key = name.removeprefix(f"{tree}.").split(".")
+    return functools.reduce(getattr, path, modules[tree]), key

@@ -74,7 +74,7 @@ class Recorder:
                 with tracer.reporting_to(self._note), interceptor:
                     results.append(fn())
                     self.catch_up()
-            except internals.NEEDS_DATA as error:
+            except internals.errors_for_lack_of_data() as error:
                 raise Error(f"{self._last_site}: from_torch: {BRANCHES}") from error
             except TypeError as error:
                 if UnknownNumber.__name__ not in str(error):
@@ -262,7 +262,7 @@ def problem_of(tensor: Any, is_under_autograd: bool, may_be_sparse: bool = False
         return "is not a plain, dense tensor."
     if is_under_autograd:  # which runs the hooks itself
         return ""
-    if internals.has_gradient_hook(tensor):
+    if internals.with_gradient_hooks([tensor]):
         return "has a gradient hook, which cannot be captured.\nUse an autograd.Function."
     if has_tangent(tensor):
         return "has a forward-mode tangent, which cannot be captured.\nTake the jvp of the graph."
