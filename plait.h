@@ -52,6 +52,7 @@
 #include "plait/rewrite/training/optimizers.h"
 #include "plait/trace/capture.h"
 #include "plait/trace/control_flow.h"
+#include "plait/trace/custom_call.h"
 #include "plait/trace/ops.h"
 #include "plait/trace/scopes.h"
 #include "plait/trace/tensor.h"

@@ -89,8 +89,8 @@ GraphData without_dead_nodes(GraphData graph);
 // Equal node for node, ignoring names, roles, provenance and the list of transforms.
 bool same_nodes(const GraphData& a, const GraphData& b);
 
-// `verify`, throwing.
-void check_graph(const GraphData& graph);
+// `verify`, throwing. A lowered graph may have attributes that only the planner sets.
+void check_graph(const GraphData& graph, bool is_lowered = false);
 // The part of that which concerns roles.
 void check_roles(const GraphData& graph);
 

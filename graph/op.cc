@@ -4,7 +4,9 @@
 #include <array>
 #include <string>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/shape.h"
 #include "plait/graph/type_rules/type_rules.h"
@@ -85,7 +87,10 @@ void check_attribute_names(const OpInfo& op, const Attributes& attributes) {
   const absl::string_view known(op.attributes.data(), op.attributes.size());
   for (const auto& [name, value] : attributes) {
     const auto names = absl::StrSplit(known, ' ', absl::SkipEmpty());
-    if (std::find(names.begin(), names.end(), name) == names.end()) {
+    const auto fits = [&given = name](absl::string_view one) {
+      return absl::ConsumeSuffix(&one, "*") ? absl::StartsWith(given, one) : given == one;
+    };
+    if (std::none_of(names.begin(), names.end(), fits)) {
       fail("has no attribute '", name, "'. Its attributes are: ", known.empty() ? "none" : known,
            ".");
     }

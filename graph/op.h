@@ -36,6 +36,7 @@ enum class Family : uint8_t {
   call,       // applies the graph in its attribute `body`
   control,    // decides what runs, and when
   collective,
+  custom,  // a user's code, found by name
 };
 
 // The element types that an op's data operands may have. elementwise.def explains them.
@@ -44,7 +45,7 @@ enum class Domain : uint8_t { any, numeric, floating, integral, truth };
 // Which axes an op works on, from which vmap and data_parallel take their rules. With all but
 // `none`, the op takes further leading axes and treats each position on them by itself.
 enum class Batching : uint8_t {
-  none,          // no generic rule: the op has no operand, or holds graphs
+  none,          // no generic rule: the op has no operand, holds graphs, or is a user's
   broadcasting,  // each element by itself, of operands that broadcast as in NumPy
   pointwise,     // each element by itself, of operands of one rank
   named_axes,    // those in its attribute `axis` or `axes`
@@ -91,7 +92,7 @@ struct OpInfo {
   Batching batching;
   Trait traits;
   TypeRule type_rule;
-  std::string_view attributes;  // names, separated by spaces
+  std::string_view attributes;  // names, separated by spaces; a last * stands for any ending
 
   bool has(Trait trait) const { return (traits | trait) == traits; }
   // Whether it sums products: a contraction, or a composite around one.

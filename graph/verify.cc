@@ -27,14 +27,15 @@ void define(const GraphData& graph, ValueId value, ValueId& defined) {
   ++defined;
 }
 
-void check_node(const GraphData& graph, NodeId id, ValueId& defined) {
+void check_node(const GraphData& graph, NodeId id, ValueId& defined, bool is_lowered) {
   const Node& node = graph.nodes[id];
   for (const ValueId operand : node.operands) check_defined(operand, defined);
   for (const auto& [name, value] : node.attributes) {
-    if (const Graph* subgraph = std::get_if<Graph>(&value)) check_graph(subgraph->data());
+    if (const Graph* subgraph = std::get_if<Graph>(&value))
+      check_graph(subgraph->data(), is_lowered);
   }
-  // Only the planner sets this, on graphs of its own.
-  if (node.attributes.find("accumulator") != nullptr) fail("has no attribute 'accumulator'.");
+  if (!is_lowered && node.attributes.find("accumulator") != nullptr)
+    fail("has no attribute 'accumulator'.");
   const Types expected = infer_types(node.op, graph.types_of(node.operands), node.attributes);
   if (expected.size() != node.results.size()) {
     fail("has ", expected.size(), " result(s), not ", node.results.size(), ".");
@@ -69,7 +70,7 @@ void check_roles(const GraphData& graph) {
   if (with_a_role != graph.roles.size()) fail("a role belongs to no input.");
 }
 
-void check_graph(const GraphData& graph) {
+void check_graph(const GraphData& graph, bool is_lowered) {
   check_names(graph.inputs, "input");
   check_names(graph.outputs, "output");
   ValueId defined = 0;
@@ -77,7 +78,7 @@ void check_graph(const GraphData& graph) {
   check_roles(graph);
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     try {
-      check_node(graph, id, defined);
+      check_node(graph, id, defined, is_lowered);
     } catch (const Error& error) {
       const Node& node = graph.nodes[id];
       fail(location_prefix(node.provenance), "node ", id, ": ", info(node.op).name, ": ",

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "plait/trace/casting.h"
+#include "plait/trace/custom_registry.h"
 #include "plait/trace/subgraph.h"
 
 namespace plait::internal {
@@ -89,6 +90,9 @@ Tensors Replayer::record_again(const Node& node) const {
   }
   if (holds_subgraphs(node.op)) {
     return record_subgraphs_again(node, graph_.types_of(node.operands), tensors);
+  }
+  if (node.op == Op::custom_call) {
+    return record_custom_call_again(node, graph_.types_of(node.operands), tensors);
   }
   if (node.pinned) return trace.append(node.op, tensors, node.attributes);
 

@@ -118,28 +118,10 @@ Tensors append_call(Op op, Subgraph body, const Tensors& arguments, Attributes a
   return Trace::current().append(op, chained(arguments, body.closures), std::move(attributes));
 }
 
-// The operands of a composite, cast as its class says.
-Tensors cast_by_class(Tensors operands, const GraphData& body, CastClass cast_class) {
-  Trace& trace = Trace::current();
-  const AutocastOptions& scope = *trace.settings().autocast;
-  const auto is_castable = [](DType dtype) { return accumulator_type(dtype) == f32; };
-  DataOperands data;
-  for (const Tensor& operand : operands) {
-    if (is_castable(operand.dtype())) data.tensors.push_back(operand.dtype());
-  }
-  OpInfo op = info(Op::composite);
-  op.cast_class = cast_class;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    if (!scope.enabled || !is_castable(operands[i].dtype())) continue;
-    const DType dtype = autocast_type(op, data, {}, scope, body.types[body.inputs[i].value].dtype);
-    operands[i] = trace.cast_if_needed(operands[i], dtype, kAutocastCast);
-  }
-  return operands;
-}
-
 Tensors record_classed_composite(const GraphData& body, const Tensors& operands,
                                  Attributes attributes) {
-  const Tensors cast = cast_by_class(operands, body, cast_class_of(attributes).value());
+  const Types traced = Cursor(body.types).next(body.inputs.size());
+  const Tensors cast = cast_by_class(operands, traced, cast_class_of(attributes).value());
   Subgraph recorded = capture_subgraph(types_of(cast), [&](const Tensors& inputs) {
     Trace::current().settings().autocast =
         std::make_shared<const AutocastOptions>(AutocastOptions{.enabled = false});
@@ -183,6 +165,25 @@ Tensors record_call_again(const Node& node, const Tensors& operands) {
 }
 
 }  // namespace
+
+Tensors cast_by_class(Tensors operands, const Types& traced, CastClass cast_class) {
+  if (!is_under_scope()) return operands;
+  Trace& trace = Trace::current();
+  const AutocastOptions& scope = *trace.settings().autocast;
+  const auto is_castable = [](DType dtype) { return accumulator_type(dtype) == f32; };
+  DataOperands data;
+  for (const Tensor& operand : operands) {
+    if (is_castable(operand.dtype())) data.tensors.push_back(operand.dtype());
+  }
+  OpInfo op = info(Op::composite);
+  op.cast_class = cast_class;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (!scope.enabled || !is_castable(operands[i].dtype())) continue;
+    const DType dtype = autocast_type(op, data, {}, scope, traced[i].dtype);
+    operands[i] = trace.cast_if_needed(operands[i], dtype, kAutocastCast);
+  }
+  return operands;
+}
 
 Tensors record_cond(const Tensor& predicate, const Branch& if_true, const Branch& if_false) {
   Subgraph yes = capture_subgraph({}, [&](const Tensors&) { return if_true(); });

@@ -39,6 +39,9 @@ Tensors record_custom(Op op, const Body& body, const Body& rule, const Tensors& 
 // Records `node` on `operands`, whose float types may be new, under the current scopes.
 Tensors record_subgraphs_again(const Node& node, const Types& traced, const Tensors& operands);
 
+// The operands of a user's op, cast as its class says if an autocast scope is open.
+Tensors cast_by_class(Tensors operands, const Types& traced, CastClass cast_class);
+
 // While it lives, the current trace has no origin, so that the user's ops get their own lines.
 class UsersTurn {
  public:

@@ -19,6 +19,7 @@
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/interrupt.h"
+#include "plait/trace/custom_registry.h"
 
 namespace plait::internal {
 namespace {
@@ -39,6 +40,10 @@ class CpuExecutable final : public Executable, private Machine {
       std::optional<TiledKernel>& code = kernels_.emplace_back();
       if (const auto* kernel = std::get_if<Kernel>(&step.work))
         code.emplace(*kernel, instructions_);
+      if (const auto* call = step.as<CustomCall>()) {
+        custom_ops_.try_emplace(step.id, call->name, step.location)
+            .first->second.check_runs(*call->signature, Device::Kind::cpu);
+      }
     });
     for (const PlannedBuffer& buffer : plan_.buffers) {
       if (buffer.scratch_offset) stand_ins_.try_emplace(buffer.position);
@@ -137,6 +142,11 @@ class CpuExecutable final : public Executable, private Machine {
       run_gemm(*gemm, arguments[0], arguments[1], arguments[2], threads_, instructions_);
       return;
     }
+    if (const auto* call = step.as<CustomCall>()) {
+      const BoundCustomOp& op = custom_ops_.at(step.id);
+      op.run(op->cpu, *call->signature, arguments);
+      return;
+    }
     if (std::holds_alternative<Collective>(step.work)) {
       run_collective_step(plan_, step, arguments, *this, nullptr);
       return;
@@ -159,6 +169,7 @@ class CpuExecutable final : public Executable, private Machine {
   InstructionSet instructions_;
   std::shared_ptr<Buffer> arena_;
   std::vector<std::optional<TiledKernel>> kernels_;  // by a step's id
+  std::map<size_t, BoundCustomOp> custom_ops_;       // likewise
   std::vector<void*> constants_;
   std::vector<std::shared_ptr<HostOutputPool>> pools_;  // by output
   std::map<size_t, std::optional<Array>> stand_ins_;  // by output, for those that serve as scratch

@@ -73,7 +73,11 @@ std::set<LibraryCall> prepare_calls(CompiledPlan& compiled, const PlanOptions& o
       refused.insert(without_layouts(*call));
       return;
     }
-    compiled.calls_must_not_overlap = has_fault(cublas_platform(), Fault::concurrent_tensor_memory);
+    if (step.as<CustomCall>() == nullptr) {
+      compiled.calls_must_not_overlap =
+          has_fault(cublas_platform(), Fault::concurrent_tensor_memory);
+    }
+    compiled.capturable = compiled.capturable && prepared->capturable;
     compiled.workspace_bytes = std::max(compiled.workspace_bytes, prepared->workspace_bytes);
     code = *std::move(prepared);
   });

@@ -36,6 +36,7 @@ struct CompiledPlan {
   size_t workspace_bytes = 0;  // the most that a step needs
   // On this GPU, a library call can go wrong while another one runs.
   bool calls_must_not_overlap = false;
+  bool capturable = true;
 };
 
 // The context's device must be current.

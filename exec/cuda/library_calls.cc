@@ -3,15 +3,23 @@
 #include <numeric>
 #include <string>
 #include <thread>
+#include <utility>
 
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/substitute.h"
 #include "plait/exec/cuda/fallback_log.h"
+#include "plait/exec/cuda/libraries/check.h"
 #include "plait/exec/cuda/libraries/cublas/gemm.h"
 #include "plait/exec/cuda/libraries/device_scope.h"
+#include "plait/exec/cuda/libraries/nvrtc/nvrtc.h"
 #include "plait/exec/cuda/libraries/platform.h"
 #include "plait/graph/core/fail.h"
+#include "plait/trace/custom_registry.h"
 
 namespace plait::internal::cuda {
 namespace {
+
+constexpr int64_t kMaxThreads = 1024;  // of a block
 
 int64_t alignment_of(const Routine& routine, const Argument& argument) {
   const DType dtype = routine.buffers[argument.buffer].dtype;
@@ -32,6 +40,16 @@ AttentionTensors attention_tensors(const Attention& call, std::span<void*> argum
     tensors.output_gradient = arguments[8];
   }
   return tensors;
+}
+
+// A launch reads as many parameters as the kernel has.
+std::string with_check_of_parameters(const CudaKernel& kernel, size_t pointers) {
+  return absl::Substitute(R"($0
+template <class F> constexpr int plait_pointers = -1;
+template <class... T> constexpr int plait_pointers<void(T*...)> = sizeof...(T);
+static_assert(plait_pointers<decltype($1)> == $2, "the kernel must take $2 pointers");
+)",
+                          kernel.source, kernel.name, pointers);
 }
 
 }  // namespace
@@ -116,6 +134,52 @@ std::optional<PreparedCall> CallPreparer::prepare(const Attention& call, const R
                                                                cudaStream_t stream) {
                         plan.run(library, attention_tensors(call, at), workspace, stream);
                       }};
+}
+
+std::optional<PreparedCall> CallPreparer::prepare(const CustomCall& call, const Routine&,
+                                                  const Step& step) {
+  const BoundCustomOp op(call.name, step.location);
+  const CustomSignature& signature = *call.signature;
+  op.check_runs(signature, Device::Kind::cuda);
+  const size_t workspace_bytes = op->workspace_bytes ? op.call(op->workspace_bytes, signature) : 0;
+  auto launcher = op->cuda_launcher;
+  if (op->cuda_kernel) {
+    const CudaKernel kernel = op.call(op->cuda_kernel, signature);
+    const Target& target = options_.target;
+    if (kernel.blocks < 1 || !std::in_range<int32_t>(kernel.blocks) || kernel.threads < 1 ||
+        kernel.threads > kMaxThreads || kernel.shared_bytes < 0 ||
+        kernel.shared_bytes > target.shared_bytes) {
+      op.fail_here("this GPU cannot launch ", kernel.blocks, " blocks of ", kernel.threads,
+                   " threads with ", kernel.shared_bytes, " bytes of shared memory.");
+    }
+    const std::string source =
+        with_check_of_parameters(kernel, step.arguments.size() + (op->workspace_bytes ? 1 : 0));
+    std::shared_ptr<const KernelModule>& module = modules_[source];
+    cudaKernel_t function = op.call([&] {
+      if (module == nullptr) {
+        module = std::make_shared<KernelModule>(
+            compile_module(source, target_for(target.architecture, known_architectures())));
+      }
+      return module->load(kernel.name, kernel.shared_bytes);
+    });
+    launcher = [module, function, kernel, has_workspace = static_cast<bool>(op->workspace_bytes)](
+                   const CustomSignature&, const CustomBuffers& at) {
+      absl::InlinedVector<const void*, 32> pointers(at.operands.begin(), at.operands.end());
+      pointers.insert(pointers.end(), at.results.begin(), at.results.end());
+      if (has_workspace) pointers.push_back(at.workspace);
+      absl::InlinedVector<void*, 32> parameters;
+      for (const void*& pointer : pointers) parameters.push_back(static_cast<void*>(&pointer));
+      check(launch_kernel(function, kernel.blocks, kernel.threads, parameters.data(),
+                          kernel.shared_bytes, static_cast<cudaStream_t>(at.stream)),
+            "launching its kernel");
+    };
+  }
+  return PreparedCall{
+      workspace_bytes,
+      [op, launcher, call](std::span<void*> at, void* workspace, cudaStream_t stream) {
+        op.run(launcher, *call.signature, at, workspace, stream);
+      },
+      op->capturable};
 }
 
 }  // namespace plait::internal::cuda

@@ -10,16 +10,18 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 
 #include "plait/exec/cuda/libraries/cudnn/attention.h"
+#include "plait/exec/cuda/libraries/kernel_module.h"
 #include "plait/exec/plan/ir/routine.h"
 
 namespace plait::internal::cuda {
 
 struct PreparedCall {
   size_t workspace_bytes = 0;
-  // Can be captured in a CUDA graph after one ordinary run.
   std::function<void(std::span<void*> arguments, void* workspace, cudaStream_t stream)> launch;
+  bool capturable = true;  // in a CUDA graph, after one ordinary run
 };
 
 class CallPreparer {
@@ -36,12 +38,14 @@ class CallPreparer {
                                       const Step& step) const;
   std::optional<PreparedCall> prepare(const Convolution& call, const Routine&, const Step&);
   std::optional<PreparedCall> prepare(const Attention& call, const Routine&, const Step&);
+  std::optional<PreparedCall> prepare(const CustomCall& call, const Routine&, const Step& step);
   Cudnn& cudnn();
 
   const PlanOptions& options_;
   std::unique_ptr<Cudnn>& cudnn_;
   std::map<Convolution, std::optional<ConvolutionPlan>> convolutions_;
   std::map<Attention, std::shared_future<std::optional<AttentionPlan>>> attentions_;
+  std::map<std::string, std::shared_ptr<const KernelModule>> modules_;  // by source
 };
 
 }  // namespace plait::internal::cuda

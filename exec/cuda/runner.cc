@@ -37,7 +37,7 @@ Runner::Runner(Context& context, const Graph& graph, const CompileOptions& optio
       errors_(context, compiled_.plan) {
   const double launches = count_launches(compiled_.plan);
   // NCCL needs all ranks to capture alike, and which runs do depends on their addresses.
-  if (options.use_cuda_graphs && !branches_on_data(compiled_.plan) &&
+  if (options.use_cuda_graphs && compiled_.capturable && !branches_on_data(compiled_.plan) &&
       compiled_.plan.collectives == 0 && launches <= kMaxLaunchesForGraph) {
     run_uses_graphs_ = launches >= kMinLaunchesForGraph;
     // A direct call of a library allocates on the host.

@@ -96,6 +96,7 @@ class ConstantFolder {
   bool is_worth_folding(const Node& node) const {
     if (holds_subgraphs(node.op)) return false;  // Its operands do not tell how long it runs.
     if (info(node.op).family == Family::collective) return false;  // It depends on the rank.
+    if (node.op == Op::custom_call) return false;                  // It may have no code here.
     int64_t most_elements = 0;
     int64_t largest_operand = 0;
     int64_t stored = 0;  // in bytes; `full` and `iota` store nothing

@@ -9,6 +9,7 @@
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/interrupt.h"
 #include "plait/rewrite/autodiff/derived_graph.h"
+#include "plait/trace/custom_registry.h"
 
 namespace plait::internal {
 namespace {
@@ -72,6 +73,36 @@ std::vector<Array> evaluate_decomposition(const Node& node, std::vector<Array> o
   return results;
 }
 
+std::vector<Array> evaluate_custom_call(const Node& node, const std::vector<Array>& operands,
+                                        const Types& types) {
+  const BoundCustomOp op = custom_op_of(node);
+  const CustomSignature signature = signature_of(node.attributes, types);
+  op.check_runs(signature, Device::Kind::reference);
+  std::vector<Array> results;
+  for (const TensorType& type : signature.results) results.push_back(allocate_host_array(type));
+  std::vector<void*> arguments;
+  for (const Array& array : chained(operands, results)) arguments.push_back(data_of(array));
+  op.run(op->cpu, signature, arguments);
+  return results;
+}
+
+// So that a missing op is an error at compile, as on the other devices.
+void check_custom_calls(const GraphData& graph) {
+  const std::vector<bool> live = find_live_nodes(graph);
+  for (size_t id = 0; id < live.size(); ++id) {
+    const Node& node = graph.nodes[id];
+    if (!live[id]) continue;
+    if (node.op == Op::custom_call) {
+      custom_op_of(node).check_runs(signature_of(node.attributes, graph.types_of(node.operands)),
+                                    Device::Kind::reference);
+    }
+    for (const auto& [name, value] : node.attributes) {
+      const Graph* subgraph = std::get_if<Graph>(&value);
+      if (subgraph != nullptr && name != "rule") check_custom_calls(subgraph->data());
+    }
+  }
+}
+
 std::vector<Array> evaluate_as(Op reported_op, const GraphData& graph, const Node& node,
                                const std::vector<Array>& operands) {
   const Types types = graph.types_of(node.results);
@@ -80,6 +111,8 @@ std::vector<Array> evaluate_as(Op reported_op, const GraphData& graph, const Nod
     return evaluate_subgraph_op(node, operands, types);
   }
   if (family == Family::collective) return evaluate_collective(node, operands, types);
+  if (family == Family::custom)
+    return evaluate_custom_call(node, operands, graph.types_of(node.operands));
   const Evaluator evaluate = evaluator_of(node.op);
   if (evaluate == nullptr) return evaluate_decomposition(node, operands, types);
   if (types[0].num_elements() == 0) return {allocate_host_array(types[0])};
@@ -88,7 +121,9 @@ std::vector<Array> evaluate_as(Op reported_op, const GraphData& graph, const Nod
 
 class ReferenceExecutable final : public Executable {
  public:
-  explicit ReferenceExecutable(Graph graph) : graph_(std::move(graph)) {}
+  explicit ReferenceExecutable(Graph graph) : graph_(std::move(graph)) {
+    check_custom_calls(graph_.data());
+  }
 
   std::vector<Array> run(const std::vector<Array>& inputs) override {
     return interpret(graph_.data(), inputs);

@@ -145,6 +145,11 @@ Values export_node(Builder& b, const Node& node, const Values& operands, const T
               info(node.op).name, ": an op that joins ranks cannot be exported to StableHLO.\n",
               "Export the graph of the whole batch, and let XLA shard it.");
   }
+  if (node.op == Op::custom_call) {
+    fail_with(absl::StatusCode::kUnimplemented, location_prefix(node.provenance), "custom_call '",
+              node.attributes.text("name"), "': its code cannot be exported to StableHLO.\n",
+              "Replace it with other ops, by a node_pass.");
+  }
   if (info(node.op).family == Family::call) {
     return inline_graph(b, node.attributes.graph("body").data(), operands, nullptr);
   }

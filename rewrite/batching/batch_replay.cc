@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "plait/rewrite/autodiff/subgraphs/dependence.h"
+#include "plait/rewrite/batching/custom_calls.h"
 #include "plait/rewrite/batching/shared_rules.h"
 #include "plait/rewrite/batching/subgraphs.h"
 #include "plait/rewrite/batching/vmap_rules.h"
@@ -16,8 +17,10 @@ namespace {
 
 Batch map_node(const Node& node, const Batch& operands) {
   if (holds_subgraphs(node.op) || node.op == Op::barrier) return map_subgraph_op(node, operands);
-  const Tensors results = apply_vmap_rule(
-      {node.op, node.attributes, operands.tensors, operands.is_mapped, operands.size});
+  const Tensors results = node.op == Op::custom_call
+                              ? map_custom_call(node, operands)
+                              : apply_vmap_rule({node.op, node.attributes, operands.tensors,
+                                                 operands.is_mapped, operands.size});
   return {results, Flags(results.size(), true), operands.size};
 }
 

@@ -21,6 +21,7 @@ Samples samples_of_every_op() {
   std::set<internal::Op> seen;
   for (const bool differentiated : {false, true}) {
     for (const Sample& plain : small_samples()) {
+      if (plain.has_custom_call()) continue;
       const Sample sample = differentiated ? derivative_of(plain) : plain;
       const size_t before = seen.size();
       seen.merge(ops_reached_by(sample));

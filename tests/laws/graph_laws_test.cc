@@ -176,8 +176,8 @@ TEST(Coverage, EveryOpHasASample) {
 TEST(Coverage, EveryOpHasItsRules) {
   for (const OpInfo& op : internal::all_ops()) {
     EXPECT_TRUE(has_vjp_rule(op.op)) << op.name;
-    const bool needs_no_rule =
-        op.family == Family::source || op.family == Family::call || op.family == Family::control;
+    const bool needs_no_rule = op.family == Family::source || op.family == Family::call ||
+                               op.family == Family::control || op.family == Family::custom;
     EXPECT_TRUE(needs_no_rule || op.batching != Batching::none) << op.name;
   }
 }

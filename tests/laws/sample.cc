@@ -11,7 +11,7 @@ namespace plait::test {
 Samples op_samples() {
   Samples samples;
   for (const Samples& part : {elementwise_samples(), shape_samples(), layer_samples(),
-                              function_samples(), subgraph_samples()}) {
+                              function_samples(), subgraph_samples(), custom_call_samples()}) {
     samples.insert(samples.end(), part.begin(), part.end());
   }
   return samples;

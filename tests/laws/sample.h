@@ -42,6 +42,9 @@ struct Sample {
   // mode, and check that this one gives an error.
   std::string no_reverse_mode = {};
   std::string no_forward_mode = {};
+
+  // It then runs only in this process, and not from a file or a module.
+  bool has_custom_call() const { return name.starts_with("custom_call"); }
 };
 
 using Samples = std::vector<Sample>;
@@ -54,6 +57,7 @@ Samples shape_samples();
 Samples layer_samples();
 Samples function_samples();
 Samples subgraph_samples();
+Samples custom_call_samples();
 Samples sequence_samples();        // a part of layer_samples
 Samples large_sequence_samples();  // a part of large_samples
 Samples large_samples();

@@ -43,6 +43,7 @@ the cells' values are checked.
 | CPU, CUDA | kernel | Generated code, which fuses with its neighbours. |
 | | GEMM, cuBLASLt, cuDNN | A library call. Where a cell names several methods, the planner chooses or combines them by size and type. |
 | | MPI, NCCL | A step that joins the [ranks](parallel.md). |
+| | your code | What you [registered](custom.md#custom_call). |
 | | control step | A branch or loop over the plans of its graphs. |
 | | inlined | The planner puts the op's body in its place. |
 )";
@@ -53,6 +54,7 @@ constexpr std::pair<Family, const char*> kSections[] = {
     {Family::indexing, "Indexing"},    {Family::contraction, "Contractions"},
     {Family::composite, "Composites"}, {Family::call, "Calls"},
     {Family::control, "Control flow"}, {Family::collective, "Collectives"},
+    {Family::custom, "Custom calls"},
 };
 
 const std::map<Op, Row>& rows() {

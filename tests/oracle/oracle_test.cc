@@ -24,10 +24,17 @@ constexpr const char* kRecordAgain = "python3 tests/oracle/record.py";
 constexpr const char* kOwnDraws =
     "PyTorch cannot make Plait's draws. tests/cases/random_test.cc has known answers for them.";
 
+constexpr const char* kOwnCode = "The test's own code computes it.";
+
 // What has no record, and why.
 const std::map<std::string, const char*> kUnrecordedSamples = {
-    {"attention_with_dropout", kOwnDraws}, {"dropout", kOwnDraws}, {"noise", kOwnDraws}};
-const std::map<std::string, const char*> kUnrecordedOps = {{"random_bits", kOwnDraws}};
+    {"attention_with_dropout", kOwnDraws},
+    {"dropout", kOwnDraws},
+    {"noise", kOwnDraws},
+    {"custom_call", kOwnCode},
+    {"custom_call_by_loop", kOwnCode}};
+const std::map<std::string, const char*> kUnrecordedOps = {{"random_bits", kOwnDraws},
+                                                           {"custom_call", kOwnCode}};
 
 const std::map<std::string, Array>& records() {
   static const std::map<std::string, Array> all = [] {

@@ -35,6 +35,7 @@ TEST_P(EmulatedSamples, AgreeWithTheReference) {
   const Samples samples = small_samples();
   Trials trials;
   for (size_t i = GetParam(); i < samples.size(); i += kGroups) {
+    if (samples[i].has_custom_call()) continue;
     trials.push_back(trial_of(in_dtype(samples[i], kTypes[i % kTypes.size()])));
     trials.push_back(trial_of(derivative_of(samples[i])));
   }

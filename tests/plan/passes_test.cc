@@ -96,7 +96,7 @@ Instruction& last_store(Draft& draft) {
 
 TEST(PlanVerifier, NamesThePassThatBrokeAGraph) {
   EXPECT_THAT(blame("simplify", [](Draft& draft) { first_node(draft, Op::exp).operands = {0}; }),
-              HasSubstr("type"));
+              HasSubstr("exp: gives f32[700,515]"));
   EXPECT_THAT(blame("fold_constants", [](Draft& draft) { draft.graph.outputs[0].value = 0; }),
               HasSubstr("other inputs or outputs"));
 }

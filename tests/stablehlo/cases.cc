@@ -32,6 +32,7 @@ Batches sample_cases(const std::string& variant) {
   constexpr size_t kCasesInAModule = 24;
   Batches batches(1);
   for (const Sample& sample : all_samples()) {
+    if (sample.has_custom_call()) continue;
     for (const Sample& form : variants_of(sample, variant)) {
       if (batches.back().size() == kCasesInAModule) batches.emplace_back();
       batches.back().push_back({.trial = trial_of(form), .terms_are_near_one = !sample.large});

@@ -22,7 +22,10 @@ std::string module_of(const Fn& fn, const Types&... types) {
 TEST(StableHlo, EverySampleAndItsDerivativeIsExported) {
   for (const Sample& sample : small_samples()) {
     for (const Sample& form : {sample, per_sample_gradient_of(sample, f16)}) {
-      EXPECT_EQ(to_stablehlo(graph_of(form)).status(), absl::OkStatus()) << form.name;
+      const absl::Status status = to_stablehlo(graph_of(form)).status();
+      EXPECT_EQ(status.code(),
+                sample.has_custom_call() ? absl::StatusCode::kUnimplemented : absl::StatusCode::kOk)
+          << form.name << ": " << status;
     }
   }
 }

@@ -3,6 +3,7 @@
 #include "plait/exec/plan/fuse/steps.h"
 #include "plait/exec/plan/ir/layout.h"
 #include "plait/exec/plan/lower/library_calls.h"
+#include "plait/graph/custom_signature.h"
 
 namespace plait::internal {
 namespace {
@@ -64,9 +65,21 @@ Step convolution_step(const Node& node, Storage& storage) {
   return step;
 }
 
+Step custom_step(const Node& node, Storage& storage) {
+  const Types types = storage.values().graph().types_of(node.operands);
+  Step step{CustomCall{node.attributes.text("name"),
+                       std::make_shared<CustomSignature>(signature_of(node.attributes, types))}};
+  for (const ValueId operand : node.operands)
+    step.arguments.push_back({storage.require_row_major(operand)});
+  for (const ValueId result : node.results)
+    step.arguments.push_back(storage.written_row_major(result));
+  return step;
+}
+
 }  // namespace
 
 Step library_step(const Node& node, Storage& storage) {
+  if (node.op == Op::custom_call) return custom_step(node, storage);
   if (is_matmul(node.op)) return gemm_step(node, storage);
   return is_attention(node.op) ? attention_step(node, storage) : convolution_step(node, storage);
 }

@@ -147,6 +147,9 @@ class TaskMaker {
   void visit(const Node& node) {
     const ValueId result = node.results[0];
     PlanTables& tables = draft_.tables;
+    const auto is_done = [&](ValueId value) {
+      return elements(value) == 0 || storage_.values().stored[value];
+    };
     if (node.op == Op::constant) {
       storage_.place(result, row_major(result), PlannedBuffer::Kind::constant,
                      tables.first_constant + std::ssize(tables.constants));
@@ -160,7 +163,7 @@ class TaskMaker {
       storage_.add_step(collective_step(node, storage_, tables), node);
     } else if (is_tiled_[result]) {
       visit_tiled_matmul(node);
-    } else if (elements(result) == 0 || storage_.values().stored[result]) {
+    } else if (std::ranges::all_of(node.results, is_done)) {
       return;
     } else if (is_library_call(node.op)) {
       storage_.add_step(library_step(node, storage_), node);

@@ -54,6 +54,13 @@ std::string describe(const Attention& call) {
                 bracketed(Ints{call.batch, call.heads, call.queries, call.keys, call.width}));
 }
 
+// Only a back end looks the name up, so any process can show the plan.
+bool runs_on(const CustomCall& /*call*/, const Target& /*target*/) { return true; }
+
+LibraryCall sizes_of(const CustomCall& call) { return call; }
+
+std::string describe(const CustomCall& call) { return "custom call " + call.name; }
+
 }  // namespace
 
 bool is_supported(const LibraryCall& call, const Target& target) {

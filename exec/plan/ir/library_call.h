@@ -2,12 +2,17 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "plait/exec/plan/target.h"
 #include "plait/graph/core/type.h"
+
+namespace plait {
+struct CustomSignature;
+}
 
 namespace plait::internal {
 
@@ -93,9 +98,17 @@ struct Attention {
   auto operator<=>(const Attention&) const = default;
 };
 
+// A user's op. Arguments: the operands and then the results, all row-major.
+struct CustomCall {
+  std::string name;
+  std::shared_ptr<const CustomSignature> signature;
+
+  auto operator<=>(const CustomCall&) const = default;
+};
+
 // fuse/library_steps.cc lays out a call's arguments, and a back end gives it a workspace and
 // launches it.
-using LibraryCall = std::variant<Gemm, Convolution, Attention>;
+using LibraryCall = std::variant<Gemm, Convolution, Attention, CustomCall>;
 
 // Whether the library takes such calls there. Only the device can tell if it takes this one.
 bool is_supported(const LibraryCall& call, const Target& target);

@@ -67,6 +67,7 @@ void for_each_step(const Routine& routine,
 
 bool may_fail(const Step& step) {
   if (const auto* kernel = std::get_if<Kernel>(&step.work)) return kernel->checks_indices();
+  if (step.as<CustomCall>() != nullptr) return true;
   const auto* control = std::get_if<Control>(&step.work);
   return control != nullptr && std::ranges::any_of(control->bodies, [](const Routine& body) {
            return std::ranges::any_of(body.steps, may_fail);

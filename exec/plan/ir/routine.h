@@ -127,7 +127,7 @@ struct Lifetimes {
 
 Lifetimes find_lifetimes(const Routine& routine);
 
-// Whether the step checks an index, itself or in a body.
+// Whether the step checks an index or runs a user's code, itself or in a body.
 bool may_fail(const Step& step);
 
 // The size of the buffers that a step reads or writes.

@@ -21,7 +21,7 @@ std::string describe(const Kernel& kernel) {
   return StrCat("kernel ", kernel.rows, " x ", kernel.columns);
 }
 
-std::string describe(const LibraryCall& call) { return to_string(call); }
+std::string describe(const LibraryCall& call) { return printable(to_string(call)); }
 
 std::string describe(const Control& control) {
   return control.op == Op::scan ? StrCat("loop of ", control.length) : "control";

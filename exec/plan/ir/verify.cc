@@ -10,16 +10,7 @@ namespace {
 using Kind = Instruction::Kind;
 
 void verify_graph(const Draft& draft) {
-  GraphData plain = draft.graph;
-  for (const Node& node : plain.nodes) {
-    for (const ValueId operand : node.operands) {
-      if (operand < 0 || operand >= node.results[0]) fail("%", operand, " is read too early.");
-    }
-    if (infer_types(node.op, plain.types_of(node.operands), node.attributes) !=
-        plain.types_of(node.results)) {
-      fail("%", node.results[0], " has the wrong type.");
-    }
-  }
+  check_graph(draft.graph, /*is_lowered=*/true);
   const auto has_type = [&](const NamedValue& value, const NamedType& expected) {
     return draft.graph.types[value.value] == expected.type;
   };

@@ -1,17 +1,15 @@
 // Each rank computes the whole values for itself. If roundings varied, the replicas would drift.
 #include <algorithm>
-#include <array>
 
 #include "plait/exec/plan/lower/library_calls.h"
 #include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/lower/rules.h"
 #include "plait/rewrite/sharding/placement.h"
 #include "plait/rewrite/sharding/whole_values.h"
+#include "plait/trace/subgraph.h"
 
 namespace plait::internal {
 namespace {
-
-constexpr std::array kSubgraphs = {"body", "if_true", "if_false"};
 
 bool has_several_ranks(const GraphData& graph) {
   const Node* collective = find_collective(graph);
@@ -22,20 +20,19 @@ bool calls_cudnn_on_whole_values(const GraphData& graph, const Flags& whole_inpu
   const Flags whole = find_whole_values(graph, whole_inputs);
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
     const auto is_inside = [&](const char* name) {
-      return node.attributes.find(name) != nullptr &&
-             calls_cudnn_on_whole_values(node.attributes.graph(name).data(),
+      return calls_cudnn_on_whole_values(node.attributes.graph(name).data(),
                                          whole_inputs_of(node, name, whole));
     };
     const bool may_vary = is_convolution(node.op) || node.op == Op::attention_backward;
-    return (may_vary && whole[node.results[0]]) || std::ranges::any_of(kSubgraphs, is_inside);
+    return (may_vary && whole[node.results[0]]) ||
+           std::ranges::any_of(body_names(node.op), is_inside);
   });
 }
 
 Graph in_fixed_order(GraphData graph, const Flags& whole_inputs) {
   const Flags whole = find_whole_values(graph, whole_inputs);
   for (Node& node : graph.nodes) {
-    for (const char* name : kSubgraphs) {
-      if (node.attributes.find(name) == nullptr) continue;
+    for (const char* name : body_names(node.op)) {
       node.attributes.set(name, in_fixed_order(node.attributes.graph(name).data(),
                                                whole_inputs_of(node, name, whole)));
     }

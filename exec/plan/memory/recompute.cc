@@ -26,7 +26,7 @@ class Recomputer {
 
   // Call for each node in order.
   Tensors operator()(const Node& node, const Replayer& values) {
-    if (info(node.op).family != Family::contraction && node.op != Op::linear) return {};
+    if (!info(node.op).contracts()) return {};
     Tensors operands = values.tensors_of(node.operands);
     ++calls_;
     for (size_t i = 0; i < operands.size(); ++i) {

@@ -108,6 +108,7 @@ VjpTable subgraph_vjp_rules() {
       {Op::composite, composite_cotangents},
       {Op::custom_vjp, custom_cotangents},
       {Op::custom_jvp, custom_cotangents},
+      {Op::custom_call, custom_cotangents},
       {Op::cond, cond_cotangents},
       {Op::scan, scan_cotangents},
       {Op::while_loop, while_loop_cotangents},
@@ -123,6 +124,7 @@ JvpRule find_subgraph_jvp_rule(Op op) {
       return composite_tangents;
     case Op::custom_vjp:
     case Op::custom_jvp:
+    case Op::custom_call:
       return custom_tangents;
     case Op::cond:
       return cond_tangents;

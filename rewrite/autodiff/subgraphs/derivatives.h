@@ -11,7 +11,7 @@ Cotangents scan_cotangents(Site s);
 Cotangents while_loop_cotangents(Site s);
 Tangents loop_tangents(const JvpSite& s);
 
-// custom_rules.cc, for custom_vjp and custom_jvp alike
+// custom_rules.cc, for custom_vjp, custom_jvp and custom_call alike
 Cotangents custom_cotangents(Site s);
 Tangents custom_tangents(const JvpSite& s);
 

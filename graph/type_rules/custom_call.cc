@@ -1,0 +1,82 @@
+// A custom call's node holds its result types, since the user's rule may not be at hand.
+#include <algorithm>
+#include <type_traits>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "plait/graph/core/element.h"
+#include "plait/graph/core/fail.h"
+#include "plait/graph/custom_signature.h"
+#include "plait/graph/type_rules/subgraph.h"
+
+namespace plait::internal {
+namespace {
+
+constexpr char kPrefix[] = "user.";
+
+TensorType parse_type(absl::string_view word) {
+  for (const DType dtype : kAllDTypes) {
+    absl::string_view sizes = word;
+    if (!absl::ConsumePrefix(&sizes, to_string(dtype) + "[") || !absl::ConsumeSuffix(&sizes, "]"))
+      continue;
+    TensorType type{dtype};
+    for (const absl::string_view size : absl::StrSplit(sizes, ',', absl::SkipEmpty())) {
+      if (!absl::SimpleAtoi(size, &type.shape.emplace_back())) break;
+    }
+    if (to_string(type) == word) return type;
+  }
+  fail("'results' must be types such as \"f32[2,3] i32[]\".");
+}
+
+CustomAttribute custom_attribute(const std::string& name, const Attribute& value) {
+  const auto in_word = [](char c) { return absl::ascii_isalnum(c) || c == '_'; };
+  if (name.empty() || !std::ranges::all_of(name, in_word)) {
+    fail("the name of an attribute has letters, digits and underscores, unlike '", name, "'.");
+  }
+  return std::visit(
+      [&]<class T>(const T& held) -> CustomAttribute {
+        if constexpr (std::is_constructible_v<CustomAttribute, std::in_place_type_t<T>, T>) {
+          return held;
+        } else {
+          fail("the attribute '", name, "' must be a number, a list of integers or a string.");
+        }
+      },
+      value);
+}
+
+}  // namespace
+
+CustomSignature signature_of(const Attributes& attributes, Types operands) {
+  CustomSignature signature{.operands = std::move(operands)};
+  for (const auto& [key, value] : attributes) {
+    if (!key.starts_with(kPrefix)) continue;
+    const std::string name(absl::StripPrefix(key, kPrefix));
+    signature.attributes.emplace(name, custom_attribute(name, value));
+  }
+  for (const absl::string_view word : absl::StrSplit(attributes.text("results"), ' ')) {
+    signature.results.push_back(parse_type(word));
+  }
+  return signature;
+}
+
+Attributes attributes_of(const std::string& name, const CustomSignature& signature) {
+  const auto format = [](std::string* out, const TensorType& type) { *out += to_string(type); };
+  Attributes attributes = {{"name", name},
+                           {"results", absl::StrJoin(signature.results, " ", format)}};
+  for (const auto& [key, value] : signature.attributes) {
+    attributes.set(kPrefix + key,
+                   std::visit([](const auto& held) { return Attribute(held); }, value));
+  }
+  return attributes;
+}
+
+Types custom_call_type(const Types& operands, const Attributes& attributes) {
+  if (attributes.text("name").empty()) fail("the name is empty.");
+  if (!cast_class_of(attributes)) fail("the attribute 'cast_class' is missing.");
+  return signature_of(attributes, operands).results;
+}
+
+}  // namespace plait::internal
