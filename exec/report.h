@@ -53,6 +53,10 @@ std::string plan_report(const Graph& graph, const CompileOptions& options,
 // Each pass of the planner: when it runs, what it does and what it leaves true.
 std::string passes_report();
 
+// The microseconds of a whole run, among others that follow it directly, with the inputs on the
+// device.
+double time_runs(const Graph& graph, const CompileOptions& options, std::vector<Array> inputs);
+
 // Runs the graph on the CPU or on CUDA, and times each step of its plan.
 std::vector<StepTime> profile_steps(const Graph& graph, const CompileOptions& options,
                                     const std::vector<Array>& inputs);

@@ -32,8 +32,9 @@ Tensors append_custom_call(const std::string& name, const Tensors& operands,
   CustomSignature signature{types_of(operands), std::move(attributes)};
   signature.results = op.call(op->types, signature);
   if (signature.results.empty()) op.fail_here("the type rule gives no result.");
-  return trace.append(Op::custom_call, operands,
-                      with_cast_class(attributes_of(name, signature), cast_class));
+  Attributes all = with_cast_class(attributes_of(name, signature), cast_class);
+  if (op->core_rank) all.set("core_rank", *op->core_rank);
+  return trace.append(Op::custom_call, operands, std::move(all));
 }
 
 }  // namespace
@@ -97,7 +98,7 @@ absl::Status register_custom_call(const std::string& name, CustomOp op) {
     if (!op.types) refuse("`types` is missing.");
     if (op.cuda_kernel && op.cuda_launcher)
       refuse("give `cuda_kernel` or `cuda_launcher`, not both.");
-    if (op.vmap && op.takes_leading_axes) refuse("give `vmap` or `takes_leading_axes`, not both.");
+    if (op.vmap && op.core_rank) refuse("give `vmap` or `core_rank`, not both.");
     const std::lock_guard lock(internal::registry().mutex);
     if (!internal::registry().ops.try_emplace(name, std::move(op)).second) {
       internal::fail_with(absl::StatusCode::kAlreadyExists, "register_custom_call '", name,

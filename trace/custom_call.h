@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <source_location>
 #include <span>
 #include <string>
@@ -69,8 +70,9 @@ struct CustomOp {
   // axis 0, and so must all results. Without a rule, vmap calls the op once for each example.
   std::function<std::vector<Tensor>(const CustomSite&, const std::vector<bool>& is_mapped)> vmap =
       nullptr;
-  // Stands for the rule that gives every operand the batch as a further first axis.
-  bool takes_leading_axes = false;
+  // In place of a rule: the op works on this many last axes of its first operand. The axes before
+  // them are a batch, with which every operand and result begins.
+  std::optional<int64_t> core_rank = std::nullopt;
 
   // How autocast casts the float operands.
   CastClass cast_class = CastClass::float32;

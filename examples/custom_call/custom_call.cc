@@ -123,7 +123,7 @@ bool kernel_agrees_with_scan() {
                                             .cuda_kernel = kernel_for,
                                             .vjp = cotangents,
                                             .jvp = tangents,
-                                            .takes_leading_axes = true}));
+                                            .core_rank = 1}));
   const std::vector<float> actual =
       per_sample_gradients([](Tensor a, Tensor b) { return recurrence(a, b); });
   const std::vector<float> expected = per_sample_gradients(by_scan);

@@ -76,7 +76,22 @@ Attributes attributes_of(const std::string& name, const CustomSignature& signatu
 Types custom_call_type(const Types& operands, const Attributes& attributes) {
   if (attributes.text("name").empty()) fail("the name is empty.");
   if (!cast_class_of(attributes)) fail("the attribute 'cast_class' is missing.");
-  return signature_of(attributes, operands).results;
+  Types results = signature_of(attributes, operands).results;
+  if (attributes.find("core_rank") == nullptr) return results;
+  const int64_t core = attributes.integer("core_rank");
+  if (operands.empty() || core < 0 || core > operands[0].rank()) {
+    fail("it needs a first operand with at least the `core_rank` of ", core, ".");
+  }
+  const Shape batch = head(operands[0].shape, operands[0].rank() - core);
+  for (const Types& types : {operands, results}) {
+    for (const TensorType& type : types) {
+      if (type.rank() >= std::ssize(batch) && head(type.shape, std::ssize(batch)) == batch)
+        continue;
+      fail("by its `core_rank`, every operand and result must begin with ", bracketed(batch),
+           ", unlike ", to_string(type), ".");
+    }
+  }
+  return results;
 }
 
 }  // namespace plait::internal

@@ -11,7 +11,7 @@ Tensors by_rule(const Node& node, const BoundCustomOp& op, const CustomSignature
   const auto call = [&](const Tensors& tensors) {
     return custom_call(node.attributes.text("name"), tensors, example.attributes);
   };
-  if (op->takes_leading_axes) return call(operands.all_mapped());
+  if (op->core_rank) return call(operands.all_mapped());
   if (op->vmap) {
     return op.call([&] {
       return call_users(op->vmap, CustomSite{example, operands.tensors}, operands.is_mapped);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "plait/graph/custom_signature.h"
+
 namespace plait::internal {
 namespace {
 
@@ -192,6 +194,9 @@ std::optional<Split> split_of(const Site& s, const Ranks& ranks) {
     case Op::attention:
     case Op::attention_backward:
       return before_last(3, s);
+    case Op::custom_call:
+      if (s.node.attributes.find("core_rank") == nullptr) return std::nullopt;
+      return before_last(s.node.attributes.integer("core_rank"), s);
     case Op::cross_entropy_backward:
       return before_last(1, s, /*operand=*/1);
     default:
@@ -229,6 +234,11 @@ std::optional<Split> split_from_result(const GraphData& graph, const Node& node,
 
 Attributes local_attributes(const Node& node, const Split& split, const Ranks& ranks) {
   const std::optional<Cut>& cut = split.results[0];
+  if (node.op == Op::custom_call) {
+    CustomSignature local = signature_of(node.attributes, {});
+    for (TensorType& type : local.results) type.shape = local_shape(type.shape, cut.value(), ranks);
+    return node.attributes.with("results", attributes_of("", local).text("results"));
+  }
   for (const char* name : {"shape", "stop"}) {
     if (!cut || node.attributes.find(name) == nullptr) continue;
     return node.attributes.with(name, local_shape(node.attributes.ints(name), *cut, ranks));

@@ -4,6 +4,7 @@
 #include "absl/strings/substitute.h"
 #include "plait/graph/core/element.h"
 #include "plait/graph/core/fail.h"
+#include "plait/plait.h"
 #include "plait/tests/laws/sample.h"
 
 namespace plait::test {
@@ -31,7 +32,7 @@ void run_as(const CustomSignature& call, const CustomBuffers& memory) {
   }
 }
 
-CustomOp waves(bool takes_leading_axes) {
+CustomOp waves(std::optional<int64_t> core_rank) {
   return {
       .types =
           [](const CustomSignature& call) {
@@ -59,7 +60,7 @@ CustomOp waves(bool takes_leading_axes) {
             return Tensors{g * cos(angle) * unsqueeze(call.operands[1], -1),
                            sum(g * sin(angle), -1)};
           },
-      .takes_leading_axes = takes_leading_axes};
+      .core_rank = core_rank};
 }
 
 Tensors call_waves(const std::string& name, const Tensors& x) {
@@ -72,8 +73,8 @@ Tensors call_waves(const std::string& name, const Tensors& x) {
 
 Samples custom_call_samples() {
   [[maybe_unused]] static const bool is_registered = [] {
-    internal::throw_if_error(register_custom_call("waves", waves(true)));
-    internal::throw_if_error(register_custom_call("waves_by_loop", waves(false)));
+    internal::throw_if_error(register_custom_call("waves", waves(1)));
+    internal::throw_if_error(register_custom_call("waves_by_loop", waves(std::nullopt)));
     return true;
   }();
   const std::vector<Input> inputs = {{{3, 5}}, {{3}}};

@@ -198,11 +198,16 @@ TEST(CustomCall, ABatchingRuleReplacesTheLoopAndIsChecked) {
   EXPECT_THAT(to_text(mapped), Not(HasSubstr("scan")));
   EXPECT_EQ(mapped.outputs()[0].type.shape, (Shape{5, 3}));
 
-  // Its empty result has no such axis.
-  op.vmap = nullptr;
-  op.takes_leading_axes = true;
+  op.vmap = [](const CustomSite& call, const std::vector<bool>&) {
+    return Tensors{zeros({0}, i32), call.operands[0]};
+  };
   EXPECT_TRUE(fails_with(capture(vmap(shifter(op)), x).status(),
                          {"under vmap, result 0 must be i32[3,0]"}));
+
+  op.vmap = nullptr;
+  op.core_rank = 1;
+  EXPECT_TRUE(
+      fails_with(capture(vmap(shifter(op)), x).status(), {"must begin with [3], unlike i32[0]"}));
 }
 
 TEST(CustomCall, BadRegistrationsAndCallsAreRefused) {

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/io/array_forms.h"
 #include "plait/graph/io/scanner.h"
@@ -108,6 +109,8 @@ int run_file(const Arguments& arguments) {
   if (wants_profile(arguments)) {
     const std::vector<StepTime> steps = profile_steps(run.graph, options, run.inputs);
     report("\nThe steps of 'plait plan':\n" + profile_as_text(steps));
+    report(absl::StrFormat("A whole run takes %.1f microseconds.\n",
+                           time_runs(run.graph, options, run.inputs)));
     if (arguments.has("trace")) {
       write_report(arguments.value("trace"), profile_as_trace(steps, options.device));
     }
