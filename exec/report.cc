@@ -41,7 +41,7 @@ PlanTotals totals_of(const Plan& plan) {
   PlanTotals totals;
   for_each_step(plan, [&](const Routine& routine, const Step& step) {
     if (std::holds_alternative<Control>(step.work)) return;
-    ++(std::holds_alternative<Kernel>(step.work) ? totals.kernels : totals.library_calls);
+    ++(is_generated(step) ? totals.kernels : totals.library_calls);
     totals.bytes_touched += bytes_touched(routine, step);
   });
   return totals;

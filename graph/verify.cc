@@ -1,6 +1,7 @@
 #include <set>
 #include <string_view>
 
+#include "plait/graph/builtin_calls.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/ir.h"
 
@@ -36,6 +37,10 @@ void check_node(const GraphData& graph, NodeId id, ValueId& defined, bool is_low
   }
   if (!is_lowered && node.attributes.find("accumulator") != nullptr)
     fail("has no attribute 'accumulator'.");
+  if (!is_lowered && node.op == Op::custom_call &&
+      node.attributes.text("name").starts_with(kBuiltinPrefix)) {
+    fail("a name that begins with 'plait.' is the planner's.");
+  }
   const Types expected = infer_types(node.op, graph.types_of(node.operands), node.attributes);
   if (expected.size() != node.results.size()) {
     fail("has ", expected.size(), " result(s), not ", node.results.size(), ".");

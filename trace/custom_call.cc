@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "plait/graph/builtin_calls.h"
 #include "plait/graph/core/nearest_name.h"
 #include "plait/graph/type_rules/subgraph.h"
 #include "plait/trace/custom_registry.h"
@@ -95,6 +96,7 @@ absl::Status register_custom_call(const std::string& name, CustomOp op) {
       internal::fail("register_custom_call '", name, "': ", why);
     };
     if (name.empty()) refuse("the name is empty.");
+    if (name.starts_with(internal::kBuiltinPrefix)) refuse("a name that begins so is Plait's own.");
     if (!op.types) refuse("`types` is missing.");
     if (op.cuda_kernel && op.cuda_launcher)
       refuse("give `cuda_kernel` or `cuda_launcher`, not both.");

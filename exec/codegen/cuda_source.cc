@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/strings/str_join.h"
+#include "plait/exec/codegen/builtins/builtins.h"
 #include "plait/exec/codegen/expression.h"
 #include "plait/exec/codegen/kernel_body.h"
 #include "plait/exec/codegen/prelude.h"
@@ -28,6 +29,26 @@ std::string parameter_list(const Kernel& kernel, const std::vector<Argument>& ar
   return absl::StrJoin(parameters, ", ");
 }
 
+std::string parameter_list(const CustomSignature& call) {
+  std::vector<std::string> parameters;
+  for (const auto& [types, qualifier] :
+       {std::pair(call.operands, "const "), std::pair(call.results, "")}) {
+    for (const TensorType& type : types) {
+      parameters.push_back(
+          absl::StrCat(qualifier, memory_type(type.dtype), "* __restrict__ p", parameters.size()));
+    }
+  }
+  return absl::StrJoin(parameters, ", ");
+}
+
+KernelBody write_builtin(const CustomCall& call, const Target& target) {
+  if (call.name == "plait.depthwise") return write_depthwise(*call.signature, target);
+  if (call.name == "plait.sort_tiles") return write_sort_tiles(*call.signature);
+  if (call.name == "plait.merge_runs") return write_merge_runs(*call.signature);
+  if (call.name == "plait.scan_segments") return write_scan_segments(*call.signature);
+  fail_internal("there is no kernel '", call.name, "'.");
+}
+
 KernelBody write_body(const Kernel& kernel, const Target& target) {
   if (const std::optional<MatmulSchedule> matmul = choose_matmul_schedule(kernel, target)) {
     return write_matmul_kernel(kernel, *matmul);
@@ -43,23 +64,28 @@ CudaSource generate_cuda_source(const Plan& plan) {
   CudaSource source;
   std::map<std::string, CudaLaunch> known;  // by text
   for_each_step(plan, [&](const Routine&, const Step& step) {
-    const Kernel* kernel = std::get_if<Kernel>(&step.work);
-    if (kernel == nullptr) {
+    if (!is_generated(step)) {
       source.launches.emplace_back();
       return;
     }
+    const Kernel* kernel = step.as<Kernel>();
+    const CustomCall* builtin = step.as<CustomCall>();
     poll_interrupt();
-    const KernelBody body = write_body(*kernel, plan.target);
+    const KernelBody body =
+        kernel != nullptr ? write_body(*kernel, plan.target) : write_builtin(*builtin, plan.target);
     if (body.shared_bytes > plan.target.shared_bytes) {
       fail_internal(step.description(), ": the kernel needs more shared memory than the GPU has.");
     }
     if (body.blocks > std::numeric_limits<int32_t>::max()) {
-      fail_with(absl::StatusCode::kResourceExhausted, step.description(), ": ", kernel->rows,
-                " rows are too many for one CUDA launch.");
+      fail_with(absl::StatusCode::kResourceExhausted, step.description(), ": ", body.blocks,
+                " blocks are too many for one CUDA launch.");
     }
     const std::string text = absl::StrCat(
-        "(", parameter_list(*kernel, step.arguments), ") {\n",
-        kernel->halts_on_error ? "  if (*error != 0) return;\n" : "", body.text, "}\n");
+        "(",
+        kernel != nullptr ? parameter_list(*kernel, step.arguments)
+                          : parameter_list(*builtin->signature),
+        ") {\n", kernel != nullptr && kernel->halts_on_error ? "  if (*error != 0) return;\n" : "",
+        body.text, "}\n");
     const auto [entry, is_new] = known.try_emplace(text);
     if (is_new) {
       if (source.modules.empty() || source.modules.back().size() > kModuleBytes) {

@@ -36,6 +36,15 @@ FN void load_without_caching(const void* from, u32 (&to)[4]) {
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
 }
 
+// Adds to four aligned floats, each atomically.
+FN void accumulate_four(float* to, float a, float b, float c, float d) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("red.global.add.v4.f32 [%0], {%1,%2,%3,%4};" :: "l"(to), "f"(a), "f"(b), "f"(c), "f"(d) : "memory");
+#else
+  atomicAdd(to, a), atomicAdd(to + 1, b), atomicAdd(to + 2, c), atomicAdd(to + 3, d);
+#endif
+}
+
 // Four 8 x 8 matrices of halves from shared memory. Each thread of the warp points to one row.
 template <bool TRANSPOSED> FN void load_matrices(const void* row, u32 (&to)[4]) {
   const u32 from = __cvta_generic_to_shared(row);

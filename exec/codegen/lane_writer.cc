@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/substitute.h"
+
 namespace plait::internal {
 
 using absl::StrCat;
@@ -73,8 +75,9 @@ void LaneWriter::write_value(int id, const std::string& expression) {
 
 void LaneWriter::write_output(int id) {
   const Instruction& output = at(id);
+  const bool adds = output.kind == Kind::accumulate;
   const std::optional<std::string> address =
-      output.kind == Kind::store ? pack_address(id) : std::nullopt;
+      !adds || (output.dtype == f32 && lanes_ == 4) ? pack_address(id) : std::nullopt;
   if (!address) {
     lines_.add(lane_loop(has_lanes(id)), expressions_.write(output));
     return;
@@ -82,7 +85,12 @@ void LaneWriter::write_output(int id) {
   lines_.add(pack_type(id), " pack", id, ";");
   lines_.add(lane_loop(), "pack", id,
              ".at[lane] = ", to_memory(name(output.operands[0]), output.dtype), ";");
-  lines_.add("*(", pack_type(id), "*)", *address, " = pack", id, ";");
+  if (adds) {
+    lines_.add(absl::Substitute("accumulate_four($0, $1[0], $1[1], $1[2], $1[3]);", *address,
+                                StrCat("pack", id, ".at")));
+  } else {
+    lines_.add("*(", pack_type(id), "*)", *address, " = pack", id, ";");
+  }
 }
 
 std::string LaneWriter::pack_type(int id) const {

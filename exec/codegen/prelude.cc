@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "plait/exec/codegen/builtins/builtins.h"
 
 namespace plait::internal {
 namespace {
@@ -101,6 +102,22 @@ FN void across_threads(T* values, Slot* shared, Combine combine) {
 
 )cuda";
 
+// Philox4x32-10. The compiler computes a block once for the lanes that share it.
+constexpr const char* kRandom = R"cuda(
+template <class T> FN T op_random_bits(T key0, T key1, i64 counter, i64 stream, i64 word) {
+  u32 a = counter, b = u64(counter) >> 32, c = stream, d = u64(stream) >> 32;
+#pragma unroll
+  for (int round = 0; round < 10; ++round, key0 += 0x9E3779B9, key1 += 0xBB67AE85) {
+    const u64 first = u64(a) * 0xD2511F53, second = u64(c) * 0xCD9E8D57;
+    a = u32(second >> 32) ^ b ^ key0;
+    c = u32(first >> 32) ^ d ^ key1;
+    b = second;
+    d = first;
+  }
+  return word == 0 ? a : word == 1 ? b : word == 2 ? c : d;
+}
+)cuda";
+
 struct Formula {
   const char* op;
   const char* parameters;
@@ -120,6 +137,8 @@ constexpr std::array kFormulas = {
 std::string cuda_prelude(const std::string& kernels) {
   std::string text = absl::StrCat(kHardwarePrelude, kCommon);
   if (absl::StrContains(kernels, "Tile<")) text += kMatmulPrelude;
+  if (absl::StrContains(kernels, "merge_items(")) text += kSortPrelude;
+  if (absl::StrContains(kernels, "op_random_bits<")) text += kRandom;
   for (const auto& [op, parameters, expression] : kFormulas) {
     if (!absl::StrContains(kernels, absl::StrCat("op_", op, "<"))) continue;
     absl::StrAppend(&text, "template <class T, class U = typename Wrapping<T>::type> FN auto op_",

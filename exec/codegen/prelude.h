@@ -10,7 +10,7 @@ std::string cuda_prelude(const std::string& kernels);
 
 // Its start, which only a GPU can run.
 extern const char* const kHardwarePrelude;
-// Its part for product kernels.
+// Its part for matmul kernels.
 extern const char* const kMatmulPrelude;
 
 }  // namespace plait::internal

@@ -104,11 +104,17 @@ class RowKernelWriter {
       values_.declare(id);
       lines_.add(lanes_of(id), name(id), " = ", starting_value(at(id)), ";");
     }
-    lines_.open(schedule_.resident ? kUnroll : "_Pragma(\"unroll 4\") ", "for (I turn = 0; turn < ",
-                turns_, "; ++turn)");
-    lines_.add("const I column = turn * ", schedule_.column_threads, " + first_column;");
-    if (columns_ % schedule_.column_threads != 0)
-      lines_.add("if (column >= ", columns_, ") continue;");
+    const bool has_rest = columns_ % schedule_.column_threads != 0;
+    if (schedule_.resident || !has_rest) {
+      lines_.open(schedule_.resident ? kUnroll : "_Pragma(\"unroll 4\") ",
+                  "for (I turn = 0; turn < ", turns_, "; ++turn)");
+      lines_.add("const I column = turn * ", schedule_.column_threads, " + first_column;");
+      if (has_rest) lines_.add("if (column >= ", columns_, ") continue;");
+    } else {
+      // A test in the body would keep each turn's loads from starting with those of the others.
+      lines_.open("_Pragma(\"unroll 4\") for (I column = first_column; column < ", columns_,
+                  "; column += ", schedule_.column_threads, ")");
+    }
     for (const int id : work) {
       if (!values_.is_kept(id) || !done_[id]) write_instruction(id);
       done_[id] = true;

@@ -12,6 +12,8 @@ constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kSectorBytes = 32;
 constexpr int64_t kMaxLanes = 8;
 constexpr int64_t kBlockThreads = 256;
+// For each multiprocessor, to keep memory busy.
+constexpr int64_t kStreamingThreads = 384;
 // Smaller kernels want more threads, not wider ones.
 constexpr int64_t kMinVectorElements = 1024;
 // What one value may take of a thread's and of a block's registers.
@@ -34,9 +36,16 @@ int64_t widest_access(const Kernel& kernel) {
   return widest;
 }
 
-RowSchedule loop_schedule(const Kernel& kernel) {
+RowSchedule loop_schedule(const Kernel& kernel, const Target& target) {
   RowSchedule schedule;
-  if (kernel.rows >= kMinVectorElements) {
+  // Only Hopper adds several floats in one atomic. Otherwise neighbours are better left to
+  // neighbouring threads.
+  const bool adds_one_by_one =
+      std::ranges::any_of(kernel.instructions, [&](const Instruction& one) {
+        return one.kind == Instruction::Kind::accumulate &&
+               (one.dtype != f32 || target.architecture < 90);
+      });
+  if (kernel.rows >= kMinVectorElements && !adds_one_by_one) {
     schedule.row_lanes = std::min(kMaxLanes, kVectorBytes / widest_access(kernel));
     while (kernel.rows % schedule.row_lanes != 0) schedule.row_lanes /= 2;
   }
@@ -62,7 +71,7 @@ int64_t lanes_for(const Kernel& kernel, const Instruction& load, int variable) {
 }  // namespace
 
 RowSchedule choose_row_schedule(const Kernel& kernel, const Target& target) {
-  if (kernel.columns == 1) return loop_schedule(kernel);
+  if (kernel.columns == 1) return loop_schedule(kernel, target);
 
   const int64_t blocks_to_fill_device = 2 * target.multiprocessors;
   RowSchedule schedule{.row_threads_fastest = kernel.rows_are_adjacent};
@@ -79,6 +88,22 @@ RowSchedule choose_row_schedule(const Kernel& kernel, const Target& target) {
   // A few columns a thread keep several loads in flight.
   const int64_t wanted_threads = power_of_two_above(ceil_div(columns, 4));
 
+  const PhasedKernel phased = split_into_phases(kernel);
+  const bool reads_once = std::ranges::count_if(phased.phases, [](const Phase& phase) {
+                            return !phase.each_column.empty();
+                          }) == 1;
+  const int64_t enough_threads = kStreamingThreads * target.multiprocessors;
+  if (schedule.row_threads_fastest && reads_once && rows * columns >= 4 * enough_threads) {
+    // Combining the threads' sums costs as much as several columns, so there are just enough
+    // threads.
+    const int64_t thread_bytes = lanes * (load == nullptr ? 4 : size_of(load->dtype));
+    const int64_t most = kBlockThreads / std::max<int64_t>(kSectorBytes / thread_bytes, 1);
+    schedule.column_threads =
+        std::min({power_of_two_above(ceil_div(enough_threads, rows)), wanted_threads, most});
+    schedule.row_threads = kBlockThreads / schedule.column_threads;
+    if (schedule.column_threads > 1 && schedule.row_threads > kWarp) schedule.row_threads = kWarp;
+    return schedule;
+  }
   if (schedule.row_threads_fastest) {
     const int64_t thread_bytes = lanes * (load == nullptr ? 4 : size_of(load->dtype));
     schedule.row_threads = std::min(kWarp, power_of_two_above(rows));

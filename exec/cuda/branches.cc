@@ -25,7 +25,7 @@ constexpr auto& get_capture_info = cudaStreamGetCaptureInfo_v3;
 
 // Steps with the same workspace take turns, even if they put nothing in it.
 bool must_take_turns(const CompiledPlan& compiled, const Step& step) {
-  return compiled.calls_must_not_overlap && !std::holds_alternative<Kernel>(step.work);
+  return compiled.calls_must_not_overlap && !is_generated(step);
 }
 
 size_t workspace_of(const CompiledPlan& compiled, const Step& step) {

@@ -67,7 +67,7 @@ std::set<LibraryCall> prepare_calls(CompiledPlan& compiled, const PlanOptions& o
     poll_interrupt();
     CompiledPlan::Code& code = compiled.code.emplace_back();
     const auto* call = step.as<LibraryCall>();
-    if (call == nullptr) return;
+    if (call == nullptr || is_generated(step)) return;
     std::optional<PreparedCall> prepared = preparer.prepare(routine, step);
     if (!prepared) {
       refused.insert(without_layouts(*call));
@@ -97,7 +97,7 @@ void load_kernels(CompiledPlan& compiled, const CudaSource& source,
     cudaKernel_t kernel = compiled.modules[launch->module].load(launch->name, launch->shared_bytes);
     compiled.code[step.id] =
         LoadedKernel{kernel, launch->blocks, launch->threads, launch->shared_bytes,
-                     takes_error_record(std::get<Kernel>(step.work))};
+                     step.as<Kernel>() != nullptr && takes_error_record(*step.as<Kernel>())};
   });
 }
 

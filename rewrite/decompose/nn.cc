@@ -172,6 +172,16 @@ Tensors group_norm_backward(const Tensors& operands, const Attributes& attribute
   const Tensor& scale = operands[2];
   const Ints& axes = attributes.ints("axes");
   const Standardised x = standardise(operands[1], attributes);
+  if (product(picked(scale.shape(), axes)) == 1) {
+    // As in a batch norm. Two sums then serve all three cotangents.
+    const auto count = static_cast<double>(product(picked(cotangent.shape(), axes)));
+    const Tensor plain = sum(cotangent, axes, kKeepAxes);
+    const Tensor weighted = sum(cotangent * x.value, axes, kKeepAxes);
+    const Tensor centred = cotangent - plain / count;
+    const Tensor projected = centred - x.value * (weighted / count);
+    return {projected * (x.inverse_deviation * scale), sum_to(weighted, scale.shape()),
+            sum_to(plain, scale.shape())};
+  }
   const Tensor scaled = cotangent * scale;
   const Tensor through_mean = average(scaled, axes, kKeepAxes);
   const Tensor through_variance = average(scaled * x.value, axes, kKeepAxes);

@@ -6,7 +6,6 @@
 #include <map>
 #include <string>
 
-#include "plait/exec/cpu/cpu_executable.h"
 #include "plait/exec/plan/lower/rules.h"
 #include "plait/exec/plan/plan.h"
 #include "plait/plait.h"
@@ -132,9 +131,8 @@ TEST_P(Determinism, OrderedScattersMatchTheReference) {
     const Arrays actual =
         device() == cuda()
             ? test::run_graph(graph, scatter.inputs(), on_cuda)
-            : internal::make_cpu_executable(
-                  internal::make_plan(graph, internal::plan_options_for(graph, on_cuda)), 1)
-                  ->run(scatter.inputs());
+            : run_graph(Graph(internal::replace_nodes(graph.data(), internal::ordered_scatter)),
+                        scatter.inputs());
     EXPECT_TRUE(is_close(actual, run_reference(graph, scatter.inputs())))
         << to_string(scatter.inputs()[2].type());
   }

@@ -167,7 +167,9 @@ struct StepName {
   const char* operator()(const internal::Gemm&) const { return on_cuda ? "cuBLASLt" : "GEMM"; }
   const char* operator()(const internal::Convolution&) const { return "cuDNN"; }
   const char* operator()(const internal::Attention&) const { return "cuDNN"; }
-  const char* operator()(const internal::CustomCall&) const { return "your code"; }
+  const char* operator()(const internal::CustomCall& call) const {
+    return call.is_builtin() ? "own kernel" : "your code";
+  }
   const char* operator()(const internal::LibraryCall& call) const {
     return std::visit(*this, call);
   }

@@ -41,6 +41,7 @@ the cells' values are checked.
 | | no floats | The op has no operand that autocast would cast. |
 | Reference | direct, decomposition, its graphs | What the interpreter evaluates. |
 | CPU, CUDA | kernel | Generated code, which fuses with its neighbours. |
+| | own kernel | One that is [written for the op](execution.md#kernels). |
 | | GEMM, cuBLASLt, cuDNN | A library call. Where a cell names several methods, the planner chooses or combines them by size and type. |
 | | MPI, NCCL | A step that joins the [ranks](parallel.md). |
 | | your code | What you [registered](custom.md#custom_call). |

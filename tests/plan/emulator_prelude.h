@@ -53,6 +53,7 @@ template <class T> T erfinv(T a) { return host->erfinv(a); }
 
 #define __uint_as_float(x) __builtin_bit_cast(float, u32(x))
 #define __float_as_uint(x) __builtin_bit_cast(u32, float(x))
+#define __double_as_longlong(x) __builtin_bit_cast(i64, double(x))
 #define __longlong_as_double(x) __builtin_bit_cast(double, i64(x))
 FN float __double2float_rz(double x) {
   const float y = x;
@@ -83,6 +84,11 @@ FN void load_without_caching(const void* from, u32 (&to)[4]) {
   for (int i = 0; i < 4; ++i) to[i] = ((const Line*)from)->words[i];
 }
 
+FN void accumulate_four(float* to, float a, float b, float c, float d) {
+  if (u64(to) % 16 != 0) __builtin_trap();
+  to[0] += a, to[1] += b, to[2] += c, to[3] += d;
+}
+
 // What all threads of the warp give, by lane. Two sets alternate, so one barrier is enough.
 template <class T> const T* exchange(const T& own) {
   static T values[2][32];
@@ -95,6 +101,12 @@ template <class T> const T* exchange(const T& own) {
 
 template <class T> T __shfl_xor_sync(u32, T value, int mask) {
   return exchange(value)[threadIdx.x % 32 ^ mask];
+}
+
+template <class T> T __shfl_sync(u32, T value, int lane) { return exchange(value)[lane]; }
+template <class T> T __shfl_up_sync(u32, T value, int distance) {
+  const int lane = threadIdx.x % 32;
+  return exchange(value)[lane < distance ? lane : lane - distance];
 }
 
 template <bool TRANSPOSED> void load_matrices(const void* row, u32 (&to)[4]) {

@@ -160,13 +160,18 @@ void check_loads_of_stored_arguments(const internal::Kernel& kernel) {
 
 class Simulator final : public internal::Machine {
  public:
-  explicit Simulator(std::optional<Emulator> emulator = std::nullopt)
-      : emulator_(std::move(emulator)) {}
+  Simulator(const internal::Plan& plan, bool always_emulates)
+      : plan_(plan), always_emulates_(always_emulates) {}
 
   void run(const internal::Step& step, std::span<void*> at) override {
-    if (const auto* kernel = std::get_if<internal::Kernel>(&step.work)) {
-      check_loads_of_stored_arguments(*kernel);
-      if (emulator_) {
+    if (is_generated(step)) {
+      const auto* kernel = step.as<internal::Kernel>();
+      if (kernel != nullptr) check_loads_of_stored_arguments(*kernel);
+      // The CPU's interpreter lacks what only plans for a GPU have.
+      if (always_emulates_ || kernel == nullptr ||
+          std::ranges::count(kernel->instructions, Op::random_bits, &internal::Instruction::op) >
+              0) {
+        if (!emulator_) emulator_.emplace(plan_);
         emulator_->launch(step, at);
       } else if (internal::TiledKernel(*kernel).run({at.begin(), at.end()}, 1)) {
         internal::fail("an index is out of range in ", step.description());
@@ -185,6 +190,8 @@ class Simulator final : public internal::Machine {
   bool read_flag(const void* flag) override { return *static_cast<const uint8_t*>(flag) != 0; }
 
  private:
+  const internal::Plan& plan_;
+  bool always_emulates_;
   std::optional<Emulator> emulator_;
 };
 
@@ -244,12 +251,12 @@ Arrays run_plan(Simulator& machine, const internal::Plan& plan, const Arrays& in
 
 Arrays simulate(const internal::Plan& plan, const Arrays& inputs,
                 std::optional<uint64_t> order_seed) {
-  Simulator machine;
+  Simulator machine(plan, /*always_emulates=*/false);
   return run_plan(machine, plan, inputs, order_seed);
 }
 
 Arrays emulate(const internal::Plan& plan, const Arrays& inputs) {
-  Simulator machine{Emulator(plan)};
+  Simulator machine(plan, /*always_emulates=*/true);
   return run_plan(machine, plan, inputs, std::nullopt);
 }
 

@@ -1,5 +1,7 @@
 #include "plait/exec/plan/fuse/element_emitter.h"
 
+#include <utility>
+
 #include "plait/graph/core/element.h"
 #include "plait/graph/core/fail.h"
 
@@ -104,6 +106,8 @@ int ElementEmitter::compute(ValueId value, const Indices& indices, int guard) {
     case Op::iota:
       return builder_.cast(builder_.add({.kind = Kind::index, .dtype = i64, .index = indices[0]}),
                            type.dtype);
+    case Op::random_bits:
+      return random_word(node, indices, guard);
     case Op::pad:
       return padded(node, indices, guard);
     case Op::concat:
@@ -146,6 +150,25 @@ Indices ElementEmitter::indexed(const Node& node, const Indices& indices, int gu
   Indices result = broadcast_indices(indices, shape);
   result[axis] = Index::computed(broadcast_element(node.operands[1], indices, guard), shape[axis]);
   return result;
+}
+
+int ElementEmitter::random_word(const Node& node, Indices indices, int guard) {
+  constexpr int64_t kWordsPerBlock = 4;
+  const Index position = std::exchange(indices.back(), 0);
+  const int key0 = element(node.operands[0], indices, guard);
+  indices.back() = 1;
+  const int key1 = element(node.operands[0], indices, guard);
+  const auto number = [&](const Index& index) {
+    return builder_.add({.kind = Kind::index, .dtype = i64, .index = index});
+  };
+  const auto attribute = [&](const char* name) {
+    return builder_.constant(node.attributes.integer(name), i64);
+  };
+  const int counter =
+      builder_.apply(Op::add, i64, {number(position / kWordsPerBlock), attribute("offset")});
+  return builder_.apply(
+      Op::random_bits, u32,
+      {key0, key1, counter, attribute("stream"), number(position % kWordsPerBlock)});
 }
 
 int ElementEmitter::element_or(ValueId value, const Indices& indices, int guard, int inner,

@@ -54,6 +54,7 @@ class ElementEmitter {
   int compute(ValueId value, const Indices& indices, int guard);
   int broadcast_element(ValueId value, const Indices& indices, int guard);
   int elementwise(const Node& node, const Indices& indices, int guard);
+  int random_word(const Node& node, Indices indices, int guard);
   int padded(const Node& node, const Indices& indices, int guard);
   int concatenated(const Node& node, const Indices& indices, int guard);
   int unrolled_reduction(const Node& node, const Indices& indices, int guard);

@@ -31,7 +31,7 @@ struct Group {
   std::set<int> buffers;
   int time = 0;  // steps run in this order
   bool is_open = false;
-  bool has_readers = false;
+  int last_reader = kNoGroup;  // of any of its results
   bool is_fence = false;
 };
 
@@ -93,7 +93,7 @@ class Fuser {
       last_reader_[buffer] = group;
       if (writer_[buffer] == group) continue;
       is_read_from_memory_[buffer] = true;
-      if (writer_[buffer] != kNoGroup) groups_[writer_[buffer]].has_readers = true;
+      if (writer_[buffer] != kNoGroup) groups_[writer_[buffer]].last_reader = group;
     }
     groups_[group].buffers.insert(reads.begin(), reads.end());
     groups_[group].buffers.insert(writes.begin(), writes.end());
@@ -101,7 +101,7 @@ class Fuser {
   }
 
   // Best first: those that save the most bytes.
-  std::vector<int> candidates(const std::set<int>& reads) const {
+  std::vector<int> candidates(const std::set<int>& reads, bool is_small) const {
     std::map<int, int64_t> saved;
     for (const int buffer : reads) {
       const int writer = writer_[buffer];
@@ -110,6 +110,10 @@ class Fuser {
       if (reader != kNoGroup && reader != writer && groups_[reader].time + kSiblingReach > clock_) {
         saved[reader] += buffers_[buffer].bytes();
       }
+      // One that reads another result of the same step is ready at the same time.
+      const int cousin = writer == kNoGroup ? kNoGroup : groups_[writer].last_reader;
+      if (is_small && cousin != kNoGroup && groups_[cousin].time + kSiblingReach > clock_)
+        saved.try_emplace(cousin);
     }
     std::vector<int> result;
     for (const auto& [group, bytes] : saved) {
@@ -131,7 +135,7 @@ class Fuser {
       obstacle = writer.is_fence ? "it recomputes a checkpoint, and waits for the backward pass"
                                  : "it reads the result of " + label_of(writer);
     }
-    const std::vector<int> homes = candidates(reads);
+    const std::vector<int> homes = candidates(reads, is_small(statement));
     for (const int id : homes) {
       const char* refusal = try_to_join(groups_[id], statement, reads, inputs_ready);
       if (refusal == nullptr) return id;
@@ -146,7 +150,7 @@ class Fuser {
     constexpr const char* kTooLarge = "the kernel would be too large";
     // Either the statement moves up to the group, or the group moves down to the statement.
     const bool must_wait = group.time < inputs_ready;
-    if (must_wait && group.has_readers) return "another step must run between them";
+    if (must_wait && group.last_reader != kNoGroup) return "another step must run between them";
     if (group.statements.size() >= kMaxStatements ||
         group.buffers.size() + reads.size() > kMaxBuffers) {
       return kTooLarge;

@@ -58,28 +58,39 @@ struct Cost {
 int64_t work_of(const Node& node) {
   const OpInfo& op = info(node.op);
   if (op.family == Family::source || op.family == Family::view) return 0;
+  if (node.op == Op::random_bits) return kMaxSharedWork + 1;
+  if (node.op == Op::fold) return 8;  // Each term divides its index, and tests it.
   const bool is_transcendental = op.family == Family::elementwise && op.domain == Domain::floating;
   return is_transcendental ? 8 : 1;
 }
 
 // How many nodes read each value. Library calls count as one, also through reshapes and transposes:
-// the first has the value stored, in the layout that it needs.
+// the first has the value stored, in the layout that it needs. Slices count for their share of it.
 std::vector<int> count_readers(const GraphData& graph) {
   std::vector<int> kernels(graph.types.size());
   std::vector<bool> library(graph.types.size());
+  std::vector<int64_t> sliced(graph.types.size());  // elements
   for (const Node& node : std::views::reverse(graph.nodes)) {
     const ValueId result = node.results[0];
-    const bool for_library = is_library_call(node.op) ||
-                             (only_rearranges(node.op) && library[result] && kernels[result] == 0);
+    const bool for_library =
+        is_library_call(node.op) || (only_rearranges(node.op) && library[result] &&
+                                     kernels[result] == 0 && sliced[result] == 0);
     for (const ValueId operand : std::set(node.operands.begin(), node.operands.end())) {
       if (for_library) {
         library[operand] = true;
+      } else if (node.op == Op::slice) {
+        sliced[operand] += graph.types[result].num_elements();
       } else {
         ++kernels[operand];
       }
     }
   }
-  for (size_t value = 0; value < kernels.size(); ++value) kernels[value] += library[value] ? 1 : 0;
+  for (size_t value = 0; value < kernels.size(); ++value) {
+    if (library[value]) ++kernels[value];
+    if (sliced[value] > 0)
+      kernels[value] +=
+          static_cast<int>(ceil_div(sliced[value], graph.types[value].num_elements()));
+  }
   return kernels;
 }
 
@@ -209,10 +220,24 @@ class TaskMaker {
       cost.parts[0].second *= terms;
     }
     costs_[result] = std::move(cost);
-    if (should_store(node)) store(result);
+    if (should_store(node) && !store_before_widening(node)) store(result);
     // A long chain of views has no work to store, but must still be cut.
     if (costs_[result].nodes > 2 * kMaxExpressionNodes) storage_.store(result);
     count_reshapes(node);
+  }
+
+  // Readers can widen a value for themselves, from fewer bytes.
+  bool store_before_widening(const Node& node) {
+    if (node.op != Op::cast || !draft_.options.fuse) return false;
+    const ValueId narrow = node.operands[0];
+    const ValueId wide = node.results[0];
+    if (size_of(graph_.types[narrow].dtype) >= size_of(graph_.types[wide].dtype) ||
+        cost_of(narrow).work() == 0)
+      return false;
+    store(narrow);
+    costs_[wide] = {.nodes = 1, .parts = {{wide, work_of(node)}}};
+    costs_[wide].add(cost_of(narrow));
+    return true;
   }
 
   void count_reshapes(const Node& node) {

@@ -28,6 +28,49 @@ void count_through(const Index& counter, const Ints& order, const Shape& extents
   for (size_t i = 0; i < order.size(); ++i) variables[order[i]] = digits[i];
 }
 
+// How a statement would run by itself.
+struct Loops {
+  int64_t rows = 1;
+  int64_t columns = 1;
+  bool rows_are_adjacent = false;
+  int fastest_variable = kRowVariable;
+  Indices variables = {};
+};
+
+Loops loops_of(const Statement& statement) {
+  const Shape& extents = statement.extents;
+  const auto kept = static_cast<int64_t>(statement.kept);
+  Loops loops{.rows = product(head(extents, kept))};
+  loops.columns = product(extents) / loops.rows;
+  const Index row = Index::variable(kRowVariable, loops.rows);
+  const Index column = Index::variable(kColumnVariable, loops.columns);
+  Indices& variables = loops.variables;
+  if (statement.matmul) {
+    variables = unflatten_index(row, head(extents, kept));
+    variables.push_back(column);
+    return loops;
+  }
+  if (is_dense(statement.write().index, extents)) {
+    variables = invert(statement.write().index, extents.size(), row);
+  } else {
+    variables.resize(extents.size());
+    count_through(row, memory_order(statement.instructions, extents, range(kept)), extents,
+                  variables);
+    count_through(column,
+                  memory_order(statement.instructions, extents, range(kept, std::ssize(extents))),
+                  extents, variables);
+  }
+  const Instruction* load = dominant_load(statement.instructions, extents);
+  if (statement.reduces()) loops.fastest_variable = kColumnVariable;
+  if (statement.reduces() && load != nullptr) {
+    const int64_t row_step = smallest_step(load->index.substitute(variables), kRowVariable);
+    loops.rows_are_adjacent =
+        row_step != 0 && row_step < loops.columns && row_step * size_of(load->dtype) < kSectorBytes;
+    if (row_step == 1) loops.fastest_variable = kRowVariable;
+  }
+  return loops;
+}
+
 class Merger {
  public:
   explicit Merger(const std::vector<const Statement*>& statements)
@@ -42,46 +85,46 @@ class Merger {
     }
     lead(reducing == statements_.end() ? 0 : reducing - statements_.begin());
     for (size_t placed = 1; placed < statements_.size(); ++placed) {
-      if (!place_another()) return std::nullopt;
+      if (!place_another() && !place_alongside()) return std::nullopt;
     }
     return emit();
   }
 
  private:
   void lead(size_t leader) {
-    const Statement& statement = *statements_[leader];
-    const Shape& extents = statement.extents;
-    const auto kept = static_cast<int64_t>(statement.kept);
-    kernel_.rows = product(head(extents, kept));
-    kernel_.columns = product(extents) / kernel_.rows;
-    const Index row = Index::variable(kRowVariable, kernel_.rows);
+    Loops loops = loops_of(*statements_[leader]);
+    kernel_ = {loops.rows, loops.columns, loops.rows_are_adjacent};
+    kernel_.matmul = statements_[leader]->matmul;
+    fastest_variable_ = loops.fastest_variable;
+    leader_ = statements_[leader];
+    place(leader, std::move(loops.variables));
+  }
 
-    if (statement.matmul) {
-      kernel_.matmul = statement.matmul;
-      Indices variables = unflatten_index(row, head(extents, kept));
-      variables.push_back(Index::variable(kColumnVariable, kernel_.columns));
-      place(leader, std::move(variables));
-      return;
+  // A reduction like the leading one needs no access in common with it.
+  bool is_like_the_leader(const Statement& statement) const {
+    return statement.reduces() && statement.kept == leader_->kept &&
+           statement.extents == leader_->extents &&
+           statement.write().index == leader_->write().index;
+  }
+
+  // A small statement that shares nothing with the others still saves a launch.
+  bool place_alongside() {
+    if (kernel_.matmul) return false;
+    for (size_t member = 0; member < statements_.size(); ++member) {
+      if (variables_[member]) continue;
+      if (is_like_the_leader(*statements_[member])) {
+        place(member, loops_of(*leader_).variables);
+        return true;
+      }
+      if (!is_small(*statements_[member])) continue;
+      Loops loops = loops_of(*statements_[member]);
+      if (loops.rows != kernel_.rows || loops.columns != kernel_.columns ||
+          loops.rows_are_adjacent != kernel_.rows_are_adjacent)
+        continue;
+      place(member, std::move(loops.variables));
+      return true;
     }
-    Indices variables(extents.size());
-    if (is_dense(statement.write().index, extents)) {
-      variables = invert(statement.write().index, extents.size(), row);
-    } else {
-      count_through(row, memory_order(statement.instructions, extents, range(kept)), extents,
-                    variables);
-      count_through(Index::variable(kColumnVariable, kernel_.columns),
-                    memory_order(statement.instructions, extents, range(kept, std::ssize(extents))),
-                    extents, variables);
-    }
-    const Instruction* load = dominant_load(statement.instructions, extents);
-    if (statement.reduces()) fastest_variable_ = kColumnVariable;
-    if (statement.reduces() && load != nullptr) {
-      const int64_t row_step = smallest_step(load->index.substitute(variables), kRowVariable);
-      kernel_.rows_are_adjacent = row_step != 0 && row_step < kernel_.columns &&
-                                  row_step * size_of(load->dtype) < kSectorBytes;
-      if (row_step == 1) fastest_variable_ = kRowVariable;
-    }
-    place(leader, std::move(variables));
+    return false;
   }
 
   void place(size_t member, Indices variables) {
@@ -173,11 +216,17 @@ class Merger {
   const std::vector<const Statement*>& statements_;
   std::vector<std::optional<Indices>> variables_;
   std::multimap<int, Index> accesses_;  // of the placed statements, by buffer
+  const Statement* leader_ = nullptr;
   int fastest_variable_ = kRowVariable;
   Kernel kernel_;
 };
 
 }  // namespace
+
+bool is_small(const Statement& statement) {
+  constexpr int64_t kMaxPoints = 1 << 18;
+  return product(statement.extents) <= kMaxPoints;
+}
 
 std::optional<Kernel> merge_statements(const std::vector<const Statement*>& statements) {
   return Merger(statements).run();

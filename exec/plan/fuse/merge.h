@@ -7,6 +7,9 @@
 
 namespace plait::internal {
 
+// Whether launching it would take about as long as its work.
+bool is_small(const Statement& statement);
+
 // One kernel that does the work of `statements`, given in the order in which they would run, or
 // nothing if there is no loop nest in which each reads only what its own row has computed. A single
 // statement always succeeds. An instruction's `argument` is still a buffer of the plan.

@@ -1,7 +1,9 @@
 #include "plait/exec/plan/ir/library_call.h"
 
 #include "absl/strings/str_cat.h"
+#include "plait/graph/builtin_calls.h"
 #include "plait/graph/core/shape.h"
+#include "plait/graph/custom_signature.h"
 
 namespace plait::internal {
 namespace {
@@ -59,9 +61,15 @@ bool runs_on(const CustomCall& /*call*/, const Target& /*target*/) { return true
 
 LibraryCall sizes_of(const CustomCall& call) { return call; }
 
-std::string describe(const CustomCall& call) { return "custom call " + call.name; }
+std::string describe(const CustomCall& call) {
+  return call.is_builtin() ? call.name.substr(kBuiltinPrefix.size()) + " kernel " +
+                                 bracketed(call.signature->results[0].shape)
+                           : "custom call " + call.name;
+}
 
 }  // namespace
+
+bool CustomCall::is_builtin() const { return name.starts_with(kBuiltinPrefix); }
 
 bool is_supported(const LibraryCall& call, const Target& target) {
   return std::visit([&](const auto& one) { return runs_on(one, target); }, call);

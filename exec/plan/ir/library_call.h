@@ -98,11 +98,13 @@ struct Attention {
   auto operator<=>(const Attention&) const = default;
 };
 
-// A user's op. Arguments: the operands and then the results, all row-major.
+// A user's op, or one of exec/codegen/builtins. Arguments: the operands and then the results, all
+// row-major.
 struct CustomCall {
   std::string name;
   std::shared_ptr<const CustomSignature> signature;
 
+  bool is_builtin() const;
   auto operator<=>(const CustomCall&) const = default;
 };
 

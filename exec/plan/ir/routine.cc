@@ -67,11 +67,16 @@ void for_each_step(const Routine& routine,
 
 bool may_fail(const Step& step) {
   if (const auto* kernel = std::get_if<Kernel>(&step.work)) return kernel->checks_indices();
-  if (step.as<CustomCall>() != nullptr) return true;
+  if (const auto* call = step.as<CustomCall>()) return !call->is_builtin();
   const auto* control = std::get_if<Control>(&step.work);
   return control != nullptr && std::ranges::any_of(control->bodies, [](const Routine& body) {
            return std::ranges::any_of(body.steps, may_fail);
          });
+}
+
+bool is_generated(const Step& step) {
+  const auto* call = step.as<CustomCall>();
+  return call != nullptr ? call->is_builtin() : step.as<Kernel>() != nullptr;
 }
 
 }  // namespace plait::internal

@@ -130,6 +130,9 @@ Lifetimes find_lifetimes(const Routine& routine);
 // Whether the step checks an index or runs a user's code, itself or in a body.
 bool may_fail(const Step& step);
 
+// Whether exec/codegen writes its kernel.
+bool is_generated(const Step& step);
+
 // The size of the buffers that a step reads or writes.
 int64_t bytes_touched(const Routine& routine, const Step& step);
 

@@ -168,26 +168,26 @@ std::optional<Tensor> as_grouped_convolution(const Node& node, const Tensors& op
   };
   const Types types = {merged_type(operands[0].type(), false),
                        merged_type(operands[1].type(), !gives_weight)};
-  if (!options.can_call(
-          describe_convolution(node.op, attributes, types, merged_type(result, gives_weight)))) {
+  const Convolution call =
+      describe_convolution(node.op, attributes, types, merged_type(result, gives_weight));
+  const bool is_depthwise = suits_depthwise_kernel(call, options.target);
+  if (!is_depthwise && !(prefers_cudnn(node, g, result.dtype) && options.can_call(call)))
     return std::nullopt;
-  }
   Tensors merged;
   for (size_t i = 0; i < 2; ++i) {
     const Tensor x = reshape(operands[i], joined({g.batch}, tail(operands[i].shape(), rank)));
     merged.push_back(reshape(i == 1 && !gives_weight ? x : swap_axes(x, 0, 1), types[i].shape));
   }
   const Shape own = tail(result.shape, rank);
-  const Tensor y = record(node.op, {merged[0], merged[1]}, attributes);
+  const Tensor y = is_depthwise ? record_depthwise(call, merged, options.target)
+                                : record(node.op, {merged[0], merged[1]}, attributes);
   return gives_weight ? y : swap_axes(reshape(y, inserted(own, 1, g.batch)), 0, 1);
 }
 
 Tensor lowered(const Node& node, const Tensors& operands, const TensorType& result,
                const PlanOptions& options) {
   const Geometry geometry = geometry_of(node, operands, result);
-  if (prefers_cudnn(node, geometry, result.dtype)) {
-    if (auto y = as_grouped_convolution(node, operands, result, geometry, options)) return *y;
-  }
+  if (auto y = as_grouped_convolution(node, operands, result, geometry, options)) return *y;
   const ConvolutionAsMatmul unfolded(node, geometry);
   if (node.op == Op::convolution) return unfolded.output(operands[0], operands[1]);
   return node.op == Op::convolution_backward_input ? unfolded.input(operands[0], operands[1])

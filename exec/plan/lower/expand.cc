@@ -20,6 +20,8 @@ bool needs_expanding(const GraphData& graph, const Node& node, const PlanOptions
       return !is_half(type.dtype) || type.num_elements() == 0;
     });
   }
+  if (node.op == Op::random_bits) return !options.target.is_gpu();
+  if (is_native_sort_or_scan(graph, node, options.target)) return false;
   const Family family = info(node.op).family;
   return family == Family::call || (family == Family::composite && node.op != Op::fold);
 }
@@ -58,7 +60,7 @@ GraphData expand(GraphData graph, const PlanOptions& options) {
 }
 
 const Invariant kExpanded = {
-    "No calls, and no composites but fold, a half linear and fused attention.",
+    "No calls, and no composites but those that a kernel or a library takes whole.",
     [](const Draft& draft) {
       check_nodes(draft.graph, [&](const Node& node) {
         return !needs_expanding(draft.graph, node, draft.options);

@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #include "plait/exec/plan/ir/draft.h"
+#include "plait/graph/custom_signature.h"
 #include "plait/rewrite/passes/node_replacement.h"
 
 namespace plait::internal {
@@ -33,6 +34,17 @@ void check_nodes(const GraphData& graph, const Predicate& holds) {
 inline Tensor converted(const Tensor& x, DType dtype) {
   return Trace::current().cast_if_needed(x, dtype, kRuleCast);
 }
+
+// Records a call of a kernel in exec/codegen/builtins.
+Tensor record_builtin(const std::string& name, const Tensors& operands, const TensorType& result,
+                      const CustomAttributes& attributes);
+
+// Whether `lower_sorts_and_scans` takes the node, which is then not decomposed.
+bool is_native_sort_or_scan(const GraphData& graph, const Node& node, const Target& target);
+
+// For a convolution without leading axes.
+bool suits_depthwise_kernel(const Convolution& call, const Target& target);
+Tensor record_depthwise(const Convolution& call, const Tensors& operands, const Target& target);
 
 // Sums a float scatter_add's updates for each element first, in a fixed order. One update then
 // carries the sum and the others -0.0, which changes nothing whenever it is added. The result may

@@ -1,0 +1,31 @@
+// Kernels for work that is no loop nest of independent rows. exec/plan/lower records a custom call
+// of each, named "plait." and then as here. `p0`, `p1`, ... are its operands and its result.
+#pragma once
+
+#include "plait/exec/codegen/kernel_body.h"
+#include "plait/graph/custom_signature.h"
+
+namespace plait::internal {
+
+// A convolution in which each channel is a group, with channels last. By `computes`:
+//   "output": from the input [N, H, W, C] and the weight [KH, KW, C];
+//   "input": from the output and the weight;
+//   "weight": from the input and the output, as f32 terms [parts, KH, KW, C] that are to be summed.
+// It has the attributes `stride`, `padding` and `dilation`.
+KernelBody write_depthwise(const CustomSignature& call, const Target& target);
+
+// An item is 32 bits that order as its key does, and then the key's position. Items of all ones
+// fill the last tile. Both kernels have `threads` threads for each `tile` of items.
+//
+// From [rows, length] to i64[rows, tiles x tile], with each tile in order. The operand holds keys,
+// of whose bits it takes the 32 from `shift` on, perhaps `descending`. Without those it holds
+// items.
+KernelBody write_sort_tiles(const CustomSignature& call);
+// Merges each pair of sorted runs of `run` items.
+KernelBody write_merge_runs(const CustomSignature& call);
+extern const char* const kSortPrelude;
+
+// The running sums of [rows, length], which start again after each `segment`, a multiple of 32.
+KernelBody write_scan_segments(const CustomSignature& call);
+
+}  // namespace plait::internal

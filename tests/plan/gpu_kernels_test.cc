@@ -1,0 +1,241 @@
+// What only plans for a GPU have, against the reference: on the emulator, and on a GPU.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <limits>
+#include <string>
+
+#include "plait/exec/plan/ir/text.h"
+#include "plait/exec/plan/plan.h"
+#include "plait/plait.h"
+#include "plait/tests/laws/trial.h"
+#include "plait/tests/plan/simulator.h"
+#include "plait/tests/support/backends.h"
+#include "plait/tests/support/closeness.h"
+#include "plait/tests/support/cuda_kernels.h"
+
+namespace plait::test {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+using Tensors = std::vector<Tensor>;
+
+internal::Plan plan_of(const Graph& graph) {
+  return internal::make_plan(graph, {.target = internal::kH100});
+}
+
+// Small integers make every sum exact.
+Array integers(const TensorType& type, uint64_t seed, double most = 3) {
+  return converted(random_array({i32, type.shape}, seed, -most, most + 1), type.dtype);
+}
+
+class GpuKernels : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "cuda") require_device(cuda());
+  }
+
+  // The plan of `fn` must have a step that shows `method`.
+  template <class Fn, class... Inputs>
+  void add(const std::string& method, const Fn& fn, const Inputs&... inputs) {
+    const Graph graph = value_of(capture(fn, inputs...));
+    const std::string name =
+        (("trial " + std::to_string(trials_.size())) + ... + (" " + to_string(inputs.type())));
+    EXPECT_THAT(to_string(plan_of(graph)), HasSubstr(method)) << name;
+    trials_.push_back({name, graph, {inputs...}});
+  }
+
+  template <class Compare>
+  void expect_agreement(const Compare& compare) const {
+    const Trial all = joined(trials_);
+    const Arrays results = GetParam() == "cuda"
+                               ? run_graph(all.graph, all.inputs, {.device = cuda()})
+                               : emulate(plan_of(all.graph), all.inputs);
+    auto next = results.begin();
+    for (const Trial& trial : trials_) {
+      for (const Array& expected : run_reference(trial.graph, trial.inputs)) {
+        EXPECT_TRUE(compare(*next++, expected)) << trial.name;
+      }
+    }
+  }
+
+  void expect_same_bits() const {
+    expect_agreement([](const Array& a, const Array& b) { return is_identical(a, b); });
+  }
+
+ private:
+  Trials trials_;
+};
+
+INSTANTIATE_TEST_SUITE_P(On, GpuKernels, ::testing::Values("emulator", "cuda"),
+                         [](const auto& test) { return test.param; });
+
+// With many ties, and all the values that order oddly.
+Array keys(const TensorType& type) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  std::vector<double> values = values_of(
+      random_array({i32, type.shape}, 1, type.dtype == u8 || type.dtype == u32 ? 0 : -120, 120));
+  const std::vector<double> odd =
+      is_float(type.dtype) ? std::vector{0.0,          -0.0,          kInfinity, -kInfinity,
+                                         std::nan(""), -std::nan(""), 1 + 1e-12, 1e-40}
+      : type.dtype == i64  ? std::vector{0x1p32, -0x1p32, 0x1p31, 0x1p40 + 1, -0x1p63}
+                           : std::vector{1.0};
+  for (size_t i = 0; i < values.size(); i += 5) values[i] = odd[i / 5 % odd.size()];
+  return make_array(type, values);
+}
+
+TEST_P(GpuKernels, SortStablyInEveryTypeAndAcrossTiles) {
+  for (const TensorType& type : std::vector<TensorType>{{f32, {2, 3584 * 2 + 1}},
+                                                        {f32, {3, 65}},
+                                                        {bf16, {1, 3584}},
+                                                        {f16, {2, 225}},
+                                                        {f64, {2, 900}},
+                                                        {i64, {1, 3700}},
+                                                        {i32, {2, 224}},
+                                                        {u32, {1, 100}},
+                                                        {u8, {1, 500}}}) {
+    add(
+        "sort_tiles",
+        [](const Tensor& x) { return Tensors{argsort(x), argsort(x, {.descending = true})}; },
+        keys(type));
+  }
+  add(
+      "sort_tiles", [](const Tensor& x) { return argsort(x > 0, {.axis = 1}); },
+      keys({i32, {2, 70, 3}}));
+  add(
+      "merge_runs", [](const Tensor& x) { return argsort(x); },
+      random_array({f32, {3584 * 5 - 7}}, 2));
+  expect_same_bits();
+}
+
+TEST_P(GpuKernels, FindTheFirstFewOfLongRows) {
+  for (const int64_t k : {5, 890, 1000}) {
+    add(
+        "sort_tiles", [=](const Tensor& x) { return top_k(x, k).indices; },
+        keys({f32, {1, 18'001}}));
+  }
+  add(
+      "sort_tiles", [](const Tensor& x) { return top_k(x, 7, {.largest = false}).indices; },
+      keys({f64, {2, 4000}}));
+  expect_same_bits();
+}
+
+TEST_P(GpuKernels, RunningSumsCrossSegments) {
+  for (const TensorType& type : std::vector<TensorType>{{f32, {3, 65}},
+                                                        {f32, {2, 512}},
+                                                        {f32, {2, 513}},
+                                                        {bf16, {5, 1025}},
+                                                        {f64, {1024, 1}},
+                                                        {i32, {3, 2, 2000}},
+                                                        {f32, {1, 512 * 513 + 3}}}) {
+    add(
+        "scan_segments",
+        [&](const Tensor& x) { return cumsum(x, type.shape.back() == 1 ? 0 : -1); },
+        integers(type, 1));
+  }
+  expect_agreement([](const Array& a, const Array& b) { return is_within(a, b, 0); });
+}
+
+struct Depthwise {
+  TensorType input;
+  Shape window;
+  ConvOptions options;
+};
+
+TEST_P(GpuKernels, DepthwiseConvolutionsAndTheirGradients) {
+  for (Depthwise layer : std::vector<Depthwise>{
+           {{bf16, {2, 12, 15, 9}}, {7, 7}, {.padding = 3}},
+           {{f32, {3, 8, 7, 7}}, {7, 7}, {.padding = 3}},
+           {{f16, {2, 8, 33, 20}}, {3, 3}, {.stride = 2, .padding = 1}},
+           {{f32, {1, 6, 18, 37}}, {5, 5}, {.stride = {1, 3}, .padding = {2, 0}}},
+           {{f32, {2, 3, 21, 20}}, {3, 2}, {.stride = 2, .padding = 5, .dilation = {4, 3}}},
+           {{f32, {2, 2, 17, 9}}, {1, 1}, {.stride = 4}},
+           {{bf16, {1, 5, 12, 13}}, {9, 9}, {.stride = 4, .padding = 8}},
+           {{f32, {40, 68, 50}}, {31}, {.padding = 15}}}) {
+    const int64_t channels = layer.options.groups = layer.input.shape[1];
+    const auto convolve = [&](const Tensor& x, const Tensor& w) {
+      return layer.window.size() == 1 ? conv1d(x, w, layer.options) : conv2d(x, w, layer.options);
+    };
+    const Array x = integers(layer.input, 1);
+    const Array w = integers({layer.input.dtype, internal::joined({channels, 1}, layer.window)}, 2);
+    const Array dy = integers(value_of(capture(convolve, x, w)).outputs()[0].type, 3);
+    const auto loss = [&](const Tensor& a, const Tensor& b, const Tensor& g) {
+      return sum(convolve(a, b) * g);
+    };
+    add(
+        "depthwise",
+        [&](const Tensor& a, const Tensor& b, const Tensor& g) {
+          return Tensors{convolve(a, b), grad(loss)(a, b, g),
+                         grad([&](const Tensor& c) { return loss(a, c, g); })(b)};
+        },
+        x, w, dy);
+  }
+  const auto loss = [](const Tensor& w, const Tensor& x) {
+    return sum(square(conv2d(x, w, {.padding = 1, .groups = 4})));
+  };
+  add("depthwise", vmap(grad(loss), {.in_axes = {none, 0}}), integers({f32, {4, 1, 3, 3}}, 1),
+      integers({f32, {3, 4, 6, 5}}, 2));
+  expect_agreement([](const Array& a, const Array& b) { return is_within(a, b, 0); });
+}
+
+TEST_P(GpuKernels, DrawTheReferencesBitsInOneKernel) {
+  const auto draws = [](const Tensor& key, const Tensor& x) {
+    const Tensor children = random_split(key, 5);
+    const auto bits = [](const Tensor& one) { return random_bits(one, {1027}); };
+    return Tensors{dropout(x, 0.25, select(children, 0, 0)), flip(bits(select(children, 0, 1)), 0),
+                   vmap(bits)(slice(children, 0, 2))};
+  };
+  add("random_bits", draws, make_key(0xfedcba9876543210), integers({bf16, {33, 64}}, 1));
+  expect_same_bits();
+  const auto drop = [](const Tensor& key, const Tensor& x) { return dropout(x, 0.1, key); };
+  EXPECT_EQ(plan_of(value_of(capture(drop, make_key(1), TensorType{f32, {512, 768}}))).steps.size(),
+            1);
+}
+
+TEST_P(GpuKernels, VariancesInOnePassSurviveLargeMeansAndOutliers) {
+  const TensorType type = {f32, {6, 5, 32, 40}};
+  std::vector<double> values = values_of(random_array(type, 1, 999, 1001));
+  const auto by_channel = [](const Tensor& x) { return variance(x, {0, 2, 3}); };
+  add("variance", by_channel, make_array(type, values));
+  values[0] = values[1280] = -1e5;  // the first of their parts
+  add("variance", by_channel, make_array(type, values));
+  add(
+      "variance", [](const Tensor& x) { return variance(x, 1); },
+      random_array({f32, {2, 16384}}, 2, -1e4, -9999));
+  expect_agreement(
+      [](const Array& a, const Array& b) { return is_within(a, b, 2e-5 * largest_finite(b)); });
+  EXPECT_EQ(plan_of(value_of(capture(by_channel, TensorType{f32, {64, 5, 32, 400}}))).steps.size(),
+            2);
+}
+
+TEST(BuiltinKernels, CompileForTheOldestAndTheNewestCard) {
+  if (!has_nvrtc()) GTEST_SKIP() << "This build has no NVRTC.";
+  const auto all = [](const Tensor& x, const Tensor& w, const Tensor& key) {
+    const auto loss = [&](const Tensor& a) {
+      return sum(square(conv2d(a, w, {.stride = 2, .groups = 8})));
+    };
+    const Tensor rows = flatten(dropout(grad(loss)(x), 0.5, key), 1);
+    return cumsum(sort(rows).values, 1);
+  };
+  const Graph graph = value_of(
+      capture(all, TensorType{bf16, {2, 8, 30, 30}}, TensorType{bf16, {8, 1, 3, 3}}, make_key(1)));
+  for (const internal::Target& gpu :
+       {internal::named_gpus().front(), internal::named_gpus().back()}) {
+    EXPECT_TRUE(cuda_kernels_compile(graph, {.target = gpu})) << gpu.name;
+  }
+}
+
+TEST(BuiltinKernels, CannotBeNamedByAFileOrAUser) {
+  const Graph graph =
+      value_of(capture([](const Tensor& x) { return cumsum(x, 0); }, TensorType{f32, {100}}));
+  const std::string lowered =
+      to_string(internal::draft_after("lower_sorts_and_scans", graph, {.target = internal::kH100}));
+  EXPECT_TRUE(fails_with(parse_text(lowered).status(), {"is the planner's"}));
+  EXPECT_TRUE(fails_with(register_custom_call("plait.mine", {}), {"Plait's own"}));
+  EXPECT_THAT(to_string(internal::make_plan(graph, {})), Not(HasSubstr("scan_segments")));
+}
+
+}  // namespace
+}  // namespace plait::test
