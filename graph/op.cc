@@ -31,8 +31,8 @@ constexpr std::array kOps = {
 
 bool is_variadic(const OpInfo& op) { return op.operands.ends_with('*'); }
 
-bool may_lack_last(const OpInfo& op) {
-  return op.operands.ends_with('?') || op.operands.ends_with("v*");
+size_t count_optional(const OpInfo& op) {
+  return op.operands.ends_with("v*") ? 1 : std::ranges::count(op.operands, '?');
 }
 
 size_t count_letters(const OpInfo& op) { return op.operands.find_last_not_of("*?") + 1; }
@@ -50,11 +50,12 @@ const char* describe(Domain domain) {
 
 void check_operands(const OpInfo& op, const Types& operands) {
   const size_t letters = count_letters(op);
-  const size_t least = letters - (may_lack_last(op) ? 1 : 0);
+  const size_t least = letters - count_optional(op);
   if (operands.size() < least || (operands.size() > letters && !is_variadic(op))) {
     const bool is_range = least < letters && !is_variadic(op);
     fail("takes ", is_variadic(op) ? "at least " : "", least,
-         is_range ? absl::StrCat(" or ", letters) : "", " operand(s), not ", operands.size(), ".");
+         is_range ? absl::StrCat(least + 1 == letters ? " or " : " to ", letters) : "",
+         " operand(s), not ", operands.size(), ".");
   }
   const TensorType* first_data = nullptr;
   for (size_t i = 0; i < operands.size(); ++i) {

@@ -42,6 +42,7 @@ std::string parameter_list(const CustomSignature& call) {
 }
 
 KernelBody write_builtin(const CustomCall& call, const Target& target) {
+  if (call.name == "plait.attention") return write_attention(*call.signature);
   if (call.name == "plait.depthwise") return write_depthwise(*call.signature, target);
   if (call.name == "plait.sort_tiles") return write_sort_tiles(*call.signature);
   if (call.name == "plait.merge_runs") return write_merge_runs(*call.signature);

@@ -36,6 +36,21 @@ FN void load_without_caching(const void* from, u32 (&to)[4]) {
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
 }
 
+// 16 bytes to shared memory, or zeros. They are there after `wait_for_copies`.
+template <class T> FN void start_copy(T* to, const T* from, bool is_inside) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :: "r"(u32(__cvta_generic_to_shared(to))), "l"(from), "r"(is_inside ? 16 : 0) : "memory");
+}
+FN void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+template <bool BF16> FN u32 pair_of_halves(float low, float high) {
+  u32 y;
+  if constexpr (BF16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low));
+  else asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low));
+  return y;
+}
+FN float rough_exp2(float x) { float y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
+
 // Adds to four aligned floats, each atomically.
 FN void accumulate_four(float* to, float a, float b, float c, float d) {
 #if __CUDA_ARCH__ >= 900

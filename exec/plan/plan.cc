@@ -49,7 +49,7 @@ PlanPasses graph_passes() {
        "Makes a batched matmul of each dot_general and linear, or if it is small a sum.",
        &kBatchedMatmuls},
       {"lower_attention", lower_attention, kAlways,
-       "Merges the leading axes of attention, as cuDNN takes it."},
+       "Gives attention to cuDNN, or with dropout or where that refuses to Plait's own kernels."},
       {"lower_indexing", lower_indexing, kAlways,
        "Checks indices, widens a scatter_add, and makes a tree of a long concat.",
        &kCheckedIndices},

@@ -30,10 +30,16 @@ Types attention_type(const Types& operands, const Attributes& attributes) {
 
   const Shape rows = head(q, rank - 1);
   const Shape scores = joined(rows, {k[rank - 2]});
-  if (operands.size() > 3 &&
-      (operands[3].rank() != rank || broadcast_shapes(operands[3].shape, scores) != scores)) {
-    fail("the mask ", to_string(operands[3]), " must broadcast to the scores, which are ",
+  for (size_t i = 3; i < operands.size(); ++i) {
+    if (operands[i].rank() == rank && broadcast_shapes(operands[i].shape, scores) == scores)
+      continue;
+    fail("the mask ", to_string(operands[i]), " must broadcast to the scores, which are ",
          bracketed(scores), ".");
+  }
+  if (operands.size() > 4) {
+    dropout_type({operands[4], operands[4]}, attributes);  // checks the rate
+  } else if (attributes.find("rate") != nullptr) {
+    fail("a `rate` needs the operand that says which weights are kept.");
   }
   const DType dtype = operands[0].dtype;
   return {{dtype, joined(rows, {v.back()})}, {accumulator_type(dtype), rows}};
@@ -42,7 +48,7 @@ Types attention_type(const Types& operands, const Attributes& attributes) {
 Types attention_backward_type(const Types& operands, const Attributes& attributes) {
   Types inputs(operands.begin() + 1, operands.begin() + 4);
   Types forward_operands = inputs;
-  if (operands.size() > 6) forward_operands.push_back(operands[6]);
+  forward_operands.insert(forward_operands.end(), operands.begin() + 6, operands.end());
   const Types forward = attention_type(forward_operands, attributes);
   check_cotangent(operands[0], forward[0]);
   if (operands[4] != forward[0] || operands[5].shape != forward[1].shape) {

@@ -84,7 +84,7 @@ bool broadcasts_operand(const MappedNode& node, size_t index) {
     case Op::attention:
       return !info(node.op).is_data(index);
     case Op::attention_backward:
-      return index == kBiasOfAttentionBackward;
+      return index >= kBiasOfAttentionBackward;
     default:
       return node.op == Op::gather;
   }

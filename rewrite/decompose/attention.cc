@@ -13,6 +13,14 @@ constexpr bool kKeepAxes = true;
 
 Tensor transposed(const Tensor& x) { return swap_axes(x, -1, -2); }
 
+// `x` after dropout, if the operands have a mask for it.
+Tensor kept(const Tensor& x, const Tensors& operands, size_t position,
+            const Attributes& attributes) {
+  if (position >= operands.size()) return x;
+  return record(Op::dropout, {x, broadcast_to(operands[position], x.shape())},
+                {{"rate", attributes.real("rate")}});
+}
+
 std::optional<Tensor> bias_at(const Tensors& operands, size_t position) {
   if (position >= operands.size()) return std::nullopt;
   return Trace::current().cast_if_needed(operands[position], operands[0].dtype(), kRuleCast);
@@ -40,7 +48,8 @@ Tensors attention(const Tensors& operands, const Attributes& attributes) {
   const Tensor largest = amax(stop_gradient(scores), -1, kKeepAxes);
   const Tensor exponentials = exp(scores - largest);
   const Tensor total = sum(exponentials, -1, kKeepAxes);
-  return {grouped_matmul(exponentials / total, operands[2]), squeeze(log(total) + largest, -1)};
+  return {grouped_matmul(kept(exponentials / total, operands, 4, attributes), operands[2]),
+          squeeze(log(total) + largest, -1)};
 }
 
 // The output and the log-sum-exp are read, not recomputed, as a fused kernel reads them.
@@ -53,12 +62,12 @@ Tensors attention_backward(const Tensors& operands, const Attributes& attributes
   const Tensor log_total =
       unsqueeze(Trace::current().cast_if_needed(operands[5], q.dtype(), kRuleCast), -1);
   const Tensor weights = exp(scores_of(q, k, bias_at(operands, 6), attributes) - log_total);
-  const Tensor by_weights = grouped_matmul(cotangent, transposed(v));
+  const Tensor by_weights = kept(grouped_matmul(cotangent, transposed(v)), operands, 7, attributes);
   const Tensor through_total = sum(cotangent * output, -1, kKeepAxes);
   const Tensor by_products = weights * (by_weights - through_total) * attributes.real("scale");
   const int64_t groups = k.size(-3);
   return {grouped_matmul(by_products, k), summed_over_queries(by_products, q, groups),
-          summed_over_queries(weights, cotangent, groups)};
+          summed_over_queries(kept(weights, operands, 7, attributes), cotangent, groups)};
 }
 
 }  // namespace plait::internal::decompositions

@@ -127,7 +127,7 @@ TEST_P(Determinism, OrderedScattersMatchTheReference) {
   for (const Scatter& scatter : scatters()) {
     const Graph graph = scatter.graph();
     const CompileOptions on_cuda = {.device = cuda(), .deterministic = true};
-    // The plan has only kernels, so the CPU can run it too.
+    // The CPU runs the ops that CUDA would be given.
     const Arrays actual =
         device() == cuda()
             ? test::run_graph(graph, scatter.inputs(), on_cuda)

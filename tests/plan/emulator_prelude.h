@@ -84,6 +84,15 @@ FN void load_without_caching(const void* from, u32 (&to)[4]) {
   for (int i = 0; i < 4; ++i) to[i] = ((const Line*)from)->words[i];
 }
 
+template <class T> void start_copy(T* to, const T* from, bool is_inside) {
+  for (int i = 0; i < 4; ++i) ((Line*)to)->words[i] = is_inside ? ((const Line*)from)->words[i] : 0;
+}
+FN void wait_for_copies() {}
+template <bool BF16> u32 pair_of_halves(float low, float high) {
+  return (BF16 ? to_bf16 : to_f16)(low) | u32((BF16 ? to_bf16 : to_f16)(high)) << 16;
+}
+FN float rough_exp2(float x) { return exp2(x); }
+
 FN void accumulate_four(float* to, float a, float b, float c, float d) {
   if (u64(to) % 16 != 0) __builtin_trap();
   to[0] += a, to[1] += b, to[2] += c, to[3] += d;

@@ -180,6 +180,51 @@ TEST_P(GpuKernels, DepthwiseConvolutionsAndTheirGradients) {
   expect_agreement([](const Array& a, const Array& b) { return is_within(a, b, 0); });
 }
 
+struct Heads {
+  DType dtype;
+  Shape queries;
+  Shape values;
+  bool causal;
+  std::optional<TensorType> mask;
+  double rate = 0.25;
+};
+
+TEST_P(GpuKernels, AttentionStaysFusedWithDropoutMasksGroupsAndAnyLength) {
+  for (const Heads& call : std::vector<Heads>{
+           {bf16, {2, 2, 64, 64}, {2, 2, 128, 64}, false, TensorType{boolean, {2, 1, 1, 128}}},
+           {f16, {1, 4, 131, 32}, {1, 2, 131, 32}, true, std::nullopt},
+           {f16, {2, 70, 40}, {1, 77, 8}, false, TensorType{f32, {2, 70, 77}}},
+           {bf16, {1, 1, 33, 128}, {1, 1, 140, 96}, true, TensorType{boolean, {33, 140}}},
+           {f16, {1, 1, 130, 16}, {1, 1, 64, 16}, true, TensorType{f32, {130, 64}}},
+           {f16, {2, 3, 1, 1, 24}, {2, 3, 1, 5, 24}, false, TensorType{f32, {3, 1, 1, 1}}, 0.5},
+           {f16, {3, 8}, {2, 8}, false, std::nullopt, 1}}) {
+    Shape keys = call.values;
+    Shape output = call.queries;
+    std::swap(keys.back(), output.back());
+    const auto both_ways = [&](const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& dy,
+                               const Tensor& mask, const Tensor& key) {
+      const AttentionOptions options = {.causal = call.causal,
+                                        .mask = call.mask ? std::optional(mask) : std::nullopt,
+                                        .dropout_rate = call.rate,
+                                        .dropout_key = key};
+      const auto loss = [&](const Tensors& x) {
+        const Tensor y = attention(x[0], x[1], x[2], options);
+        return std::pair(sum(cast(y, f32) * dy), y);
+      };
+      return grad(loss)(Tensors{q, k, v});
+    };
+    const TensorType mask = call.mask.value_or(TensorType());
+    add("attention kernel", both_ways, random_array({call.dtype, call.queries}, 1, -2, 2),
+        random_array({call.dtype, keys}, 2, -2, 2), random_array({call.dtype, call.values}, 3),
+        random_array({f32, output}, 4), random_array(mask, 5, mask.dtype == boolean ? 0 : -3, 2),
+        make_key(6));
+  }
+  // The weights are rounded to the half type, and so is each result.
+  expect_agreement([](const Array& a, const Array& b) {
+    return is_within(a, b, 2 * epsilon_of(b.dtype()) * largest_finite(b));
+  });
+}
+
 TEST_P(GpuKernels, DrawTheReferencesBitsInOneKernel) {
   const auto draws = [](const Tensor& key, const Tensor& x) {
     const Tensor children = random_split(key, 5);
@@ -225,6 +270,18 @@ TEST(BuiltinKernels, CompileForTheOldestAndTheNewestCard) {
        {internal::named_gpus().front(), internal::named_gpus().back()}) {
     EXPECT_TRUE(cuda_kernels_compile(graph, {.target = gpu})) << gpu.name;
   }
+}
+
+TEST(BuiltinKernels, AttentionCompilesFromAmpereOn) {
+  if (!has_nvrtc()) GTEST_SKIP() << "This build has no NVRTC.";
+  const auto loss = [](const Tensor& x, const Tensor& mask, const Tensor& key) {
+    return sum(attention(x, x, x,
+                         {.causal = true, .mask = mask, .dropout_rate = 0.1, .dropout_key = key}));
+  };
+  const Graph graph = value_of(
+      capture(grad(loss), TensorType{f16, {2, 99, 128}}, TensorType{boolean, {99}}, make_key(1)));
+  for (const internal::Target& gpu : internal::named_gpus())
+    EXPECT_TRUE(cuda_kernels_compile(graph, {.target = gpu})) << gpu.name;
 }
 
 TEST(BuiltinKernels, CannotBeNamedByAFileOrAUser) {

@@ -98,22 +98,6 @@ Tensor without_lost_scores(const Tensor& q, const Bias& bias) {
   return where(abs(bias.largest) >= huge, 0, q);
 }
 
-Tensor with_dropout(const internal::Tensors& operands, const AttentionOptions& options,
-                    double scale) {
-  const Tensor& v = operands[2];
-  // Scaling first keeps the products of halves in range.
-  const Tensor scaled = Trace::current().cast_if_needed(operands[0] * scale, operands[0].dtype(),
-                                                        internal::kRuleCast);
-  const Tensor products = internal::grouped_matmul(scaled, swap_axes(operands[1], -1, -2));
-  const auto bias = operands.size() > 3 ? std::optional(operands[3]) : std::nullopt;
-  Tensor weights = dropout(softmax(internal::masked_scores(products, bias, options.causal)),
-                           options.dropout_rate, options.dropout_key.value());
-  if (!Trace::current().settings().mixed_types_promote) {
-    weights = Trace::current().cast_if_needed(weights, products.dtype(), internal::kRuleCast);
-  }
-  return internal::grouped_matmul(weights, v);
-}
-
 Tensor with_a_zero_token(const Tensor& x) {
   std::vector<std::pair<int64_t, int64_t>> widths(x.rank());
   widths[x.rank() - 2].second = 1;
@@ -127,7 +111,7 @@ Tensor attention(const TensorArg& q, const Tensor& k, const Tensor& v,
   const Call call("attention", q);
   const int64_t width = q.rank() == 0 ? 1 : std::max<int64_t>(q.size(-1), 1);
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(width)));
-  const Attributes attributes = {{"causal", options.causal}, {"scale", scale}};
+  Attributes attributes = {{"causal", options.causal}, {"scale", scale}};
   check_operands(call, q, k, v, attributes);
   const int64_t keys = k.size(-2);
   check_options(call, options, joined(internal::head(q.shape(), q.rank() - 1), {keys}));
@@ -148,10 +132,16 @@ Tensor attention(const TensorArg& q, const Tensor& k, const Tensor& v,
     if (mask->dtype() != boolean) operands[0] = without_lost_scores(operands[0], *bias);
     operands.push_back(bias->values);
   }
-  Tensor output = options.dropout_rate != 0
-                      ? with_dropout(operands, options, scale)
-                      : internal::record(internal::Op::attention,
-                                         {operands.begin(), operands.end()}, attributes);
+  if (options.dropout_rate != 0) {
+    const Shape weights =
+        joined(internal::head(operands[0].shape(), operands[0].rank() - 1), {operands[1].size(-2)});
+    if (!bias) operands.push_back(zeros(Shape(weights.size(), 1), f32));
+    operands.push_back(random_uniform(options.dropout_key.value(), weights) >=
+                       options.dropout_rate);
+    attributes.set("rate", options.dropout_rate);
+  }
+  Tensor output =
+      internal::record(internal::Op::attention, {operands.begin(), operands.end()}, attributes);
   if (bias) output = where(bias->sees_no_key, 0, output);
   return q.rank() == 2 ? squeeze(output, 0) : output;
 }

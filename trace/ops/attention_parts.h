@@ -1,4 +1,4 @@
-// The steps of attention in plain ops, for its decompositions and for attention with dropout.
+// The steps of attention in plain ops, for its decompositions and for ONNX's variants.
 // Tensors are [..., heads or groups, rows, columns].
 #pragma once
 

@@ -7,6 +7,16 @@
 
 namespace plait::internal {
 
+// Attention of halves, with tensors [batch, tokens, heads, width]. By `computes`:
+//   "output": from q, k and v, the output and the log-sum-exp [batch, heads, queries];
+//   "queries": from those three, the output's cotangent, the log-sum-exp and each query's sum of
+//              output x cotangent, the cotangent of q;
+//   "keys": from the same, those of k and v.
+// Then come an f32 bias if `bias`, and with a `rate` the weights that are kept, as bits in rows of
+// whole 64-bit words. Both broadcast. It has the attributes `causal` and `scale`.
+KernelBody write_attention(const CustomSignature& call);
+extern const char* const kAttentionPrelude;
+
 // A convolution in which each channel is a group, with channels last. By `computes`:
 //   "output": from the input [N, H, W, C] and the weight [KH, KW, C];
 //   "input": from the output and the weight;

@@ -18,13 +18,34 @@ Indices broadcast_indices(const Indices& indices, const Shape& shape) {
   return result;
 }
 
+// Group by group of axes with equal products. An index that is out of range under a guard then does
+// not entangle those of other axes, which would cost the wide accesses along them.
+Indices reshaped_indices(const Indices& indices, const Shape& result, const Shape& source) {
+  Indices found;
+  Index position;
+  int64_t elements = 1;
+  for (size_t axis = 0; axis < result.size(); ++axis) {
+    if (result[axis] == 1) continue;
+    position = position * result[axis] + indices[axis];
+    elements *= result[axis];
+    Shape group;
+    while (product(group) < elements) group.push_back(source[found.size() + group.size()]);
+    if (product(group) != elements) continue;
+    for (const Index& index : unflatten_index(std::exchange(position, 0), group))
+      found.push_back(index);
+    elements = 1;
+  }
+  found.resize(source.size());
+  return found;
+}
+
 // For the views in which every element of the result comes from the operand.
 Indices source_indices(const Node& node, const Shape& source, const Shape& result,
                        Indices indices) {
   const Attributes& attributes = node.attributes;
   switch (node.op) {
     case Op::reshape:
-      return unflatten_index(flatten_index(indices, result), source);
+      return reshaped_indices(indices, result, source);
     case Op::broadcast:
       return broadcast_indices(indices, source);
     case Op::transpose: {

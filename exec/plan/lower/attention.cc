@@ -1,18 +1,101 @@
-// Brings attention into the form that cuDNN's fused kernels take.
+// Brings attention into the form that cuDNN's fused kernels take, or else Plait's own.
 #include <algorithm>
 
+#include "plait/exec/plan/ir/def_use.h"
 #include "plait/exec/plan/lower/library_calls.h"
 #include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/lower/rules.h"
 #include "plait/trace/ops.h"
+#include "plait/trace/subgraph.h"
 
 namespace plait::internal {
 namespace {
 
 size_t query_position(Op op) { return op == Op::attention ? 0 : 1; }
-bool has_bias(Op op, size_t operands) { return operands == (op == Op::attention ? 4U : 7U); }
+size_t bias_position(Op op) { return op == Op::attention ? 3 : 6; }
 
-Tensors with_one_leading_axis(const Node& node, const Tensors& operands, const TensorType&) {
+bool has_elements(const Types& operands) {
+  return std::ranges::all_of(operands, std::identity(), &TensorType::num_elements);
+}
+
+bool suits_cudnn(const Node& node, const Types& operands, const PlanOptions& options) {
+  // Its dropout would draw other numbers, and it adds up the queries' gradient atomically.
+  if (operands.size() > bias_position(node.op) + 1) return false;
+  if (options.deterministic && node.op == Op::attention_backward) return false;
+  return options.can_call(describe_attention(node.op, node.attributes, operands));
+}
+
+bool suits_own_kernels(const Attention& call, const Target& target) {
+  constexpr int64_t kMaxWidth = 128;  // for a thread's registers
+  return is_supported(call, target) && std::max(call.width, call.value_width) <= kMaxWidth &&
+         std::max(call.queries, call.keys) < (int64_t{1} << 30);
+}
+
+// The `leading` axes of a mask as one, which is 1 if all of them are.
+Tensor with_one_batch_axis(const Tensor& mask, const Shape& leading) {
+  const Shape own = tail(mask.shape(), 3);
+  if (product(mask.shape()) == product(own)) return reshape(mask, joined({1}, own));
+  return reshape(broadcast_to(mask, joined(leading, own)), joined({product(leading)}, own));
+}
+
+// Eight keys to a byte, in rows of whole 64-bit words. It is an eighth of the memory until the
+// backward pass.
+Tensor as_bits(const Tensor& kept, int64_t keys) {
+  const Shape rows = head(kept.shape(), 3);
+  const Tensor whole = pad(broadcast_to(kept, joined(rows, {keys})),
+                           {{0, 0}, {0, 0}, {0, 0}, {0, -keys & 63}}, false);
+  const Tensor bits = reshape(whole, joined(rows, {-1, 8}));
+  Tensor bytes = cast(select(bits, -1, 0), u8);
+  for (int64_t bit = 1; bit < 8; ++bit)
+    bytes = bytes + cast(select(bits, -1, bit), u8) * (1 << bit);
+  return bytes;
+}
+
+Tensors by_own_kernels(const Node& node, const Tensors& operands, bool has_bias) {
+  const size_t first = query_position(node.op);
+  const Shape& query = operands[first].shape();
+  const Shape leading = head(query, std::ssize(query) - 3);
+  const auto merged = [&](const Tensor& x) {
+    return reshape(x, joined({product(leading)}, tail(x.shape(), x.rank() - std::ssize(leading))));
+  };
+  const auto split = [&](const Tensor& y) {
+    return reshape(y, joined(leading, tail(y.shape(), y.rank() - 1)));
+  };
+  // Heads come from a projection's features, and go back into them.
+  const auto by_token = [&](size_t i) { return swap_axes(merged(operands[i]), 1, 2); };
+  const auto by_head = [&](const Tensor& y) { return split(swap_axes(y, 1, 2)); };
+
+  Tensors x = {by_token(first), by_token(first + 1), by_token(first + 2)};
+  const Types types = types_of(x);
+  if (node.op == Op::attention_backward) {
+    const Tensor through_total = sum(converted(operands[0], f32) * converted(operands[4], f32), -1);
+    x.insert(x.end(), {by_token(0), converted(merged(operands[5]), f32), merged(through_total)});
+  }
+  CustomAttributes how = {{"bias", has_bias},
+                          {"causal", node.attributes.flag("causal")},
+                          {"scale", node.attributes.real("scale")}};
+  const size_t bias = bias_position(node.op);
+  if (has_bias) x.push_back(with_one_batch_axis(converted(operands[bias], f32), leading));
+  if (operands.size() > bias + 1) {
+    x.push_back(as_bits(with_one_batch_axis(operands[bias + 1], leading), x[1].size(1)));
+    how["rate"] = node.attributes.real("rate");
+  }
+  const auto kernel = [&](const char* computes, const Types& results) {
+    how["computes"] = computes;
+    return record_builtin("attention", x, results, how);
+  };
+  if (node.op == Op::attention) {
+    const Shape rows = head(types[0].shape, 3);
+    const Tensors y = kernel("output", {{types[0].dtype, joined(rows, {types[2].shape[3]})},
+                                        {f32, picked(rows, {0, 2, 1})}});
+    return {by_head(y[0]), split(y[1])};
+  }
+  const Tensor of_queries = kernel("queries", {types[0]})[0];
+  const Tensors of_others = kernel("keys", {types[1], types[2]});
+  return {by_head(of_queries), by_head(of_others[0]), by_head(of_others[1])};
+}
+
+Tensors with_one_leading_axis(const Node& node, const Tensors& operands) {
   Types types;
   for (const Tensor& operand : operands) types.push_back(operand.type());
   const Attention call = describe_attention(node.op, node.attributes, types);
@@ -54,8 +137,8 @@ Attention describe_attention(Op op, const Attributes& attributes, const Types& o
                  .value_width = v[2],
                  .scale = attributes.real("scale"),
                  .causal = attributes.flag("causal")};
-  if (has_bias(op, operands.size())) {
-    const Shape& bias = operands.back().shape;
+  if (operands.size() > bias_position(op)) {
+    const Shape& bias = operands[bias_position(op)].shape;
     call.bias = {product(head(bias, leading)) == 1 ? 1 : call.batch, bias[leading], call.queries,
                  call.keys};
   }
@@ -63,16 +146,27 @@ Attention describe_attention(Op op, const Attributes& attributes, const Types& o
 }
 
 bool prefers_fused_attention(const Node& node, const Types& operands, const PlanOptions& options) {
-  const auto is_empty = [](const TensorType& type) { return type.num_elements() == 0; };
-  if (std::ranges::any_of(operands, is_empty)) return false;
-  // cuDNN adds up the queries' gradient atomically.
-  if (options.deterministic && node.op == Op::attention_backward) return false;
-  return options.can_call(describe_attention(node.op, node.attributes, operands));
+  return has_elements(operands) &&
+         (suits_cudnn(node, operands, options) ||
+          suits_own_kernels(describe_attention(node.op, node.attributes, operands),
+                            options.target));
 }
 
-GraphData lower_attention(GraphData graph, const PlanOptions& /*options*/) {
-  return replace_ops(std::move(graph), {Op::attention, Op::attention_backward},
-                     with_one_leading_axis);
+GraphData lower_attention(GraphData graph, const PlanOptions& options) {
+  if (std::ranges::none_of(graph.nodes, is_attention, &Node::op)) return graph;
+  const DefUse links(graph);
+  return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
+    if (!is_attention(node.op)) return Tensors{};
+    const Tensors operands = values.tensors_of(node.operands);
+    if (suits_cudnn(node, types_of(operands), options))
+      return with_one_leading_axis(node, operands);
+    // Dropout comes with a bias, if only of zeros.
+    const size_t bias = bias_position(node.op);
+    const Node* uniform =
+        bias < operands.size() ? links.producer(node.operands[bias], Op::full) : nullptr;
+    const bool is_zero = uniform != nullptr && uniform->attributes.scalar("value").to_double() == 0;
+    return by_own_kernels(node, operands, bias < operands.size() && !is_zero);
+  });
 }
 
 }  // namespace plait::internal

@@ -36,8 +36,12 @@ inline Tensor converted(const Tensor& x, DType dtype) {
 }
 
 // Records a call of a kernel in exec/codegen/builtins.
-Tensor record_builtin(const std::string& name, const Tensors& operands, const TensorType& result,
-                      const CustomAttributes& attributes);
+Tensors record_builtin(const std::string& name, const Tensors& operands, const Types& results,
+                       const CustomAttributes& attributes);
+inline Tensor record_builtin(const std::string& name, const Tensors& operands,
+                             const TensorType& result, const CustomAttributes& attributes) {
+  return record_builtin(name, operands, Types{result}, attributes)[0];
+}
 
 // Whether `lower_sorts_and_scans` takes the node, which is then not decomposed.
 bool is_native_sort_or_scan(const GraphData& graph, const Node& node, const Target& target);

@@ -3,9 +3,7 @@
 
 #include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/lower/rules.h"
-#include "plait/graph/builtin_calls.h"
 #include "plait/graph/core/element.h"
-#include "plait/graph/type_rules/subgraph.h"
 #include "plait/trace/ops.h"
 
 namespace plait::internal {
@@ -28,7 +26,7 @@ Tensor first_items(const Tensor& source, int64_t count, CustomAttributes how) {
   const int64_t tile = threads * kItemsPerThread;
   const int64_t tiles = ceil_div(source.size(1), tile);
   how.insert({{"threads", threads}, {"tile", tile}});
-  Tensor items = record_builtin("sort_tiles", {source}, {i64, {rows, tiles * tile}}, how);
+  Tensor items = record_builtin("sort_tiles", {source}, TensorType{i64, {rows, tiles * tile}}, how);
   if (tiles > 1 && count <= tile / 4) {
     // Only each tile's first ones can be among the first of all.
     return first_items(flatten(slice(reshape(items, {rows, tiles, tile}), 2, 0, count), 1), count,
@@ -78,14 +76,6 @@ Tensors lowered(const Node& node, const Tensors& operands, const TensorType& res
 }
 
 }  // namespace
-
-Tensor record_builtin(const std::string& name, const Tensors& operands, const TensorType& result,
-                      const CustomAttributes& attributes) {
-  const Attributes all =
-      attributes_of(std::string(kBuiltinPrefix) + name, {{}, attributes, {result}});
-  return Trace::current().append(Op::custom_call, operands,
-                                 with_cast_class(all, CastClass::promote))[0];
-}
 
 bool is_native_sort_or_scan(const GraphData& graph, const Node& node, const Target& target) {
   if (!target.is_gpu() || (node.op != Op::argsort && node.op != Op::cumsum)) return false;

@@ -53,7 +53,7 @@ Cotangents attention_rule(Site s) {
   const bool has_bias = s.operands.size() > 3;
   if (s.cotangents[1].has_value() || (has_bias && s.needed[3])) return by_decomposition(s);
   std::vector<Operand> operands = {s.g, s.a, s.b, s.operands[2], s.y, s.results[1]};
-  if (has_bias) operands.emplace_back(s.operands[3]);
+  operands.insert(operands.end(), s.operands.begin() + 3, s.operands.end());
   const Tensors results =
       Trace::current().record(Op::attention_backward, operands, s.node.attributes);
   Cotangents cotangents(results.begin(), results.end());

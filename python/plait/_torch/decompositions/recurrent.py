@@ -53,6 +53,9 @@ def _sweep(
     """One direction of one layer, along axis 0. Gives each step's output, and the last states."""
     w_ih, w_hh, *rest = params
     b_ih, b_hh, *projection = rest if has_biases else (None, None, *rest)
+    if has_biases and step is not _gru_step:
+        # Outside the loop it costs nothing, and nor does its gradient.
+        b_ih, b_hh = b_ih + b_hh, None
     terms = functional.linear(x, w_ih, b_ih).unbind()
     outputs = []
     for of_input in reversed(terms) if backwards else terms:
