@@ -153,7 +153,7 @@ TEST(OrderedScatters, NoElementGetsTwoUpdatesThatCount) {
   }
 }
 
-TEST(DeterministicPlan, KeepsOnlyTheForwardPassOfFusedAttention) {
+TEST(DeterministicPlan, LeavesOnlyTheForwardPassOfAttentionToCudnn) {
   const Graph graph = training_step({.mixes_tokens = true});
   const auto count_attentions = [&](bool deterministic) {
     const internal::Plan plan = internal::make_plan(

@@ -6,6 +6,7 @@
 #include <limits>
 #include <string>
 
+#include "absl/strings/match.h"
 #include "plait/exec/plan/ir/text.h"
 #include "plait/exec/plan/plan.h"
 #include "plait/plait.h"
@@ -220,6 +221,27 @@ TEST_P(GpuKernels, AttentionStaysFusedWithDropoutMasksGroupsAndAnyLength) {
         make_key(6));
   }
   // The weights are rounded to the half type, and so is each result.
+  expect_agreement([](const Array& a, const Array& b) {
+    return is_within(a, b, 2 * epsilon_of(b.dtype()) * largest_finite(b));
+  });
+}
+
+TEST_P(GpuKernels, AttentionReadsOneRowOfAMaskThatRepeatsForEveryQuery) {
+  const TensorType heads = {f16, {2, 2, 24, 8}};
+  const Array is_token = random_array({boolean, {2, 24}}, 1, 0, 2);
+  const auto with_mask = [](const Shape& shape) {
+    return [=](const Tensor& x, const Tensor& seen, const Tensor& key) {
+      const Tensor mask = logical_and(full({1, 1, 24, 24}, true, boolean), reshape(seen, shape));
+      return attention(x, x, x, {.mask = mask, .dropout_rate = 0.25, .dropout_key = key});
+    };
+  };
+  for (const Shape& shape : {Shape{2, 1, 1, 24}, Shape{2, 1, 24, 1}, Shape{1, 2, 1, 24}}) {
+    add("attention kernel", with_mask(shape), random_array(heads, 2), is_token, make_key(3));
+    const Graph graph = value_of(capture(with_mask(shape), heads, is_token, make_key(3)));
+    const std::string lowered =
+        to_string(internal::draft_after("lower_attention", graph, {.target = internal::kH100}));
+    EXPECT_EQ(absl::StrContains(lowered, ",1,24] = slice("), shape[2] == 1);
+  }
   expect_agreement([](const Array& a, const Array& b) {
     return is_within(a, b, 2 * epsilon_of(b.dtype()) * largest_finite(b));
   });

@@ -37,6 +37,7 @@ def check_module(model, *args):
         ({}, (3, 4)),
         ({"num_layers": 2, "bidirectional": True, "batch_first": True}, (2, 3, 4)),
         ({"num_layers": 2, "bias": False, "dropout": 0.5}, (3, 1, 4)),
+        ({"num_layers": 2}, (19, 1, 4)),  # more than one span
     ],
 )
 def test_layers(kind, dtype, options, shape):

@@ -44,7 +44,7 @@ ensure_cudnn_frontend() {
     # The headers find each other through "../include", so the folder keeps that name.
     export PLAIT_CUDNN_FRONTEND_DIR=$cudnn_frontend_prefix/include
   else
-    say "building without fused attention: pip could not fetch cudnn-frontend. To try again," \
+    say "building without cuDNN's attention: pip could not fetch cudnn-frontend. To try again," \
       "delete $cudnn_frontend_prefix.tried"
   fi
 }

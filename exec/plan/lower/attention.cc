@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "plait/exec/plan/ir/def_use.h"
+#include "plait/exec/plan/lower/constant_axes.h"
 #include "plait/exec/plan/lower/library_calls.h"
 #include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/lower/rules.h"
@@ -157,15 +158,19 @@ GraphData lower_attention(GraphData graph, const PlanOptions& options) {
   const DefUse links(graph);
   return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
     if (!is_attention(node.op)) return Tensors{};
-    const Tensors operands = values.tensors_of(node.operands);
+    Tensors operands = values.tensors_of(node.operands);
     if (suits_cudnn(node, types_of(operands), options))
       return with_one_leading_axis(node, operands);
-    // Dropout comes with a bias, if only of zeros.
     const size_t bias = bias_position(node.op);
-    const Node* uniform =
-        bias < operands.size() ? links.producer(node.operands[bias], Op::full) : nullptr;
+    if (bias >= operands.size()) return by_own_kernels(node, operands, false);
+    // Libraries of models spell a padding mask out for every query.
+    const int64_t queries = operands[bias].rank() - 2;
+    if (is_constant_along(links, node.operands[bias], queries))
+      operands[bias] = slice(operands[bias], queries, 0, 1);
+    // Dropout comes with a bias, if only of zeros.
+    const Node* uniform = links.producer(node.operands[bias], Op::full);
     const bool is_zero = uniform != nullptr && uniform->attributes.scalar("value").to_double() == 0;
-    return by_own_kernels(node, operands, bias < operands.size() && !is_zero);
+    return by_own_kernels(node, operands, !is_zero);
   });
 }
 
