@@ -34,6 +34,9 @@ _CLANG_COPTS = [
     "-Wno-unknown-pragmas",  # GCC's ivdep.
 ]
 
+# Collecting garbage only from 512 MiB on saves GCC a tenth of its time on large sources.
+_GCC_COPTS = ["--param=ggc-min-heapsize=524288"]
+
 _UNDER_PLAIT = {"include_prefix": "plait", "strip_include_prefix": "/"}
 
 def requires_cuda():
@@ -62,7 +65,7 @@ def _without_def_files(srcs):
 def _flags(precompiled, copts):
     # GCC can crash on a header that was precompiled with other flags.
     header = ["-include", "plait_%s.h" % precompiled] if precompiled and not copts else []
-    own = select({Label("//tools:clang"): _CLANG_COPTS, "//conditions:default": header})
+    own = select({Label("//tools:clang"): _CLANG_COPTS, "//conditions:default": _GCC_COPTS + header})
     return COPTS + (TEST_COPTS if precompiled == "test" else []) + own + copts
 
 def _own_deps(name, srcs, precompiled):
@@ -105,3 +108,12 @@ def plait_test(name, srcs = [], copts = [], deps = [], env = {}, **kwargs):
         deps = deps + _own_deps(name, srcs, "test") + [Label("//third_party:gtest_main")],
         **kwargs
     )
+
+def _headers_of_impl(ctx):
+    return [CcInfo(compilation_context = ctx.attr.library[CcInfo].compilation_context)]
+
+headers_of = rule(
+    doc = "The headers of `library` and its dependencies, for which none of their code is built.",
+    implementation = _headers_of_impl,
+    attrs = {"library": attr.label(providers = [CcInfo])},
+)

@@ -66,3 +66,17 @@ def test_dropout_is_between_the_layers(kind):
 
     program = plait.from_torch(LAYERS[kind](num_layers=2, dropout=0.5), x).compile("cpu")
     assert not torch.equal(program(x, plait.make_key(1))[0], program(x, plait.make_key(2))[0])
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_under_pytorchs_autocast_the_types_and_values_are_its_own(kind):
+    torch.manual_seed(0)
+    model, x = LAYERS[kind](num_layers=2), torch.randn(5, 2, 4)
+
+    def lowered(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return model(x)[0]
+
+    with torch.backends.mkldnn.flags(enabled=False):
+        actual = plait.from_torch(lowered, x).compile("cpu")(x)
+        torch.testing.assert_close(actual, lowered(x), rtol=0, atol=2**-6)

@@ -1,4 +1,5 @@
 // The outside headers that most sources parse. A source still includes whatever it uses.
+// Each one costs every source the templates that it leaves to instantiate.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -7,7 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <filesystem>
 #include <functional>
 #include <limits>
 #include <map>

@@ -24,8 +24,7 @@ IN_OWN_TYPE = set(
     overloads("""
 diag_embed rot90 pixel_shuffle pixel_unshuffle channel_shuffle im2col index_copy take aminmax
 index_fill.int_Scalar index_fill.int_Tensor diagonal_copy repeat_interleave.self_int masked_scatter
-select_scatter slice_scatter nan_to_num isin.Tensor_Tensor bilinear lstm.input gru.input
-rnn_tanh.input rnn_relu.input lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell hardshrink softshrink
+select_scatter slice_scatter nan_to_num isin.Tensor_Tensor bilinear hardshrink softshrink
 """)
 )
 OWN: dict[Any, Callable[..., Any]] = {}

@@ -264,6 +264,8 @@ class Builder:
             if value is NotImplemented:
                 is_lowered = bool(node.site.autocast) and call.type.dtype == node.site.autocast
                 value = self._expand(node, widens or (is_one_kernel(node.op) and not is_lowered))
+            if node.op is aten.lstm.input:  # It may be traced with an axis that is dropped later.
+                value = [ops.reshape(x, type.shape) for x, type in zip(value, types, strict=True)]
             return _as_traced(value, node.type)
 
     def _expand(self, node: Node, widens: bool) -> Any:
@@ -278,8 +280,6 @@ class Builder:
         results = [builder._values[x] for x in expansion.results]
         if any(result is None for result in results):
             return _placeholder(node.type)
-        if node.op is aten.lstm.input:  # It may be traced with an axis that the interceptor drops.
-            return [ops.reshape(x, type.shape) for x, type in zip(results, node.type, strict=True)]
         return results if isinstance(node.type, list) else results[0]
 
     def _call(self, region: Region, operands: list[Tensor]) -> list[Tensor]:
