@@ -99,6 +99,8 @@ PlanPasses step_passes() {
       {"arena", lay_out_arena, kAlways,
        "Gives the other buffers offsets, reusing the memory of dead ones.",
        &kDisjointBuffers},
+      {"rebase_loads", rebase_loads, kOnGpu,
+       "Moves the start of a slice into its pointer, so that more steps share their code."},
   };
 }
 

@@ -5,7 +5,10 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <set>
+#include <string>
 
+#include "plait/exec/codegen/cuda_source.h"
 #include "plait/exec/codegen/schedule.h"
 #include "plait/plait.h"
 #include "plait/tests/support/backends.h"
@@ -76,6 +79,21 @@ TEST(Plan, AProductReadsTransposedAndSlicedOperandsInPlace) {
   ASSERT_EQ(plan.steps.size(), 1) << to_string(plan);
   EXPECT_EQ(plan.steps[0].as<Gemm>()->lhs, (MatrixStrides{0, 1, 128}));
   EXPECT_EQ(plan.steps[0].arguments[1].offset, 128);
+}
+
+TEST(Plan, TheStepsOfAnUnrolledLoopShareTheirCode) {
+  const auto fn = [](const Tensor& xs, const Tensor& w) {
+    Tensor state = select(xs, 0, 0);
+    for (int64_t time = 1; time < 12; ++time) state = tanh(matmul(state, w) + select(xs, 0, time));
+    return state;
+  };
+  const Plan plan = cuda_plan(fn, TensorType{f64, {12, 200, 264}}, TensorType{f64, {264, 264}});
+  std::set<std::string> kernels;
+  for (const auto& launch : generate_cuda_source(plan).launches) {
+    if (launch) kernels.insert(launch->name);
+  }
+  EXPECT_EQ(count<Kernel>(plan), 11);
+  EXPECT_LE(kernels.size(), 2);
 }
 
 TEST(Plan, TheArenaReusesDeadBuffers) {

@@ -39,7 +39,7 @@ struct PlannedBuffer {
 
 struct Argument {
   int buffer = 0;
-  int64_t offset = 0;  // in elements; not 0 only in a library call
+  int64_t offset = 0;  // in elements; in a kernel, 0 until the last pass
   bool is_written = false;
 };
 

@@ -91,18 +91,19 @@ class Accesses {
                                    (one.writes() && !(*arguments)[one.argument].is_written))) {
         fail("instruction ", id, " does not fit argument ", one.argument, ".");
       }
-      const int buffer = arguments == nullptr ? one.argument : (*arguments)[one.argument].buffer;
-      if (one.kind == Kind::accumulate) touch(buffer, /*writes=*/false);
-      check_ends(one, extents, touch(buffer, one.writes()));
+      const Argument given =
+          arguments == nullptr ? Argument{one.argument} : (*arguments)[one.argument];
+      if (one.kind == Kind::accumulate) touch(given.buffer, /*writes=*/false);
+      check_ends(one, extents, touch(given.buffer, one.writes()), given.offset);
     }
   }
 
   // An index's `min` and `max` are only bounds, so this tries the first and the last element.
   static void check_ends(const Instruction& access, const Shape& extents,
-                         const PlannedBuffer& buffer) {
+                         const PlannedBuffer& buffer, int64_t start) {
     if (access.guard != kNoGuard) return;
     for (const bool last : {false, true}) {
-      const int64_t offset = access.index.evaluate([&](const Digit& leaf) {
+      const int64_t offset = start + access.index.evaluate([&](const Digit& leaf) {
         if (!last) return int64_t{0};
         return leaf.base == Digit::Base::variable ? extents.at(leaf.id) - 1 : leaf.base_max;
       });

@@ -12,6 +12,7 @@ void write_into_donors(Draft& draft);
 void overwrite_dying_buffers(Draft& draft);
 void use_outputs_as_scratch(Draft& draft);
 void lay_out_arena(Draft& draft);
+void rebase_loads(Draft& draft);
 
 extern const Invariant kDisjointBuffers;
 
