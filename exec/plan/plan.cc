@@ -43,6 +43,8 @@ PlanPasses graph_passes() {
        "Gives long sorts and running sums to Plait's own kernels."},
       {"aligned_products", align_matmuls, kOnGpu,
        "Pads a long odd axis of a half matmul, for cuBLASLt's fast kernels."},
+      {"joined_products", join_summed_matmuls, kOnGpu | kRelaxed,
+       "Makes one matmul of a sum of thin ones, as in a recurrent layer's gradient."},
       {"direct_products", write_matmuls_directly, kAlways,
        "Lets a matmul write an output itself, transposed or in f32."},
       {"lower_matmuls", lower_matmuls, kAlways,

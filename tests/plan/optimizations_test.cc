@@ -11,6 +11,7 @@
 #include "plait/exec/plan/plan.h"
 #include "plait/exec/report.h"
 #include "plait/plait.h"
+#include "plait/tests/plan/simulator.h"
 #include "plait/tests/support/backends.h"
 #include "plait/tests/support/closeness.h"
 
@@ -91,6 +92,34 @@ TEST_P(Switches, ATransposedProductIsWrittenDirectly) {
   const Graph graph = value_of(capture(fn, inputs[0], inputs[1]));
   EXPECT_EQ(plan_of(graph, {.device = device()}).steps.size(), 1);
   EXPECT_TRUE(is_close(run_graph(graph, inputs), run_reference(graph, inputs)));
+}
+
+TEST_P(Switches, JoinedProductsKeepEveryTerm) {
+  for (const bool in_bf16 : {false, true}) {
+    const auto loss = [](const Tensor& w, const Tensor& xs) {
+      Tensor state = select(xs, 0, 0);
+      for (int64_t time = 1; time < xs.size(0); ++time)
+        state = tanh(linear(state, w) + select(xs, 0, time));
+      return sum(square(state));
+    };
+    const auto gradient = vmap(grad(autocast(loss, {.dtype = bf16, .enabled = in_bf16})));
+    const Arrays inputs = {random_array({f32, {2, 24, 24}}, 1, -0.4, 0.4),
+                           random_array({f32, {2, 23, 3, 24}}, 2)};
+    const Graph graph = value_of(capture(gradient, inputs[0], inputs[1]));
+    CompileOptions options = {.device = cuda(), .numerics = Numerics::relaxed};
+    const auto count_products = [&] {
+      const internal::Draft draft = internal::draft_after(
+          "joined_products", graph, internal::plan_options_for(graph, options));
+      return std::ranges::count(draft.graph.nodes, internal::Op::dot_general, &internal::Node::op);
+    };
+    const Arrays actual = device() == cuda() ? test::run_graph(graph, inputs, options)
+                                             : simulate(plan_of(graph, options), inputs);
+    EXPECT_TRUE(
+        is_close(actual, run_reference(graph, inputs), {.computed_in = in_bf16 ? bf16 : f32}));
+    const int64_t joined = count_products();
+    options.disable = {"joined_products"};
+    EXPECT_EQ(count_products() - joined, 19);  // 22 become 1 on its own, 16 and 5
+  }
 }
 
 // A block of GPT-2 with its tied embedding.

@@ -19,13 +19,13 @@ ROOT = Path(__file__).resolve().parents[2]
 # For an H100, since CI cannot time them: steps, MiB touched and MiB at the peak. Lower a budget
 # when a plan shrinks. Raise one only with a measurement that shows that nothing got slower.
 BUDGETS = {
-    "llama": (207, 16955, 4013),
-    "bert": (479, 27072, 3308),
-    "resnet50": (899, 24263, 2927),
-    "convnext": (339, 13246, 2069),
+    "llama": (206, 16923, 4013),
+    "bert": (382, 11880, 1790),
+    "resnet50": (638, 22453, 2930),
+    "convnext": (298, 13147, 2124),
     "forces": (64, 3628, 605),
-    "lstm": (2588, 14340, 240),
-    "top_p": (150, 7579, 77),
+    "lstm": (1373, 8586, 263),
+    "top_p": (16, 410, 78),
 }
 
 

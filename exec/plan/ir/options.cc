@@ -18,6 +18,7 @@ const Switches& switches() {
       {"direct_products", &Optimizations::direct_products},
       {"fewer_stores", &Optimizations::fewer_stores},
       {"in_place", &Optimizations::in_place},
+      {"joined_products", &Optimizations::joined_products},
       {"outputs_as_scratch", &Optimizations::outputs_as_scratch},
       {"per_sample_norms", &Optimizations::per_sample_norms},
       {"per_sample_sums", &Optimizations::per_sample_sums},

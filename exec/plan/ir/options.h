@@ -20,6 +20,7 @@ struct Optimizations {
   bool per_sample_sums = true;
   bool aligned_products = true;
   bool direct_products = true;
+  bool joined_products = true;
   bool product_bias = true;
   bool tiled_products = true;
   bool fewer_stores = true;
