@@ -95,7 +95,7 @@ Tensors tangents(const CustomSite& call, const Tensors& d) {
 
 // The same in Plait's own ops, for one row.
 Tensor by_scan(const Tensor& a, const Tensor& b) {
-  const auto step = [](Tensor h, std::pair<Tensor, Tensor> x) {
+  const auto step = [](Tensor h, const std::pair<Tensor, Tensor>& x) {
     const Tensor next = x.first * h + x.second;
     return std::pair(next, next);
   };

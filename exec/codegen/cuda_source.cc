@@ -69,8 +69,8 @@ CudaSource generate_cuda_source(const Plan& plan) {
       source.launches.emplace_back();
       return;
     }
-    const Kernel* kernel = step.as<Kernel>();
-    const CustomCall* builtin = step.as<CustomCall>();
+    const auto* kernel = step.as<Kernel>();
+    const auto* builtin = step.as<CustomCall>();
     poll_interrupt();
     const KernelBody body =
         kernel != nullptr ? write_body(*kernel, plan.target) : write_builtin(*builtin, plan.target);

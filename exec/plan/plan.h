@@ -23,13 +23,11 @@ struct PassAction {
 };
 
 // A pass runs only if all of its conditions hold, and if `disable` does not name it.
-enum PassCondition : uint8_t {
-  kAlways = 0,
-  kOnGpu = 1,
-  kRelaxed = 2,
-  kDeterministic = 4,
-  kTopLevel = 8,  // not in a branch or a loop's body
-};
+inline constexpr int kAlways = 0;
+inline constexpr int kOnGpu = 1;
+inline constexpr int kRelaxed = 2;
+inline constexpr int kDeterministic = 4;
+inline constexpr int kTopLevel = 8;  // not in a branch or a loop's body
 
 struct PlanPass {
   std::string_view name;

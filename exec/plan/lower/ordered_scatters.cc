@@ -76,7 +76,8 @@ Tensors ordered_scatter(const Node& node, const Replayer& values) {
 }
 
 GraphData order_scatters(GraphData graph, const PlanOptions& options) {
-  return expand(replace_nodes(graph, ordered_scatter), options);
+  graph = replace_nodes(graph, ordered_scatter);
+  return expand(std::move(graph), options);
 }
 
 }  // namespace plait::internal

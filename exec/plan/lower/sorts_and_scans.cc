@@ -54,7 +54,7 @@ Tensor first_positions(const Tensor& keys, int64_t count, bool descending) {
 Tensor running_sums(const Tensor& x) {
   const int64_t length = x.size(1);
   const int64_t segment = std::min(kMaxSegment, ceil_div(length, 32) * 32);
-  const Tensor within = record_builtin("scan_segments", {x}, x.type(), {{"segment", segment}});
+  Tensor within = record_builtin("scan_segments", {x}, x.type(), {{"segment", segment}});
   if (length <= segment) return within;
   const Tensor before =
       pad(running_sums(slice(within, 1, segment - 1, length - 1, segment)), {{0, 0}, {1, 0}});

@@ -68,7 +68,8 @@ def _sweep(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """One direction of one layer, along axis 0. Gives each step's output, and the last states."""
     w_ih, w_hh, *rest = params
-    b_ih, b_hh, *projection = rest if has_biases else (None, None, *rest)
+    b_ih, b_hh = rest[:2] if has_biases else (None, None)
+    projection = rest[2:] if has_biases else rest
     if b_ih is not None and b_hh is not None and step is not _gru_step:
         # Outside the loop it costs nothing, and nor does its gradient.
         b_ih, b_hh = ops.add(b_ih, b_hh), None

@@ -260,7 +260,7 @@ class Builder:
         if widens:
             args = map_leaves(args, Tensor, _widened)
         with _autocast_as_traced(node, call.dtype):
-            value = converter(call, *args, **kwargs) if converter else NotImplemented
+            value: Any = converter(call, *args, **kwargs) if converter else NotImplemented
             if value is NotImplemented:
                 is_lowered = bool(node.site.autocast) and call.type.dtype == node.site.autocast
                 value = self._expand(node, widens or (is_one_kernel(node.op) and not is_lowered))
