@@ -32,6 +32,20 @@ bool suits_own_kernels(const Attention& call, const Target& target) {
          std::max(call.queries, call.keys) < (int64_t{1} << 30);
 }
 
+// The axes before the heads.
+Shape leading_axes(const Node& node, const Tensors& operands) {
+  const Tensor& query = operands[query_position(node.op)];
+  return head(query.shape(), query.rank() - 3);
+}
+
+Tensor merged(const Tensor& x, const Shape& leading) {
+  return reshape(x, joined({product(leading)}, tail(x.shape(), x.rank() - std::ssize(leading))));
+}
+
+Tensor unmerged(const Tensor& y, const Shape& leading) {
+  return reshape(y, joined(leading, tail(y.shape(), y.rank() - 1)));
+}
+
 // The `leading` axes of a mask as one, which is 1 if all of them are.
 Tensor with_one_batch_axis(const Tensor& mask, const Shape& leading) {
   const Shape own = tail(mask.shape(), 3);
@@ -54,23 +68,17 @@ Tensor as_bits(const Tensor& kept, int64_t keys) {
 
 Tensors by_own_kernels(const Node& node, const Tensors& operands, bool has_bias) {
   const size_t first = query_position(node.op);
-  const Shape& query = operands[first].shape();
-  const Shape leading = head(query, std::ssize(query) - 3);
-  const auto merged = [&](const Tensor& x) {
-    return reshape(x, joined({product(leading)}, tail(x.shape(), x.rank() - std::ssize(leading))));
-  };
-  const auto split = [&](const Tensor& y) {
-    return reshape(y, joined(leading, tail(y.shape(), y.rank() - 1)));
-  };
+  const Shape leading = leading_axes(node, operands);
   // Heads come from a projection's features, and go back into them.
-  const auto by_token = [&](size_t i) { return swap_axes(merged(operands[i]), 1, 2); };
-  const auto by_head = [&](const Tensor& y) { return split(swap_axes(y, 1, 2)); };
+  const auto by_token = [&](size_t i) { return swap_axes(merged(operands[i], leading), 1, 2); };
+  const auto by_head = [&](const Tensor& y) { return unmerged(swap_axes(y, 1, 2), leading); };
 
   Tensors x = {by_token(first), by_token(first + 1), by_token(first + 2)};
   const Types types = types_of(x);
   if (node.op == Op::attention_backward) {
     const Tensor through_total = sum(converted(operands[0], f32) * converted(operands[4], f32), -1);
-    x.insert(x.end(), {by_token(0), converted(merged(operands[5]), f32), merged(through_total)});
+    x.insert(x.end(), {by_token(0), converted(merged(operands[5], leading), f32),
+                       merged(through_total, leading)});
   }
   CustomAttributes how = {{"bias", has_bias},
                           {"causal", node.attributes.flag("causal")},
@@ -89,7 +97,7 @@ Tensors by_own_kernels(const Node& node, const Tensors& operands, bool has_bias)
     const Shape rows = head(types[0].shape, 3);
     const Tensors y = kernel("output", {{types[0].dtype, joined(rows, {types[2].shape[3]})},
                                         {f32, picked(rows, {0, 2, 1})}});
-    return {by_head(y[0]), split(y[1])};
+    return {by_head(y[0]), unmerged(y[1], leading)};
   }
   const Tensor of_queries = kernel("queries", {types[0]})[0];
   const Tensors of_others = kernel("keys", {types[1], types[2]});
@@ -97,26 +105,20 @@ Tensors by_own_kernels(const Node& node, const Tensors& operands, bool has_bias)
 }
 
 Tensors with_one_leading_axis(const Node& node, const Tensors& operands) {
-  Types types;
-  for (const Tensor& operand : operands) types.push_back(operand.type());
-  const Attention call = describe_attention(node.op, node.attributes, types);
-  const Shape& query = types[query_position(node.op)].shape;
-  const int64_t leading = std::ssize(query) - 3;
+  const Attention call = describe_attention(node.op, node.attributes, types_of(operands));
+  const Shape leading = leading_axes(node, operands);
 
-  Tensors merged = operands;
-  if (!call.bias.empty()) merged.pop_back();
-  for (Tensor& x : merged)
-    x = reshape(x, joined({call.batch}, tail(x.shape(), x.rank() - leading)));
-  if (call.backward) merged[5] = converted(merged[5], f32);
+  Tensors x = operands;
+  if (!call.bias.empty()) x.pop_back();
+  for (Tensor& operand : x) operand = merged(operand, leading);
+  if (call.backward) x[5] = converted(x[5], f32);
   if (!call.bias.empty()) {
-    const Shape batch = call.bias[0] == 1 ? Shape(leading, 1) : head(query, leading);
+    const Shape batch = call.bias[0] == 1 ? Shape(leading.size(), 1) : leading;
     const Tensor bias = converted(operands.back(), f32);
-    merged.push_back(reshape(broadcast_to(bias, joined(batch, tail(call.bias, 3))), call.bias));
+    x.push_back(reshape(broadcast_to(bias, joined(batch, tail(call.bias, 3))), call.bias));
   }
-  Tensors results = Trace::current().append(node.op, merged, node.attributes);
-  for (Tensor& y : results) {
-    y = reshape(y, joined(head(query, leading), tail(y.shape(), y.rank() - 1)));
-  }
+  Tensors results = Trace::current().append(node.op, x, node.attributes);
+  for (Tensor& y : results) y = unmerged(y, leading);
   return results;
 }
 

@@ -11,6 +11,7 @@
 #include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/lower/rules.h"
 #include "plait/trace/ops/shape.h"
+#include "plait/trace/subgraph.h"
 
 namespace plait::internal {
 namespace {
@@ -51,7 +52,7 @@ class Finder {
 
  private:
   bool keeps_elements(const Node& node) const {
-    if (node.op != Op::cast) return node.op == Op::reshape || node.op == Op::transpose;
+    if (node.op != Op::cast) return only_rearranges(node.op);
     return relaxed_ && is_half(graph_.types[node.operands[0]].dtype) &&
            graph_.types[node.results[0]].dtype == f32;
   }
@@ -63,7 +64,7 @@ class Finder {
 
 Tensor record_directly(const DirectMatmul& direct, const Tensors& operands,
                        const TensorType& output) {
-  const MatmulAxes axes(direct.matmul->attributes, {operands[0].type(), operands[1].type()});
+  const MatmulAxes axes(direct.matmul->attributes, types_of(operands));
   const MatmulAxes::Side& left = direct.transposed ? axes.rhs : axes.lhs;
   const MatmulAxes::Side& right = direct.transposed ? axes.lhs : axes.rhs;
   const Tensor lhs =

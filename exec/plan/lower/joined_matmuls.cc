@@ -8,6 +8,7 @@
 #include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/lower/rules.h"
 #include "plait/trace/ops.h"
+#include "plait/trace/subgraph.h"
 
 namespace plait::internal {
 namespace {
@@ -76,7 +77,7 @@ Tensor record_joined(const Run& run, const Replayer& values, const TensorType& r
   Tensors rhs;
   for (const Node* matmul : run.matmuls) {
     const Tensors x = values.tensors_of(matmul->operands);
-    const MatmulAxes axes(matmul->attributes, {x[0].type(), x[1].type()});
+    const MatmulAxes axes(matmul->attributes, types_of(x));
     lhs.push_back(as_stack(x[0], axes.lhs.batch, axes.lhs.contracted, axes.lhs.free));
     rhs.push_back(as_stack(x[1], axes.rhs.batch, axes.rhs.contracted, axes.rhs.free));
   }
