@@ -22,6 +22,12 @@ using std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::
     std::sin, std::sinh, std::sqrt, std::tan, std::tanh, std::tgamma, std::trunc;
 // NOLINTEND(misc-unused-using-decls)
 
+// On CUDA it may be off in its last bit.
+template <std::floating_point T>
+T rough_reciprocal(T a) {
+  return 1 / a;
+}
+
 // Halley's method, from Winitzki's estimate, which is within 1%.
 template <std::floating_point T>
 T erfinv(T a) {

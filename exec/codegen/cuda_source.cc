@@ -6,7 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "plait/exec/codegen/builtins/builtins.h"
 #include "plait/exec/codegen/expression.h"
-#include "plait/exec/codegen/kernel_body.h"
+#include "plait/exec/codegen/gemm_kernel.h"
 #include "plait/exec/codegen/prelude.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/interrupt.h"
@@ -41,6 +41,15 @@ std::string parameter_list(const CustomSignature& call) {
   return absl::StrJoin(parameters, ", ");
 }
 
+std::string parameter_list(const FusedGemm& fused, const Step& step) {
+  std::vector<Argument> arguments = unfused(step, {})[1].arguments;
+  arguments.back().is_written = true;
+  std::string epilogue = parameter_list(fused.epilogue, arguments);
+  if (!fused.keeps_result) epilogue.resize(epilogue.rfind(','));
+  return absl::StrCat("const GRID_CONSTANT TensorMap lhs, const GRID_CONSTANT TensorMap rhs, ",
+                      fused.gemm.adds_bias ? "const u16* __restrict__ bias, " : "", epilogue);
+}
+
 KernelBody write_builtin(const CustomCall& call, const Target& target) {
   if (call.name == "plait.attention") return write_attention(*call.signature);
   if (call.name == "plait.depthwise") return write_depthwise(*call.signature, target);
@@ -59,21 +68,46 @@ KernelBody write_body(const Kernel& kernel, const Target& target) {
                    : write_row_kernel(kernel, choose_row_schedule(kernel, target));
 }
 
+struct Function {
+  std::string parameters;
+  KernelBody body;
+};
+
+Function write_function(const Step& step, const Target& target) {
+  if (const auto* fused = step.as<FusedGemm>()) {
+    return {parameter_list(*fused, step), write_gemm_kernel(*fused, target)};
+  }
+  if (const auto* builtin = step.as<CustomCall>()) {
+    return {parameter_list(*builtin->signature), write_builtin(*builtin, target)};
+  }
+  const auto& kernel = std::get<Kernel>(step.work);
+  Function function = {parameter_list(kernel, step.arguments), write_body(kernel, target)};
+  if (kernel.halts_on_error) function.body.text.insert(0, "  if (*error != 0) return;\n");
+  return function;
+}
+
+std::string attributes_of(const KernelBody& body) {
+  return absl::StrCat("__launch_bounds__(", body.threads,
+                      body.resident_blocks > 0 ? absl::StrCat(", ", body.resident_blocks) : "", ")",
+                      body.cluster_blocks > 1
+                          ? absl::StrCat(" __cluster_dims__(", body.cluster_blocks, ", 1, 1)")
+                          : "");
+}
+
 }  // namespace
 
 CudaSource generate_cuda_source(const Plan& plan) {
   CudaSource source;
   std::map<std::string, CudaLaunch> known;  // by text
+  std::optional<size_t> open_module;
+  size_t named = 0;
   for_each_step(plan, [&](const Routine&, const Step& step) {
     if (!is_generated(step)) {
       source.launches.emplace_back();
       return;
     }
-    const auto* kernel = step.as<Kernel>();
-    const auto* builtin = step.as<CustomCall>();
     poll_interrupt();
-    const KernelBody body =
-        kernel != nullptr ? write_body(*kernel, plan.target) : write_builtin(*builtin, plan.target);
+    const auto [parameters, body] = write_function(step, plan.target);
     if (body.shared_bytes > plan.target.shared_bytes) {
       fail_internal(step.description(), ": the kernel needs more shared memory than the GPU has.");
     }
@@ -81,27 +115,29 @@ CudaSource generate_cuda_source(const Plan& plan) {
       fail_with(absl::StatusCode::kResourceExhausted, step.description(), ": ", body.blocks,
                 " blocks are too many for one CUDA launch.");
     }
-    const std::string text = absl::StrCat(
-        "(",
-        kernel != nullptr ? parameter_list(*kernel, step.arguments)
-                          : parameter_list(*builtin->signature),
-        ") {\n", kernel != nullptr && kernel->halts_on_error ? "  if (*error != 0) return;\n" : "",
-        body.text, "}\n");
+    const std::string text = absl::StrCat("(", parameters, ") {\n", body.text, "}\n");
     const auto [entry, is_new] = known.try_emplace(text);
     if (is_new) {
-      if (source.modules.empty() || source.modules.back().size() > kModuleBytes) {
+      // A fused matmul has a module of its own, which its timing has left in the cache.
+      const bool is_alone = step.as<FusedGemm>() != nullptr;
+      size_t module = source.modules.size();
+      if (is_alone || !open_module || source.modules[*open_module].size() > kModuleBytes) {
         source.modules.emplace_back();
+        if (!is_alone) open_module = module;
+      } else {
+        module = *open_module;
       }
-      entry->second = {source.modules.size() - 1, absl::StrCat("kernel_", known.size() - 1)};
-      absl::StrAppend(&source.modules.back(), "\nextern \"C\" __global__ void __launch_bounds__(",
-                      body.threads,
-                      body.resident_blocks > 0 ? absl::StrCat(", ", body.resident_blocks) : "",
-                      ") ", entry->second.name, text);
+      entry->second = {module, is_alone ? "gemm" : absl::StrCat("kernel_", named++)};
+      absl::StrAppend(&source.modules[module], "\nextern \"C\" __global__ void ",
+                      attributes_of(body), " ", entry->second.name, text);
     }
     CudaLaunch launch = entry->second;
     launch.blocks = static_cast<uint32_t>(body.blocks);
     launch.threads = static_cast<uint32_t>(body.threads);
     launch.shared_bytes = static_cast<uint32_t>(body.shared_bytes);
+    if (const auto* fused = step.as<FusedGemm>()) {
+      launch.tensor_maps = tensor_map_shapes(*fused, plan.target);
+    }
     source.launches.emplace_back(std::move(launch));
   });
   for (std::string& module : source.modules) module.insert(0, cuda_prelude(module));

@@ -1,6 +1,7 @@
 // CUDA C++ for a plan's kernels. It is only text, so every build can make it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,6 +10,14 @@
 #include "plait/exec/plan/ir/routine.h"
 
 namespace plait::internal {
+
+// How Hopper's copy engine sees a tensor of halves, from the axis along which they are adjacent. It
+// fetches a box at a time, with the swizzle for 128 bytes.
+struct TensorMapShape {
+  std::array<uint64_t, 3> extents;
+  std::array<uint64_t, 2> byte_strides;  // of the last two axes
+  std::array<uint32_t, 3> box;
+};
 
 // The kernel is `extern "C"`. It takes a pointer for each of its step's arguments. If it checks
 // indices, `long long* error` follows. On a bad index it sets error[1] to the index and error[0] to
@@ -19,6 +28,8 @@ struct CudaLaunch {
   uint32_t blocks = 1;
   uint32_t threads = 1;
   uint32_t shared_bytes = 0;  // dynamic
+  // For its first arguments it takes a CUtensorMap in place of the pointer.
+  std::vector<TensorMapShape> tensor_maps = {};
 };
 
 // A kernel that halts on an error takes that parameter too, and does nothing if error[0] is

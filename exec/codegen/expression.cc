@@ -152,7 +152,7 @@ std::string ExpressionWriter::value(const Instruction& instruction) const {
 
 std::string ExpressionWriter::write(const Instruction& instruction) const {
   const std::string value = to_memory(name_(instruction.operands[0]), instruction.dtype);
-  if (instruction.kind == Kind::store) return StrCat(element(instruction), " = ", value, ";");
+  if (instruction.kind != Kind::accumulate) return StrCat(element(instruction), " = ", value, ";");
   return StrCat("accumulate(&", element(instruction), ", ", value, ");");
 }
 

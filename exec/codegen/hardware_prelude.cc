@@ -50,6 +50,15 @@ template <bool BF16> FN u32 pair_of_halves(float low, float high) {
   return y;
 }
 FN float rough_exp2(float x) { float y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
+// Within one unit in the last place. An IEEE division branches, so a thread's lanes could not overlap.
+FN float rough_reciprocal(float x) { float y; asm("rcp.approx.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; }
+FN float greater_or_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  float y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y;
+#else
+  return (a > b) | (a != a) ? a : b;
+#endif
+}
 
 // Adds to four aligned floats, each atomically.
 FN void accumulate_four(float* to, float a, float b, float c, float d) {
@@ -80,6 +89,12 @@ template <bool BF16> FN void multiply_add(float (&c)[4], const u32 (&a)[4], u32 
                : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (BF16) { MMA("bf16"); } else { MMA("f16"); }
+}
+
+// Hopper's c[16, 8] += a[16, 4] b[4, 8].
+FN void multiply_add(double (&c)[4], double a0, double a1, double b) {
+  asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+               : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3]) : "d"(a0), "d"(a1), "d"(b));
 }
 )cuda";
 

@@ -16,6 +16,7 @@ struct KernelBody {
   int64_t shared_bytes = 0;
   // How many blocks a multiprocessor should have registers for, or 0 to leave that to the compiler.
   int64_t resident_blocks = 0;
+  int64_t cluster_blocks = 1;
 };
 
 KernelBody write_row_kernel(const Kernel& kernel, const RowSchedule& schedule);

@@ -1,19 +1,42 @@
 #include "plait/exec/codegen/lane_writer.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "absl/strings/substitute.h"
+#include "plait/graph/core/element.h"
 
 namespace plait::internal {
 
 using absl::StrCat;
 using Kind = Instruction::Kind;
 
+namespace {
+
+std::string starting_value(const Instruction& reduction) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const DType dtype = reduction.dtype;
+  if (reduction.op == Op::sum) return literal(convert(0, dtype), dtype);
+  if (dtype == boolean) return literal(reduction.op == Op::amin, dtype);
+  return literal(convert(reduction.op == Op::amax ? -kInfinity : kInfinity, dtype), dtype);
+}
+
+std::string combiner(const Instruction& reduction) {
+  if (reduction.op == Op::amax && reduction.dtype == f32) return "greater_or_nan";
+  const char* name = reduction.op == Op::sum    ? "add"
+                     : reduction.op == Op::amax ? "maximum"
+                                                : "minimum";
+  return StrCat("op_", name, "<", register_type(reduction.dtype), ">");
+}
+
+}  // namespace
+
 LaneWriter::LaneWriter(Kernel kernel, int64_t lanes, Along along,
                        std::vector<const char*> variables, Lines& lines)
     : kernel_(std::move(kernel)),
       lanes_(lanes),
+      along_(along),
       expressions_(kernel_, std::move(variables), [this](int id) { return name(id); }),
       lines_(lines),
       kept_turns_(kernel_.instructions.size()) {
@@ -93,6 +116,24 @@ void LaneWriter::write_output(int id) {
   }
 }
 
+void LaneWriter::start_reduction(int id) {
+  declare(id);
+  lines_.add(lane_loop(has_lanes(id)), name(id), " = ", starting_value(at(id)), ";");
+}
+
+void LaneWriter::write_term(int id) {
+  // With lanes along the columns each one is a term, even if they are all the same.
+  lines_.add(lane_loop(has_lanes(id) || along_ == Along::columns), name(id), " = ",
+             combiner(at(id)), "(", name(id), ", ", name(at(id).operands[0]), ");");
+}
+
+void LaneWriter::combine_threads(int id, int64_t stride, int64_t count, const char* slots) {
+  const char* type = register_type(at(id).dtype);
+  lines_.add("across_threads<", stride, ", ", count, ", ", has_lanes(id) ? lanes_ : 1, ">(",
+             has_lanes(id) ? "v" : "&v", id, ", ", slots, ", [](", type, " a, ", type, " b) -> ",
+             type, " { return ", combiner(at(id)), "(a, b); });");
+}
+
 std::string LaneWriter::pack_type(int id) const {
   return StrCat("Pack<", memory_type(at(id).dtype), ", ", has_lanes(id) ? lanes_ : 1, ">");
 }
@@ -109,6 +150,17 @@ void LaneWriter::read_pack(int id, const std::string& pack, const std::string& t
   if (load.guard != kNoGuard) lines_.add(pack, " = {};");
   lines_.add(load.guard == kNoGuard ? "" : StrCat("if (", name(load.guard), ") "), pack, " = ",
              reader, "((const ", type, "*)", *address, ");");
+}
+
+std::string LaneWriter::fetched_type(int id) const {
+  const bool fills_words = has_lanes(id) && pack_address(id) && lanes_ * size_of(at(id).dtype) >= 4;
+  return fills_words ? StrCat("Words<", pack_type(id), ">") : pack_type(id);
+}
+
+void LaneWriter::write_fetched(int id, const std::string& fetched) {
+  write_value(id, from_memory(StrCat("bits_as<", pack_type(id), ">(", fetched, ").at[",
+                                     has_lanes(id) ? "lane]" : "0]"),
+                              at(id).dtype));
 }
 
 std::optional<std::string> LaneWriter::pack_address(int id) const {

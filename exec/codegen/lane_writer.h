@@ -26,6 +26,7 @@ class LaneWriter {
   const Instruction& at(int id) const { return kernel_.instructions[id]; }
   bool has_lanes(int id) const { return has_lanes_[id]; }
   std::string name(int id) const;
+  std::string index(const Index& index) const { return expressions_.index(index); }
   std::string lane_loop(bool wanted = true) const;
 
   void declare(int id);
@@ -38,11 +39,19 @@ class LaneWriter {
   void write_value(int id, const std::string& expression);
   void write_output(int id);
 
+  // A reduction takes in terms, and then the results of `count` threads that are `stride` apart.
+  void start_reduction(int id);
+  void write_term(int id);
+  void combine_threads(int id, int64_t stride, int64_t count, const char* slots);
+
   // A load's or a store's elements as they lie in memory.
   std::string pack_type(int id) const;
   // `type` is that of `pack`. It may differ from `pack_type` if there is a `pack_address`.
   void read_pack(int id, const std::string& pack, const std::string& type,
                  const char* reader = "*");
+  // For a load that is started early: the registers that hold its elements, and their use.
+  std::string fetched_type(int id) const;
+  void write_fetched(int id, const std::string& fetched);
   // The address of all lanes' elements, if they are one aligned block.
   std::optional<std::string> pack_address(int id) const;
 
@@ -51,6 +60,7 @@ class LaneWriter {
 
   Kernel kernel_;
   int64_t lanes_;
+  Along along_;
   ExpressionWriter expressions_;
   Lines& lines_;
   // By instruction.

@@ -83,7 +83,7 @@ class OperandWriter {
 
   void declare_registers() {
     for (const int id : loads_) {
-      lines_.add(fetched_type(id), " ", name_, id, "[", sweep_.turns(), "] = {};");
+      lines_.add(values_.fetched_type(id), " ", name_, id, "[", sweep_.turns(), "] = {};");
     }
   }
 
@@ -93,7 +93,7 @@ class OperandWriter {
     lines_.add("if (!inside) continue;");
     for (const int id : addressing_) {
       if (values_.at(id).kind == Kind::load) {
-        values_.read_pack(id, fetched(id), fetched_type(id),
+        values_.read_pack(id, fetched(id), values_.fetched_type(id),
                           operand_.is_streamed ? "read_once" : "*");
       } else {
         values_.write_value(id);
@@ -109,7 +109,7 @@ class OperandWriter {
     sweep_.open(lines_);
     for (const int id : operand_.work) {
       if (values_.at(id).kind == Kind::load) {
-        values_.write_value(id, from_memory(fetched_lane(id), values_.at(id).dtype));
+        values_.write_fetched(id, fetched(id));
       } else {
         values_.write_value(id);
       }
@@ -128,17 +128,8 @@ class OperandWriter {
   std::string as_registers(const std::string& pack, DType dtype) const {
     return operand_.lanes * size_of(dtype) < 4 ? pack : StrCat("Words<", pack, ">");
   }
-  std::string fetched_type(int id) const {
-    const std::string pack = values_.pack_type(id);
-    return values_.has_lanes(id) && values_.pack_address(id)
-               ? as_registers(pack, values_.at(id).dtype)
-               : pack;
-  }
   std::string fetched_pack(int id) const {
     return StrCat("bits_as<", values_.pack_type(id), ">(", fetched(id), ")");
-  }
-  std::string fetched_lane(int id) const {
-    return StrCat(fetched_pack(id), values_.has_lanes(id) ? ".at[lane]" : ".at[0]");
   }
 
   // Skips the round trip through float, which the compiler must keep for the sake of NaNs.
@@ -233,7 +224,7 @@ class MatmulWriter {
     lines_.add("Tiles* tiles = (Tiles*)shared;");
     lines_.add(is_half(shape_.dtype)
                    ? StrCat("WarpSums<", arguments, shape_.dtype == bf16 ? ", true>" : ", false>")
-                   : StrCat("ThreadSums<", arguments, ">"),
+                   : StrCat(schedule_.widens ? "WideSums<" : "ThreadSums<", arguments, ">"),
                " sums = {};");
     lhs_.declare_registers();
     rhs_.declare_registers();

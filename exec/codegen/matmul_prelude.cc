@@ -4,25 +4,6 @@
 namespace plait::internal {
 
 const char* const kMatmulPrelude = R"cuda(
-// A pack as whole registers. Of a pack of halves the compiler makes a register for each, and so
-// waits for its load at once.
-template <class P> using Words = Pack<u32, sizeof(P) / 4>;
-template <class To, class From> FN To bits_as(const From& from) {
-  To to;
-  memcpy(&to, &from, sizeof(to));
-  return to;
-}
-
-// For what no one reads again soon. It then takes no other line's place in the L2 cache.
-template <class P> FN P read_once(const P* from) {
-  if constexpr (sizeof(P) != 16) return *from;
-  else {
-    Words<P> to;
-    load_without_caching(from, to.at);
-    return bits_as<P>(to);
-  }
-}
-
 // An operand's tile in shared memory. Sixteen more bytes a line spread a column over all banks.
 template <class T, int SIDE_, int DEPTH_, bool ALONG_DEPTH_> struct Tile {
   static constexpr int SIDE = SIDE_, DEPTH = DEPTH_;
@@ -74,6 +55,42 @@ template <class Lhs, class Rhs, int M, int N, bool BF16> struct WarpSums {
       for (int j = 0; j < N / 8; ++j) {
         const float* pair = sums[i / 2][j] + i % 2 * 2;
         *(Pack<float, 2>*)&result[row + 8 * i][column + 8 * j] = {pair[0], pair[1]};
+      }
+    }
+  }
+};
+
+// Each warp sums M x N products of floats, as doubles. Hopper's tensor cores do that as fast as its
+// other cores multiply floats, but with a small part of the instructions and of the reads.
+template <class Lhs, class Rhs, int M, int N> struct WideSums {
+  double sums[M / 16][N / 8][4];
+
+  FN static int row() { return threadIdx.x / 32 / (Rhs::SIDE / N) * M + threadIdx.x % 32 / 4; }
+  FN static int first_column() { return threadIdx.x / 32 % (Rhs::SIDE / N) * N; }
+
+  FN void add(Lhs& lhs, Rhs& rhs) {
+#pragma unroll
+    for (int step = 0; step < Lhs::DEPTH; step += 4) {
+      const int k = step + threadIdx.x % 4;
+      double b[N / 8];
+#pragma unroll
+      for (int j = 0; j < N / 8; ++j) b[j] = *rhs.at(first_column() + 8 * j + threadIdx.x % 32 / 4, k);
+#pragma unroll
+      for (int i = 0; i < M / 16; ++i) {
+        const double upper = *lhs.at(row() + 16 * i, k), lower = *lhs.at(row() + 16 * i + 8, k);
+#pragma unroll
+        for (int j = 0; j < N / 8; ++j) multiply_add(sums[i][j], upper, lower, b[j]);
+      }
+    }
+  }
+
+  template <int PITCH> FN void spill(float (*result)[PITCH]) {
+#pragma unroll
+    for (int i = 0; i < M / 8; ++i) {
+#pragma unroll
+      for (int j = 0; j < N / 8; ++j) {
+        const double* pair = sums[i / 2][j] + i % 2 * 2;
+        *(Pack<float, 2>*)&result[row() + 8 * i][first_column() + 8 * j + threadIdx.x % 4 * 2] = {float(pair[0]), float(pair[1])};
       }
     }
   }

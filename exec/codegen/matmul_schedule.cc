@@ -44,6 +44,13 @@ constexpr Tuning kFloatTuning = {.tile = 64,
                                  .least_part = 4,
                                  .blocks = 128,
                                  .resident_threads = 1024};
+constexpr Tuning kWideTuning = {.tile = 64,
+                                .depth = 32,
+                                .lhs_part = 32,
+                                .rhs_part = 32,
+                                .least_part = 16,
+                                .blocks = 128,
+                                .resident_threads = 512};
 
 Index in_lanes(int variable, int64_t extent, int64_t lanes) {
   return Index::variable(variable, extent / lanes) * lanes + Index::variable(kLaneVariable, lanes);
@@ -88,9 +95,11 @@ OperandSchedule operand_schedule(const Kernel& kernel, int value, bool is_lhs,
   return operand;
 }
 
-void choose_tiles(const Kernel& kernel, MatmulSchedule& schedule) {
-  const bool on_tensor_cores = is_half(kernel.matmul.value().dtype);
-  const Tuning& tuning = on_tensor_cores ? kHalfTuning : kFloatTuning;
+void choose_tiles(const Kernel& kernel, MatmulSchedule& schedule, const Target& target) {
+  const bool on_tensor_cores = schedule.widens || is_half(kernel.matmul.value().dtype);
+  const Tuning& tuning = schedule.widens   ? kWideTuning
+                         : on_tensor_cores ? kHalfTuning
+                                           : kFloatTuning;
   OperandSchedule& lhs = schedule.lhs;
   OperandSchedule& rhs = schedule.rhs;
   lhs.tile = side_for(lhs.extent, tuning.tile);
@@ -110,7 +119,11 @@ void choose_tiles(const Kernel& kernel, MatmulSchedule& schedule) {
   const auto threads = [&] {
     return lhs.tile / lhs.part * (rhs.tile / rhs.part) * (on_tensor_cores ? kWarp : 1);
   };
-  while (threads() < 4 * kWarp && std::max(lhs.part, rhs.part) > tuning.least_part) {
+  // A single wave waits for memory more than it multiplies, and more threads wait less.
+  const bool is_one_wave =
+      schedule.widens && blocks() <= kMaxResidentBlocks * target.multiprocessors;
+  while (threads() < (is_one_wave ? 8 : 4) * kWarp &&
+         std::max(lhs.part, rhs.part) > tuning.least_part) {
     (lhs.part >= rhs.part ? lhs : rhs).part /= 2;
   }
   schedule.threads = threads();
@@ -119,7 +132,8 @@ void choose_tiles(const Kernel& kernel, MatmulSchedule& schedule) {
   const auto registers = [&] {
     const int64_t fetched =
         schedule.depth * (lhs.tile * lhs.element_bytes + rhs.tile * rhs.element_bytes);
-    return (lhs.tile * rhs.tile + fetched / size_of(f32)) / schedule.threads;
+    return (lhs.tile * rhs.tile * (schedule.widens ? 2 : 1) + fetched / size_of(f32)) /
+           schedule.threads;
   };
   schedule.depth = side_for(kernel.columns, tuning.depth);
   const int64_t bytes_per_term = (lhs.tile + rhs.tile) * size_of(kernel.matmul.value().dtype);
@@ -137,10 +151,12 @@ std::optional<MatmulSchedule> choose_matmul_schedule(const Kernel& kernel, const
   const auto reduction = std::ranges::find(kernel.instructions, Kind::reduce, &Instruction::kind);
   if (!kernel.matmul || reduction == kernel.instructions.end()) return std::nullopt;
   const std::vector<int>& factors = kernel.instructions[reduction->operands[0]].operands;
-  MatmulSchedule schedule{.reduction = static_cast<int>(reduction - kernel.instructions.begin()),
-                          .lhs = operand_schedule(kernel, factors[0], true, target),
-                          .rhs = operand_schedule(kernel, factors[1], false, target)};
-  choose_tiles(kernel, schedule);
+  MatmulSchedule schedule{
+      .reduction = static_cast<int>(reduction - kernel.instructions.begin()),
+      .lhs = operand_schedule(kernel, factors[0], true, target),
+      .rhs = operand_schedule(kernel, factors[1], false, target),
+      .widens = kernel.matmul->dtype == f32 && target.has_fast_double_matmuls()};
+  choose_tiles(kernel, schedule, target);
   int64_t widest = 2;
   for (const Instruction& instruction : kernel.instructions) {
     if (instruction.writes()) widest = std::max(widest, size_of(instruction.dtype));

@@ -34,6 +34,7 @@ struct MatmulSchedule {
   int reduction = 0;
   OperandSchedule lhs;
   OperandSchedule rhs;
+  bool widens = false;  // whether floats are multiplied as doubles, on tensor cores
   int64_t depth = 1;
   int64_t threads = 1;
   int64_t result_lanes = 1;

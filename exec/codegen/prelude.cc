@@ -17,6 +17,25 @@ template <> struct Wrapping<i64> { typedef u64 type; };
 
 template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
 
+// A pack as whole registers. Of a pack of halves the compiler makes a register for each, and so
+// waits for its load at once.
+template <class P> using Words = Pack<u32, sizeof(P) / 4>;
+template <class To, class From> FN To bits_as(const From& from) {
+  To to;
+  memcpy(&to, &from, sizeof(to));
+  return to;
+}
+
+// For what no one reads again soon. It then takes no other line's place in the L2 cache.
+template <class P> FN P read_once(const P* from) {
+  if constexpr (sizeof(P) != 16) return *from;
+  else {
+    Words<P> to;
+    load_without_caching(from, to.at);
+    return bits_as<P>(to);
+  }
+}
+
 FN float round_f16(float x) { return from_f16(to_f16(x)); }
 FN float round_to_odd(double x) {
   const float y = __double2float_rz(x);
@@ -76,7 +95,14 @@ FN void across_threads(T* values, Slot* shared, Combine combine) {
       values[lane] = threadIdx.x & step ? combine(other, own) : combine(own, other);
     }
   }
-  if constexpr (SPAN > 32) {
+  if constexpr (SPAN > 256 && STRIDE * LANES == 1) {
+    T* slots = (T*)shared;
+    if (threadIdx.x % 32 == 0) slots[threadIdx.x / 32] = *values;
+    __syncthreads();
+    *values = slots[threadIdx.x / SPAN * (SPAN / 32) + threadIdx.x % (SPAN / 32)];
+    across_threads<1, SPAN / 32, 1>(values, shared, combine);
+    __syncthreads();
+  } else if constexpr (SPAN > 32) {
     constexpr int GROUP = LANES * sizeof(T) < sizeof(Slot) ? LANES : sizeof(Slot) / sizeof(T);
     Pack<T, GROUP>* slots = (Pack<T, GROUP>*)shared + threadIdx.x % STRIDE;
 #pragma unroll
@@ -100,6 +126,19 @@ FN void across_threads(T* values, Slot* shared, Combine combine) {
   }
 }
 
+// Gives the first COLUMNS threads the sums of the values of those that are COLUMNS apart.
+template <int COLUMNS, int ROWS, int LANES> FN void across_rows(float (&values)[LANES], Pack<float, LANES>* shared) {
+  shared[threadIdx.x] = bits_as<Pack<float, LANES>>(values);
+  __syncthreads();
+  for (int row = 1; row < ROWS && threadIdx.x < COLUMNS; ++row) {
+    const Pack<float, LANES> other = shared[row * COLUMNS + threadIdx.x];
+#pragma unroll
+    for (int lane = 0; lane < LANES; ++lane) values[lane] += other.at[lane];
+  }
+  __syncthreads();
+}
+
+FN double rough_reciprocal(double x) { return 1 / x; }
 )cuda";
 
 // Philox4x32-10. The compiler computes a block once for the lanes that share it.
@@ -137,6 +176,7 @@ constexpr std::array kFormulas = {
 std::string cuda_prelude(const std::string& kernels) {
   std::string text = absl::StrCat(kHardwarePrelude, kCommon);
   if (absl::StrContains(kernels, "Tile<")) text += kMatmulPrelude;
+  if (absl::StrContains(kernels, "run_gemm<")) text += kGemmTilePrelude + gemm_hardware_prelude();
   if (absl::StrContains(kernels, "attend<")) text += kAttentionPrelude;
   if (absl::StrContains(kernels, "merge_items(")) text += kSortPrelude;
   if (absl::StrContains(kernels, "op_random_bits<")) text += kRandom;

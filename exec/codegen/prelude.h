@@ -12,5 +12,8 @@ std::string cuda_prelude(const std::string& kernels);
 extern const char* const kHardwarePrelude;
 // Its part for matmul kernels.
 extern const char* const kMatmulPrelude;
+// Its parts for a FusedGemm: the order of tiles, and what only a GPU can run.
+extern const char* const kGemmTilePrelude;
+const std::string& gemm_hardware_prelude();
 
 }  // namespace plait::internal

@@ -1,29 +1,11 @@
 // Loop, row and column kernels. They differ only in their RowSchedule.
-#include <limits>
-
 #include "plait/exec/codegen/lane_writer.h"
-#include "plait/graph/core/element.h"
 
 namespace plait::internal {
 namespace {
 
 using absl::StrCat;
 using Kind = Instruction::Kind;
-
-std::string starting_value(const Instruction& reduction) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const DType dtype = reduction.dtype;
-  if (reduction.op == Op::sum) return literal(convert(0, dtype), dtype);
-  if (dtype == boolean) return literal(reduction.op == Op::amin, dtype);
-  return literal(convert(reduction.op == Op::amax ? -kInfinity : kInfinity, dtype), dtype);
-}
-
-std::string combiner(const Instruction& reduction) {
-  const char* name = reduction.op == Op::sum    ? "add"
-                     : reduction.op == Op::amax ? "maximum"
-                                                : "minimum";
-  return StrCat("op_", name, "<", register_type(reduction.dtype), ">");
-}
 
 class RowKernelWriter {
  public:
@@ -32,6 +14,7 @@ class RowKernelWriter {
         rows_(kernel.rows / schedule.row_lanes),
         columns_(kernel.columns / schedule.column_lanes),
         turns_(ceil_div(columns_, schedule.column_threads)),
+        group_(kernel.rows_in_a_group()),
         phased_(split_into_phases(kernel)),
         kernel_(with_variables(kernel, split(kRowVariable, rows_, schedule.row_lanes),
                                split(kColumnVariable, columns_, schedule.column_lanes))),
@@ -41,13 +24,24 @@ class RowKernelWriter {
         done_(kernel.instructions.size()) {}
 
   KernelBody write() {
+    std::vector<int> sums;
+    for (int id = 0; id < std::ssize(done_); ++id) {
+      if (at(id).kind == Kind::store_sum) sums.push_back(id);
+    }
+    for (const int id : sums) {
+      lines_.add("float sum", id, "[", turns_, "][", schedule_.column_lanes, "] = {};");
+    }
     write_thread_position();
     if (schedule_.resident) keep_values_of_several_phases();
     for (const Phase& phase : phased_.phases) {
       for (const int id : phase.once) write_instruction(id);
       if (!phase.each_column.empty()) write_column_loop(phase.each_column);
     }
-    return {lines_.text(), ceil_div(rows_, schedule_.row_threads), threads()};
+    if (group_ > 1) write_sums(sums);
+    return {.text = lines_.text(),
+            .blocks = ceil_div(rows_, group_ > 1 ? group_ : schedule_.row_threads),
+            .threads = threads(),
+            .resident_blocks = schedule_.resident_blocks};
   }
 
  private:
@@ -55,10 +49,9 @@ class RowKernelWriter {
     return Index::variable(variable, groups) * lanes + Index::variable(kLaneVariable, lanes);
   }
 
+  std::string name(int id) const { return values_.name(id); }
   int64_t threads() const { return schedule_.row_threads * schedule_.column_threads; }
   const Instruction& at(int id) const { return kernel_.instructions[id]; }
-  std::string name(int id) const { return values_.name(id); }
-  std::string lanes_of(int id) const { return values_.lane_loop(values_.has_lanes(id)); }
 
   void keep_values_of_several_phases() {
     std::vector<int> uses(done_.size());
@@ -73,7 +66,7 @@ class RowKernelWriter {
     const int64_t row_threads = schedule_.row_threads;
     const int64_t column_threads = schedule_.column_threads;
     lines_.add(index_types(kernel_));
-    if (column_threads == 1) {
+    if (column_threads == 1 && group_ == 1) {
       lines_.add("const I row = I(blockIdx.x) * ", row_threads, " + I(threadIdx.x);");
       lines_.add("if (row >= ", rows_, ") return;");
       lines_.add("constexpr bool active = true;");
@@ -81,16 +74,25 @@ class RowKernelWriter {
       return;
     }
     const bool rows_first = schedule_.row_threads_fastest;
-    lines_.add("const I own_row = I(blockIdx.x) * ", row_threads, " + I(threadIdx.x ",
-               rows_first ? StrCat("% ", row_threads) : StrCat("/ ", column_threads), ");");
+    lines_.add("const int row_thread = threadIdx.x ",
+               rows_first ? StrCat("% ", row_threads) : StrCat("/ ", column_threads), ";");
     lines_.add("const int first_column = threadIdx.x ",
                rows_first ? StrCat("/ ", row_threads) : StrCat("% ", column_threads), ";");
-    // Threads past the last row repeat it, since they must reach the barriers.
-    lines_.add("const bool active = own_row < ", rows_, ";");
-    lines_.add("const I row = active ? own_row : ", rows_ - 1, ";");
     if (thread_stride() * column_threads > kWarp) {
       lines_.add("__shared__ Slot slots[", threads() / kWarp * thread_stride(), "];");
     }
+    // Threads past the last row repeat it, since they must reach the barriers.
+    if (group_ > 1) {
+      lines_.open("_Pragma(\"unroll 1\") for (int first = 0; first < ", group_,
+                  "; first += ", row_threads, ")");
+      lines_.add("const bool active = ",
+                 group_ % row_threads == 0 ? "true" : StrCat("first + row_thread < ", group_), ";");
+      lines_.add("const I row = I(blockIdx.x) * ", group_, " + (active ? first + row_thread : 0);");
+      return;
+    }
+    lines_.add("const I own_row = I(blockIdx.x) * ", row_threads, " + row_thread;");
+    lines_.add("const bool active = own_row < ", rows_, ";");
+    lines_.add("const I row = active ? own_row : ", rows_ - 1, ";");
   }
 
   int64_t thread_stride() const {
@@ -100,10 +102,7 @@ class RowKernelWriter {
   void write_column_loop(const std::vector<int>& work) {
     std::vector<int> reductions = work;
     std::erase_if(reductions, [&](int id) { return at(id).kind != Kind::reduce; });
-    for (const int id : reductions) {
-      values_.declare(id);
-      lines_.add(lanes_of(id), name(id), " = ", starting_value(at(id)), ";");
-    }
+    for (const int id : reductions) values_.start_reduction(id);
     const bool has_rest = columns_ % schedule_.column_threads != 0;
     if (schedule_.resident || !has_rest) {
       lines_.open(schedule_.resident ? kUnroll : "_Pragma(\"unroll 4\") ",
@@ -123,27 +122,42 @@ class RowKernelWriter {
     if (schedule_.column_threads == 1) return;
     const char* slots = thread_stride() * schedule_.column_threads > kWarp ? "slots" : "nullptr";
     for (const int id : reductions) {
-      const char* type = register_type(at(id).dtype);
-      const bool has_lanes = values_.has_lanes(id);
-      lines_.add("across_threads<", thread_stride(), ", ", schedule_.column_threads, ", ",
-                 has_lanes ? schedule_.row_lanes : 1, ">(", has_lanes ? "v" : "&v", id, ", ", slots,
-                 ", [](", type, " a, ", type, " b) -> ", type, " { return ", combiner(at(id)),
-                 "(a, b); });");
+      values_.combine_threads(id, thread_stride(), schedule_.column_threads, slots);
+    }
+  }
+
+  // Ends the loop over the group's rows.
+  void write_sums(const std::vector<int>& sums) {
+    lines_.close();
+    lines_.add("__shared__ Pack<float, ", schedule_.column_lanes, "> exchange[", threads(), "];");
+    lines_.add("const I row = I(blockIdx.x) * ", group_, ";");
+    for (const int id : sums) {
+      const int term = at(id).operands[0];
+      lines_.open(kUnroll, "for (I turn = 0; turn < ", turns_, "; ++turn)");
+      lines_.add("across_rows<", schedule_.column_threads, ", ", schedule_.row_threads, ">(sum", id,
+                 "[turn], exchange);");
+      lines_.add("const I column = turn * ", schedule_.column_threads, " + first_column;");
+      lines_.add("if (threadIdx.x >= ", schedule_.column_threads, " || column >= ", columns_,
+                 ") continue;");
+      values_.declare(term);
+      lines_.add(values_.lane_loop(), name(term), " = sum", id, "[turn][lane];");
+      values_.write_output(id);
+      lines_.close();
     }
   }
 
   void write_instruction(int id) {
     const Instruction& instruction = at(id);
-    if (instruction.writes()) {
+    if (instruction.kind == Kind::store_sum) {
+      lines_.add("if (active) ", values_.lane_loop(), "sum", id,
+                 "[turn][lane] += ", name(instruction.operands[0]), ";");
+    } else if (instruction.writes()) {
       lines_.open(phased_.varies_by_column[id] ? "if (active)"
                                                : "if (active && first_column == 0)");
       values_.write_output(id);
       lines_.close();
     } else if (instruction.kind == Kind::reduce) {
-      // With lanes along the columns each one is a term, even if they are all the same.
-      lines_.add(values_.lane_loop(values_.has_lanes(id) || schedule_.column_lanes > 1), name(id),
-                 " = ", combiner(instruction), "(", name(id), ", ", name(instruction.operands[0]),
-                 ");");
+      values_.write_term(id);
     } else {
       values_.write_value(id);
     }
@@ -153,6 +167,7 @@ class RowKernelWriter {
   int64_t rows_;  // in groups of lanes, like the columns
   int64_t columns_;
   int64_t turns_;  // of a thread through the column loop
+  int64_t group_;  // of rows
   PhasedKernel phased_;
   Kernel kernel_;
   Lines lines_;

@@ -88,6 +88,21 @@ RowSchedule choose_row_schedule(const Kernel& kernel, const Target& target) {
   // A few columns a thread keep several loads in flight.
   const int64_t wanted_threads = power_of_two_above(ceil_div(columns, 4));
 
+  if (kernel.rows_in_a_group() > 1) {
+    // A thread keeps its columns and their sums in registers, and two blocks share a
+    // multiprocessor.
+    constexpr int64_t kMaxColumnsEach = 12;
+    const int64_t turns = std::max<int64_t>(kMaxColumnsEach / lanes, 1);
+    schedule.column_threads =
+        std::min(power_of_two_above(ceil_div(columns, turns)), 4 * kBlockThreads);
+    const bool is_light = ceil_div(columns, schedule.column_threads) * lanes <= 4;
+    const int64_t threads = std::max(schedule.column_threads, (is_light ? 2 : 1) * kBlockThreads);
+    schedule.row_threads = threads / schedule.column_threads;
+    schedule.resident = true;
+    schedule.resident_blocks = threads > 2 * kBlockThreads ? 1 : 2;
+    return schedule;
+  }
+
   const PhasedKernel phased = split_into_phases(kernel);
   const bool reads_once = std::ranges::count_if(phased.phases, [](const Phase& phase) {
                             return !phase.each_column.empty();

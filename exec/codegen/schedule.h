@@ -21,6 +21,7 @@ struct RowSchedule {
   bool row_threads_fastest = false;
   // Whether a thread keeps its columns in registers between phases, or reads them again.
   bool resident = false;
+  int64_t resident_blocks = 0;  // as in KernelBody
 };
 
 // For a kernel without reductions that writes along `across` but reads mostly along `along`.

@@ -182,6 +182,8 @@ class Translator {
                            register_of(instruction.operands[0]), by_row_[id]));
       case Kind::store:
         return append(access(store_function(dtype), instruction, instruction.operands[0]));
+      case Kind::store_sum:
+        fail_internal("only a plan for a GPU sums groups of rows.");
       case Kind::accumulate:
         break;
     }

@@ -1,18 +1,15 @@
 #include "plait/exec/cuda/compiled_plan.h"
 
 #include <algorithm>
-#include <atomic>
-#include <chrono>
-#include <future>
 #include <mutex>
 #include <set>
 #include <string>
-#include <thread>
 #include <utility>
 
 #include "plait/exec/codegen/cuda_source.h"
+#include "plait/exec/cuda/compilation.h"
+#include "plait/exec/cuda/gemm_tuner.h"
 #include "plait/exec/cuda/libraries/cublas/api.h"
-#include "plait/exec/cuda/libraries/nvrtc/nvrtc.h"
 #include "plait/exec/cuda/libraries/platform.h"
 #include "plait/exec/plan/plan.h"
 #include "plait/graph/core/fail.h"
@@ -20,41 +17,6 @@
 
 namespace plait::internal::cuda {
 namespace {
-
-constexpr std::chrono::milliseconds kPollingInterval(50);
-
-// Runs NVRTC in the background. `sources` must outlive it.
-class Compilation {
- public:
-  Compilation(const std::vector<std::string>& sources, CompileTarget target)
-      : images_(sources.size()) {
-    const size_t cores = std::max(1U, std::thread::hardware_concurrency());
-    while (workers_.size() < std::min(cores, sources.size())) {
-      workers_.push_back(std::async(std::launch::async, [this, &sources, target] {
-        for (size_t i = next_++; i < sources.size(); i = next_++) {
-          images_[i] = compile_module(sources[i], target);
-        }
-      }));
-    }
-  }
-  Compilation(const Compilation&) = delete;
-  Compilation& operator=(const Compilation&) = delete;
-  // Drops what has not begun. The futures wait for the rest.
-  ~Compilation() { next_ = images_.size(); }
-
-  const std::vector<std::string>& finish() {
-    for (std::future<void>& worker : workers_) {
-      while (worker.wait_for(kPollingInterval) != std::future_status::ready) poll_interrupt();
-      worker.get();
-    }
-    return images_;
-  }
-
- private:
-  std::vector<std::string> images_;
-  std::atomic<size_t> next_ = 0;
-  std::vector<std::future<void>> workers_;
-};
 
 // Fills a CompiledPlan's code but for the kernels. Returns what the libraries refuse.
 std::set<LibraryCall> prepare_calls(CompiledPlan& compiled, const PlanOptions& options) {
@@ -89,15 +51,16 @@ std::set<LibraryCall> prepare_calls(CompiledPlan& compiled, const PlanOptions& o
 }
 
 void load_kernels(CompiledPlan& compiled, const CudaSource& source,
-                  const std::vector<std::string>& images) {
-  for (const std::string& image : images) compiled.modules.emplace_back(image);
+                  const Compilation& compilation) {
+  for (const std::string& text : source.modules) {
+    compiled.modules.emplace_back(compilation.image_of(text));
+  }
   for_each_step(compiled.plan, [&](const Routine&, const Step& step) {
     const std::optional<CudaLaunch>& launch = source.launches[step.id];
     if (!launch) return;
     cudaKernel_t kernel = compiled.modules[launch->module].load(launch->name, launch->shared_bytes);
-    compiled.code[step.id] =
-        LoadedKernel{kernel, launch->blocks, launch->threads, launch->shared_bytes,
-                     step.as<Kernel>() != nullptr && takes_error_record(*step.as<Kernel>())};
+    compiled.code[step.id] = LoadedKernel{
+        kernel, *launch, step.as<Kernel>() != nullptr && takes_error_record(*step.as<Kernel>())};
   });
 }
 
@@ -107,17 +70,25 @@ CompiledPlan compile_plan(const Context& context, const Graph& graph,
                           const CompileOptions& options) {
   PlanOptions plan_options = plan_options_for(graph, options, context.target());
   CompiledPlan compiled;
+  Compilation compilation(context.target().architecture);
   while (true) {
     compiled.plan = make_plan(graph, plan_options);
+    GemmTuner tuner(compiled.plan, plan_options);
+    if (tuner.changes_the_plan()) continue;
     const CudaSource source = generate_cuda_source(compiled.plan);
-    // A plan with no kernels of its own does without NVRTC.
-    Compilation compilation(source.modules,
-                            source.modules.empty()
-                                ? CompileTarget()
-                                : target_for(context.target().architecture, known_architectures()));
+    const CudaSource trial_source = generate_cuda_source(tuner.trials());
+    compilation.start(trial_source.modules);
+    compilation.start(source.modules);
     std::set<LibraryCall> refused = prepare_calls(compiled, plan_options);
+    if (refused.empty() && !tuner.trials().steps.empty()) {
+      CompiledPlan trials{tuner.trials()};
+      prepare_calls(trials, plan_options);
+      load_kernels(trials, trial_source, compilation);
+      tuner.time(context, trials, options);
+      if (tuner.changes_the_plan()) continue;
+    }
     if (refused.empty()) {
-      load_kernels(compiled, source, compilation.finish());
+      load_kernels(compiled, source, compilation);
       return compiled;
     }
     const size_t known = plan_options.refused.size();

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "plait/exec/codegen/cuda_source.h"
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/handles.h"
 #include "plait/exec/cuda/libraries/kernel_module.h"
@@ -19,9 +20,7 @@ namespace plait::internal::cuda {
 
 struct LoadedKernel {
   cudaKernel_t kernel = nullptr;
-  uint32_t blocks = 1;
-  uint32_t threads = 1;
-  uint32_t shared_bytes = 0;
+  CudaLaunch launch;
   bool takes_error_record = false;
 };
 

@@ -1,9 +1,27 @@
 #include "plait/exec/cuda/launcher.h"
 
+#include <array>
+
 #include "absl/container/inlined_vector.h"
+#include "plait/exec/cuda/libraries/driver_api.h"
 #include "plait/exec/parallel/collective_step.h"
 
 namespace plait::internal::cuda {
+namespace {
+
+CUtensorMap tensor_map(const TensorMapShape& shape, void* address) {
+  constexpr std::array<uint32_t, 3> kEveryElement = {1, 1, 1};
+  CUtensorMap map;
+  check(driver_api().cuTensorMapEncodeTiled(
+            &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, shape.extents.size(), address,
+            shape.extents.data(), shape.byte_strides.data(), shape.box.data(), kEveryElement.data(),
+            CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+        "describing a matmul's factor");
+  return map;
+}
+
+}  // namespace
 
 void Launcher::run(const Step& step, std::span<void*> arguments) {
   const CompiledPlan::Code& code = compiled_.code[step.id];
@@ -19,9 +37,15 @@ void Launcher::run(const Step& step, std::span<void*> arguments) {
 void Launcher::launch(const LoadedKernel& kernel, const Step& step, std::span<void*> arguments) {
   absl::InlinedVector<void*, 32> parameters;
   for (void*& argument : arguments) parameters.push_back(static_cast<void*>(&argument));
+  const CudaLaunch& launch = kernel.launch;
+  std::array<CUtensorMap, 2> maps;  // NOLINT: most launches have none
+  for (size_t i = 0; i < launch.tensor_maps.size(); ++i) {
+    maps.at(i) = tensor_map(launch.tensor_maps[i], arguments[i]);
+    parameters[i] = &maps.at(i);
+  }
   if (kernel.takes_error_record) parameters.push_back(static_cast<void*>(&error_record_));
-  const cudaError_t error = launch_kernel(kernel.kernel, kernel.blocks, kernel.threads,
-                                          parameters.data(), kernel.shared_bytes, stream_);
+  const cudaError_t error = launch_kernel(kernel.kernel, launch.blocks, launch.threads,
+                                          parameters.data(), launch.shared_bytes, stream_);
   if (error != cudaSuccess) {
     check(error, ("launching the kernel for " + step.description()).c_str());
   }

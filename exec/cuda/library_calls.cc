@@ -9,7 +9,6 @@
 #include "absl/strings/substitute.h"
 #include "plait/exec/cuda/fallback_log.h"
 #include "plait/exec/cuda/libraries/check.h"
-#include "plait/exec/cuda/libraries/cublas/gemm.h"
 #include "plait/exec/cuda/libraries/device_scope.h"
 #include "plait/exec/cuda/libraries/nvrtc/nvrtc.h"
 #include "plait/exec/cuda/libraries/platform.h"
@@ -82,13 +81,17 @@ std::optional<PreparedCall> CallPreparer::prepare(const Routine& routine, const 
 }
 
 std::optional<PreparedCall> CallPreparer::prepare(const Gemm& call, const Routine& routine,
-                                                  const Step& step) const {
+                                                  const Step& step) {
+  const auto alignment = [&](size_t i) { return alignment_of(routine, step.arguments[i]); };
+  const GemmOptions options{.allow_tf32 = options_.allow_tf32,
+                            .deterministic = options_.deterministic,
+                            .lhs_alignment = alignment(0),
+                            .rhs_alignment = alignment(1),
+                            .result_alignment = alignment(2)};
   try {
-    const GemmPlan plan(call, {.allow_tf32 = options_.allow_tf32,
-                               .deterministic = options_.deterministic,
-                               .lhs_alignment = alignment_of(routine, step.arguments[0]),
-                               .rhs_alignment = alignment_of(routine, step.arguments[1]),
-                               .result_alignment = alignment_of(routine, step.arguments[2])});
+    const GemmPlan& plan =
+        gemms_.try_emplace({call, alignment(0), alignment(1), alignment(2)}, call, options)
+            .first->second;
     return PreparedCall{
         plan.workspace_bytes(), [plan](std::span<void*> at, void* workspace, cudaStream_t stream) {
           plan.run(at[0], at[1], at[2], workspace, stream, at.size() > 3 ? at[3] : nullptr);

@@ -11,7 +11,9 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <tuple>
 
+#include "plait/exec/cuda/libraries/cublas/gemm.h"
 #include "plait/exec/cuda/libraries/cudnn/attention.h"
 #include "plait/exec/cuda/libraries/kernel_module.h"
 #include "plait/exec/plan/ir/routine.h"
@@ -34,8 +36,7 @@ class CallPreparer {
   std::optional<PreparedCall> prepare(const Routine& routine, const Step& step);
 
  private:
-  std::optional<PreparedCall> prepare(const Gemm& call, const Routine& routine,
-                                      const Step& step) const;
+  std::optional<PreparedCall> prepare(const Gemm& call, const Routine& routine, const Step& step);
   std::optional<PreparedCall> prepare(const Convolution& call, const Routine&, const Step&);
   std::optional<PreparedCall> prepare(const Attention& call, const Routine&, const Step&);
   std::optional<PreparedCall> prepare(const CustomCall& call, const Routine&, const Step& step);
@@ -43,6 +44,7 @@ class CallPreparer {
 
   const PlanOptions& options_;
   std::unique_ptr<Cudnn>& cudnn_;
+  std::map<std::tuple<Gemm, int64_t, int64_t, int64_t>, GemmPlan> gemms_;  // with its alignments
   std::map<Convolution, std::optional<ConvolutionPlan>> convolutions_;
   std::map<Attention, std::shared_future<std::optional<AttentionPlan>>> attentions_;
   std::map<std::string, std::shared_ptr<const KernelModule>> modules_;  // by source

@@ -82,14 +82,16 @@ PlanPasses task_passes() {
   };
 }
 
-// memory/, after the first: where each buffer lies. exec/codegen/ and exec/cpu/ then make code
-// of the kernels.
+// fuse/ and then memory/: where each buffer lies. exec/codegen/ and exec/cpu/ then make code of the
+// kernels.
 PlanPasses step_passes() {
   return {
       {"fuse", fuse_tasks, kAlways,
        "Joins loops that share a buffer into kernels, and drops stores that no other step reads."},
       {"drop_duplicate_stores", drop_duplicate_stores, kAlways,
        "Keeps one buffer where a recomputed value has fused with its original."},
+      {"gemm_epilogues", fuse_gemm_epilogues, kOnGpu,
+       "On Hopper, runs the kernel that reads a half matmul's result inside that matmul."},
       {"complete_collectives", complete_collectives, kAlways,
        "Waits for each collective as late as it can, and checks that the ranks run alike."},
       {"donate", write_into_donors, kTopLevel,

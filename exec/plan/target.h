@@ -22,6 +22,8 @@ struct Target {
   bool is_gpu() const { return architecture > 0; }
   // Ampere brought bf16, and the tensor cores that generated matmuls and cuDNN's attention use.
   bool is_ampere_or_later() const { return architecture >= 80; }
+  // Whether tensor cores multiply doubles at `float_flops`.
+  bool has_fast_double_matmuls() const { return architecture == 90; }
 };
 
 inline constexpr Target kH100 = {"h100", 90, 132, 227 << 10, 50 << 20, 3350e9, 989e12, 67e12};

@@ -38,14 +38,15 @@ Tensors gelu(const Tensors& operands, const Attributes&) {
 }
 
 Tensors gelu_tanh(const Tensors& operands, const Attributes&) {
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  // (1 + tanh(y)) / 2 is sigmoid(2 y), which is cheaper and does not cancel for a negative y.
+  constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr double kCubicWeight = 0.044715;
-  // From here on the tanh is exactly 1, while the cube could overflow.
-  constexpr double kSaturation = 10;
+  // From here on the sigmoid is exactly 0 or 1, while the cube could overflow.
+  constexpr double kSaturation = 25;
   const Tensor& x = operands[0];
   const Tensor bounded = clamp(x, -kSaturation, kSaturation);
   const Tensor inner = bounded * (bounded * bounded * (kScale * kCubicWeight) + kScale);
-  return {x * ((tanh(inner) + 1) * 0.5)};
+  return {x * sigmoid(inner)};
 }
 
 Tensors silu(const Tensors& operands, const Attributes&) {

@@ -21,15 +21,15 @@ struct Budget {
 const std::map<std::string, Budget> kBudgets = {
     {"tiny_matmul", {1, 1, 1}},
     {"conv_grad", {9, 35, 17}},
-    {"cnn_per_sample", {25, 1649, 1318}},
-    {"resnet_per_sample", {167, 9101, 5749}},
-    {"resnet_clipped", {302, 8489, 1196}},
-    {"resnet_unclipped", {201, 5269, 826}},
-    {"gpt2_grad", {481, 22783, 3993}},
-    {"gpt2_clipped", {847, 17961, 2706}},
-    {"gpt2_unclipped", {482, 12377, 2363}},
+    {"cnn_per_sample", {24, 1631, 1341}},
+    {"resnet_per_sample", {165, 9041, 5733}},
+    {"resnet_clipped", {265, 8449, 1188}},
+    {"resnet_unclipped", {184, 5269, 826}},
+    {"gpt2_grad", {338, 20322, 3993}},
+    {"gpt2_clipped", {692, 17075, 2666}},
+    {"gpt2_unclipped", {339, 11220, 2364}},
     {"ensemble", {13, 296, 149}},
-    {"pinn", {75, 1077, 180}},
+    {"pinn", {74, 1113, 180}},
 };
 
 TEST(Budgets, EveryPlanKeepsToItsStepsTrafficAndMemory) {

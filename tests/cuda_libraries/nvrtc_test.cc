@@ -53,7 +53,7 @@ TEST_F(NvrtcTest, TheKeyHoldsTheCompilersVersionAndOptions) {
   const std::string compiler =
       "nvrtc " + std::to_string(nvrtc_api().version) + " " +
       std::to_string(std::filesystem::file_size(nvrtc_api().library.path())) + "\n";
-  EXPECT_THAT(entry.str(), testing::HasSubstr(compiler + "--gpu-architecture=sm_90 "));
+  EXPECT_THAT(entry.str(), testing::HasSubstr(compiler + "--gpu-architecture=sm_90a "));
 }
 
 TEST_F(NvrtcTest, RecompilesADamagedEntry) {

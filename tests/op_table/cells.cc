@@ -164,6 +164,7 @@ struct StepName {
   bool on_cuda;
 
   const char* operator()(const internal::Kernel&) const { return "kernel"; }
+  const char* operator()(const internal::FusedGemm&) const { return "kernel"; }
   const char* operator()(const internal::Gemm&) const { return on_cuda ? "cuBLASLt" : "GEMM"; }
   const char* operator()(const internal::Convolution&) const { return "cuDNN"; }
   const char* operator()(const internal::Attention&) const { return "cuDNN"; }

@@ -36,6 +36,12 @@ struct Host {
   double (*erfinv)(double) = nullptr;
 };
 
+// As in kEmulatedGemm.
+struct TensorMap {
+  const void* start;
+  internal::TensorMapShape shape;
+};
+
 using Entry = void (*)(Host*, void**);
 
 // One launch. Its blocks run one after another.
@@ -117,12 +123,17 @@ class Grid {
   std::vector<long double> shared_;  // for its alignment
 };
 
+std::string entry_name(const internal::CudaLaunch& launch) {
+  return absl::StrCat(launch.name, "_of_", launch.module);
+}
+
 std::string host_source(const internal::CudaSource& source) {
   std::string text = kEmulatorPrelude;
   for (size_t i = 0; i < source.modules.size(); ++i) {
     const std::string module = absl::StrReplaceAll(
         source.modules[i],
         {{internal::kHardwarePrelude, ""},
+         {internal::gemm_hardware_prelude(), kEmulatedGemm},
          // The sanitizer checks a reference, but not the plain copy of a struct.
          {"Pack { T at[N]; };",
           "Pack { T at[N]; void operator=(const Pack& p) { memcpy(at, p.at, sizeof at); } };"},
@@ -130,13 +141,13 @@ std::string host_source(const internal::CudaSource& source) {
          {"extern __shared__ Pack<u8, 16> shared[];", "void* shared = host->shared;"}});
     absl::StrAppend(&text, "namespace module_", i, " {", module, "}\n");
   }
-  std::map<std::string, size_t> modules;
+  std::map<std::string, std::string> kernels;
   for (const std::optional<internal::CudaLaunch>& launch : source.launches) {
-    if (launch) modules[launch->name] = launch->module;
+    if (launch) kernels[entry_name(*launch)] = absl::StrCat(launch->module, "::", launch->name);
   }
-  for (const auto& [name, module] : modules) {
+  for (const auto& [name, kernel] : kernels) {
     absl::StrAppend(&text, "extern \"C\" void ", name, "(Host* from, void** arguments) { ",
-                    "host = from; call(module_", module, "::", name, ", arguments); }\n");
+                    "host = from; call(module_", kernel, ", arguments); }\n");
   }
   return text;
 }
@@ -170,8 +181,13 @@ void Emulator::launch(const internal::Step& step, std::span<void*> arguments) co
   std::array<int64_t, 2> error = {};
   std::vector<void*> parameters(arguments.begin(), arguments.end());
   parameters.push_back(error.data());
-  Grid grid(reinterpret_cast<Entry>(dlsym(library_.get(), launch.name.c_str())), parameters.data(),
-            launch);
+  std::array<TensorMap, 2> maps = {};
+  for (size_t i = 0; i < launch.tensor_maps.size(); ++i) {
+    maps.at(i) = {arguments[i], launch.tensor_maps[i]};
+    parameters[i] = &maps.at(i);
+  }
+  Grid grid(reinterpret_cast<Entry>(dlsym(library_.get(), entry_name(launch).c_str())),
+            parameters.data(), launch);
   // Backwards, so that a block that writes past its end spoils what another has written.
   for (uint32_t block = launch.blocks; block-- > 0;) grid.run_block(block);
   if (error[0] != 0) internal::fail(plan_.index_errors.at(error[0] - 1).message(error[1]));

@@ -12,6 +12,7 @@ typedef unsigned char u8;
 #define FN inline
 #define __shared__ static
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
 #define memcpy __builtin_memcpy
 
 struct Position { u32 x; };
@@ -93,6 +94,9 @@ template <bool BF16> u32 pair_of_halves(float low, float high) {
 }
 FN float rough_exp2(float x) { return exp2(x); }
 
+FN float rough_reciprocal(float x) { return 1 / x; }
+FN float greater_or_nan(float a, float b) { return a > b || a != a ? a : b; }
+
 FN void accumulate_four(float* to, float a, float b, float c, float d) {
   if (u64(to) % 16 != 0) __builtin_trap();
   to[0] += a, to[1] += b, to[2] += c, to[3] += d;
@@ -138,6 +142,60 @@ template <bool BF16> void multiply_add(float (&c)[4], const u32 (&a)[4], u32 b0,
     for (int k = 0; k < 16; ++k) {
       c[i] += row[k % 8 / 2].at[i / 2 + k / 8 * 2][k % 2] * column[k % 8 / 2].at[4 + k / 8][k % 2];
     }
+  }
+}
+
+FN void multiply_add(double (&c)[4], double a0, double a1, double b) {
+  struct Fragments { double a[2], b; };
+  const Fragments* all = exchange(Fragments{{a0, a1}, b});
+  for (int i = 0; i < 4; ++i) {
+    const Fragments* row = all + threadIdx.x % 32 / 4 * 4;
+    const Fragments* column = all + (threadIdx.x % 4 * 2 + i % 2) * 4;
+    for (int k = 0; k < 4; ++k) c[i] += row[k].a[i / 2] * column[k].b;
+  }
+}
+)cuda";
+
+// For gemm_hardware_prelude: the epilogue's warps each multiply their own squares.
+inline constexpr const char* kEmulatedGemm = R"cuda(
+#define GRID_CONSTANT
+struct TensorMap {
+  TensorMap(AnyPointer from) { memcpy(this, from.address, sizeof(*this)); }
+  const char* start;
+  u64 extents[3], strides[2];
+
+  u16 at(u64 side, u64 k, u64 z, bool along_depth) const {
+    const u64 x = along_depth ? k : side, y = along_depth ? side : k;
+    if (x >= extents[0] || y >= extents[1] || z >= extents[2]) return 0;
+    if (u64(start) % 16 != 0 || strides[0] % 16 != 0 || strides[1] % 16 != 0) __builtin_trap();
+    return *(const u16*)(start + 2 * x + y * strides[0] + z * strides[1]);
+  }
+};
+struct Square {
+  const u16* elements;
+  void wait() const { host->sync_warp(); }
+};
+
+template <class G, class Epilogue>
+void run_gemm(const TensorMap& lhs, const TensorMap& rhs, const u16* bias, Epilogue epilogue) {
+  const int warp = threadIdx.x / 32;
+  u16* square = (u16*)host->shared + warp * 64 * 64;
+  const auto widened = G::BF16 ? from_bf16 : from_f16;
+  for (int i = warp % 4; warp < 8 && has_tile<G>(i / (G::WIDTH / 64)); i += 4) {
+    const Place at = place_square<G>(i, warp / 4);
+    if (!is_inside<G>(at)) continue;
+    for (int element = threadIdx.x % 32; element < 64 * 64; element += 32) {
+      const int line = element / 64, column = at.column + element % 64;
+      float sum = 0;
+      for (int k = 0; k < G::DEPTH; ++k) {
+        sum += widened(lhs.at(at.part * G::LINES + line, k, at.batch * G::LHS_BATCHED, G::LHS_ALONG_DEPTH)) *
+               widened(rhs.at(column, k, at.batch * G::RHS_BATCHED, G::RHS_ALONG_DEPTH));
+      }
+      if (G::BIAS && column < G::COLUMNS) sum += widened(bias[column]);
+      square[square_offset(line, element % 64)] = (G::BF16 ? to_bf16 : to_f16)(sum);
+    }
+    epilogue(at, Square{square});
+    host->sync_warp();
   }
 }
 )cuda";

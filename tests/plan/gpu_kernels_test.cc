@@ -277,6 +277,41 @@ TEST_P(GpuKernels, VariancesInOnePassSurviveLargeMeansAndOutliers) {
             2);
 }
 
+TEST_P(GpuKernels, SumColumnsInTheKernelThatReducesTheirRows) {
+  const auto backward = [](const Tensor& x, const Tensor& g) {
+    const Tensor before = sum(x * cast(g, f32), {0, 1});
+    const Tensor dx = x * unsqueeze(sum(cast(g, f32), 2), 2) - unsqueeze(amax(x, 2), 2);
+    return Tensors{before, cast(dx, g.dtype()), sum(dx, {0, 1})};
+  };
+  for (const Shape& shape : {Shape{4, 512, 96}, Shape{3, 595, 37}, Shape{1, 1600, 264}}) {
+    add("sum", backward, integers({f32, shape}, 1), integers({bf16, shape}, 2, 1));
+    const internal::Plan plan =
+        plan_of(value_of(capture(backward, TensorType{f32, shape}, TensorType{bf16, shape})));
+    EXPECT_GT(plan.steps[0].as<internal::Kernel>()->rows_in_a_group(), 1) << to_string(plan);
+    EXPECT_EQ(plan.steps.size(), 2) << to_string(plan);
+  }
+  expect_same_bits();
+}
+
+TEST_P(GpuKernels, ScatterFromTheKernelThatMakesTheUpdates) {
+  const Array rows = random_array({i32, {4100}}, 1, 0, 50);
+  const Array x = integers({f32, {4100, 24}}, 2);
+  const auto message_passing = [](const Tensor& edges, const Tensor& w, const Tensor& to) {
+    const Tensor nodes = slice(edges, 0, 0, 50);
+    const Tensor messages = matmul(edges, w) * take(nodes, 0, flip(to, 0));
+    return index_add(nodes * 2, 0, to, messages);
+  };
+  add("dot_general, gather, multiply, scatter_add", message_passing, x,
+      integers({f32, {24, 24}}, 3), rows);
+  // Equal updates both count, and a gather waits for all of them.
+  const auto twice = [](const Tensor& edges, const Tensor& to) {
+    const Tensor once = index_add(slice(edges, 0, 0, 50) * 2, 0, to, edges);
+    return take(index_add(once, 0, to, edges), 0, to) + edges;
+  };
+  add("scatter_add", twice, x, rows);
+  expect_same_bits();
+}
+
 TEST(BuiltinKernels, CompileForTheOldestAndTheNewestCard) {
   if (!has_nvrtc()) GTEST_SKIP() << "This build has no NVRTC.";
   const auto all = [](const Tensor& x, const Tensor& w, const Tensor& key) {

@@ -97,6 +97,9 @@ std::vector<Case> cases() {
          const Tensor a = t[0] * 2;
          return Tensors{a, matmul(matmul(a, t[1]) + a, t[1]) - a};
        }},
+      {"ALongSumOfAnOddLength",
+       {{f32, {17011, 40}}, {f32, {17011, 24}}},
+       [](const Tensors& t) { return Tensors{matmul(swap_axes(t[0], 0, 1), t[1])}; }},
       {"ALongSum",
        {{f32, {16384, 40}}, {f32, {16384, 24}}},
        [](const Tensors& t) { return Tensors{matmul(swap_axes(t[0], 0, 1), t[1])}; }},
@@ -105,6 +108,7 @@ std::vector<Case> cases() {
 
 internal::Plan plan_of(const Graph& graph, CompileOptions options = {}) {
   options.device = cuda(0);
+  options.disable.insert("gemm_epilogues");
   return internal::make_plan(graph, internal::plan_options_for(graph, options));
 }
 
@@ -146,7 +150,8 @@ TEST_P(TiledProducts, ChangeNoBitOn_cuda) {
   const Graph graph = GetParam().graph();
   const Arrays inputs = GetParam().inputs();
   const Arrays expected = run_graph(graph, inputs, {.device = cpu()});
-  EXPECT_TRUE(is_identical(run_graph(graph, inputs, {.device = cuda(0)}), expected));
+  EXPECT_TRUE(is_identical(
+      run_graph(graph, inputs, {.device = cuda(0), .disable = {"gemm_epilogues"}}), expected));
   EXPECT_TRUE(is_identical(
       run_graph(graph, inputs, {.device = cuda(0), .disable = {"tiled_products"}}), expected));
 }

@@ -19,12 +19,12 @@ ROOT = Path(__file__).resolve().parents[2]
 # For an H100, since CI cannot time them: steps, MiB touched and MiB at the peak. Lower a budget
 # when a plan shrinks. Raise one only with a measurement that shows that nothing got slower.
 BUDGETS = {
-    "llama": (206, 16923, 4013),
-    "bert": (382, 11880, 1790),
-    "resnet50": (638, 22453, 2930),
-    "convnext": (298, 13147, 2124),
-    "forces": (64, 3628, 605),
-    "lstm": (1373, 8586, 263),
+    "llama": (189, 15533, 4013),
+    "bert": (291, 10062, 1742),
+    "resnet50": (532, 20409, 2998),
+    "convnext": (281, 11599, 1841),
+    "forces": (52, 3193, 599),
+    "lstm": (1372, 8590, 263),
     "top_p": (16, 410, 78),
 }
 

@@ -24,6 +24,7 @@ struct DriverApi {
   PLAIT_LIBRARY_FUNCTION(cuLibraryLoadData);
   PLAIT_LIBRARY_FUNCTION(cuLibraryUnload);
   PLAIT_LIBRARY_FUNCTION(cuStreamGetCtx);
+  PLAIT_LIBRARY_FUNCTION(cuTensorMapEncodeTiled);
 };
 
 // Loads the library on the first call. Thread-safe.

@@ -37,9 +37,11 @@ struct Group {
 
 class Fuser {
  public:
-  Fuser(const std::vector<PlannedBuffer>& buffers, bool enabled)
+  Fuser(const std::vector<PlannedBuffer>& buffers, const PlanOptions& options)
       : buffers_(buffers),
-        enabled_(enabled),
+        target_(options.target),
+        donors_(options.donors),
+        enabled_(options.fuse),
         writer_(buffers.size(), kNoGroup),
         last_reader_(buffers.size(), kNoGroup),
         is_read_from_memory_(buffers.size()) {}
@@ -61,15 +63,24 @@ class Fuser {
 
   void add(const Statement& statement) {
     const std::set<int> reads = statement.buffers_read();
-    const bool may_fuse = enabled_ && statement.write().kind == Kind::store;
+    // On the CPU, a kernel whose rows may collide has one thread.
+    const bool may_fuse = enabled_ && (statement.write().kind == Kind::store || target_.is_gpu());
     std::string obstacle = enabled_ ? "it adds to computed positions" : "fusion is off";
     int home = may_fuse ? join_a_group(statement, reads, obstacle) : kNoGroup;
+    const bool is_loose = may_fuse && is_tiny_and_ready(statement, reads);
+    int* last_like_it =
+        is_loose ? &loose_groups_.try_emplace(statement.extents, kNoGroup).first->second : nullptr;
+    if (home == kNoGroup && is_loose && *last_like_it != kNoGroup &&
+        try_to_join(groups_[*last_like_it], statement, reads, 0) == nullptr) {
+      home = *last_like_it;
+    }
     if (home == kNoGroup) {
-      groups_.push_back(
-          {.statements = {&statement},
-           .step = {.work = merge_statements({&statement}).value(), .why_separate = obstacle},
-           .time = ++clock_,
-           .is_open = may_fuse});
+      if (is_loose) *last_like_it = last_group() + 1;
+      groups_.push_back({.statements = {&statement},
+                         .step = {.work = merge_statements({&statement}, target_).value(),
+                                  .why_separate = obstacle},
+                         .time = ++clock_,
+                         .is_open = may_fuse});
       home = last_group();
     }
     note(home, reads, {statement.write().argument});
@@ -87,6 +98,19 @@ class Fuser {
 
  private:
   int last_group() const { return static_cast<int>(groups_.size()) - 1; }
+
+  // Such as the cast of a bias. It can run at any time, so it shares a launch with others of its
+  // size.
+  bool is_tiny_and_ready(const Statement& statement, const std::set<int>& reads) const {
+    constexpr int64_t kMaxPoints = 16384;
+    // An early write would keep an output from taking its donor's place.
+    const PlannedBuffer& target = buffers_[statement.write().argument];
+    const bool has_donor =
+        target.kind == PlannedBuffer::Kind::output && donors_.contains(target.position);
+    return target_.is_gpu() && !statement.reduces() && product(statement.extents) <= kMaxPoints &&
+           !has_donor && !reads.empty() &&
+           std::ranges::all_of(reads, [&](int buffer) { return writer_[buffer] == kNoGroup; });
+  }
 
   void note(int group, const std::set<int>& reads, const std::set<int>& writes) {
     for (const int buffer : reads) {
@@ -157,7 +181,7 @@ class Fuser {
     }
     std::vector<const Statement*> statements = group.statements;
     statements.push_back(&statement);
-    std::optional<Kernel> kernel = merge_statements(statements);
+    std::optional<Kernel> kernel = merge_statements(statements, target_);
     if (!kernel) return "their loops run over other elements or in another order";
     if (kernel->instructions.size() > kMaxInstructions) return kTooLarge;
     group.statements = std::move(statements);
@@ -200,9 +224,12 @@ class Fuser {
   }
 
   const std::vector<PlannedBuffer>& buffers_;
+  const Target& target_;
+  const Donors& donors_;
   bool enabled_;
   std::vector<Group> groups_;
   int clock_ = 0;
+  std::map<Shape, int> loose_groups_;  // the last that began with a tiny statement of that size
   // By buffer.
   std::vector<int> writer_;
   std::vector<int> last_reader_;
@@ -212,9 +239,10 @@ class Fuser {
 }  // namespace
 
 void fuse_tasks(Draft& draft) {
-  Fuser fuser(draft.routine.buffers, draft.options.fuse);
-  for (const Task& task : draft.tasks) {
+  Fuser fuser(draft.routine.buffers, draft.options);
+  for (Task& task : draft.tasks) {
     poll_interrupt();
+    if (auto* statement = std::get_if<Statement>(&task)) coalesce_loops(*statement);
     std::visit([&](const auto& work) { fuser.add(work); }, task);
   }
   draft.routine.steps = fuser.finish();

@@ -214,6 +214,7 @@ class TaskMaker {
       if (terms > 1 &&
           (terms > kMaxUnrolledTerms || terms * cost.nodes > 2 * kMaxExpressionNodes)) {
         storage_.store_reduction(node);
+        terms_of_reductions_[*cost_of(result).buffers.begin()] = terms;
         return;
       }
       cost.nodes *= terms;
@@ -269,6 +270,18 @@ class TaskMaker {
            });
   }
 
+  // Their kernel can write this one value in place of both of theirs.
+  bool joins_reductions(const Node& node) const {
+    const Cost cost = cost_of(node.results[0]);
+    const int64_t count = elements(node.results[0]);
+    if (count <= kTinyElements || cost.buffers.size() != 2) return false;
+    const auto first = terms_of_reductions_.find(*cost.buffers.begin());
+    const auto second = terms_of_reductions_.find(*cost.buffers.rbegin());
+    return first != terms_of_reductions_.end() && second != terms_of_reductions_.end() &&
+           first->second == second->second && buffers_[first->first].elements == count &&
+           buffers_[second->first].elements == count;
+  }
+
   bool should_store(const Node& node) const {
     const ValueId value = node.results[0];
     const Cost cost = cost_of(value);
@@ -276,7 +289,7 @@ class TaskMaker {
       return true;
     if (cost.work() == 0) return false;
     if (!draft_.options.fuse) return true;
-    if (narrows_a_tiled_matmul(node, cost)) return true;
+    if (narrows_a_tiled_matmul(node, cost) || joins_reductions(node)) return true;
     if (readers_[value] < 2) return false;
     // A matmul will have it stored anyway, and then the other readers need not compute it.
     if (cost.work() > (is_factor_[value] ? kMaxFactorWork : kMaxSharedWork)) return true;
@@ -323,7 +336,8 @@ class TaskMaker {
   std::vector<int> readers_;
   std::vector<bool> is_factor_;
   std::vector<bool> is_tiled_;
-  std::set<int> tiled_results_;  // buffers
+  std::set<int> tiled_results_;                 // buffers
+  std::map<int, int64_t> terms_of_reductions_;  // by buffer
 };
 
 bool propose_fewer_stores(Draft& candidate, const Draft& /*without*/) {

@@ -21,6 +21,8 @@ bool is_plain_access(const Instruction& instruction) {
          instruction.guard == kNoGuard && !instruction.index.uses_computed();
 }
 
+bool accumulates(const Statement* statement) { return statement->write().kind == Kind::accumulate; }
+
 // Lets `counter` run through the variables in `order`, the last one fastest.
 void count_through(const Index& counter, const Ints& order, const Shape& extents,
                    Indices& variables) {
@@ -73,17 +75,20 @@ Loops loops_of(const Statement& statement) {
 
 class Merger {
  public:
-  explicit Merger(const std::vector<const Statement*>& statements)
-      : statements_(statements), variables_(statements.size()) {}
+  Merger(const std::vector<const Statement*>& statements, const Target& target)
+      : statements_(statements),
+        target_(target),
+        variables_(statements.size()),
+        sums_rows_(statements.size()) {}
 
-  std::optional<Kernel> run() {
-    const auto reducing = std::ranges::find_if(statements_, &Statement::reduces);
-    const auto is_matmul = [](const Statement* one) { return one->matmul.has_value(); };
-    if (std::ranges::any_of(statements_, is_matmul) &&
-        std::ranges::count_if(statements_, &Statement::reduces) > 1) {
+  std::optional<Kernel> run(size_t leader) {
+    const int64_t reducing = std::ranges::count_if(statements_, &Statement::reduces);
+    const bool has_matmul = std::ranges::any_of(
+        statements_, [](const Statement* one) { return one->matmul.has_value(); });
+    if (has_matmul ? reducing > 1 : reducing > 0 && std::ranges::any_of(statements_, accumulates)) {
       return std::nullopt;
     }
-    lead(reducing == statements_.end() ? 0 : reducing - statements_.begin());
+    lead(leader);
     for (size_t placed = 1; placed < statements_.size(); ++placed) {
       if (!place_another() && !place_alongside()) return std::nullopt;
     }
@@ -116,7 +121,7 @@ class Merger {
         place(member, loops_of(*leader_).variables);
         return true;
       }
-      if (!is_small(*statements_[member])) continue;
+      if (!is_small(*statements_[member]) || accumulates(statements_[member])) continue;
       Loops loops = loops_of(*statements_[member]);
       if (loops.rows != kernel_.rows || loops.columns != kernel_.columns ||
           loops.rows_are_adjacent != kernel_.rows_are_adjacent)
@@ -144,7 +149,11 @@ class Merger {
         const auto [first, last] = accesses_.equal_range(access.argument);
         for (auto known = first; known != last; ++known) {
           Indices variables = invert(access.index, statement.extents.size(), known->second);
-          if (!covers_once(statement, variables)) continue;
+          if (!covers_once(statement, variables)) {
+            if (!sums_groups_of_rows(statement, variables)) continue;
+            sums_rows_[member] = true;
+            group_ = product(statement.extents) / product(head(statement.extents, statement.kept));
+          }
           place(member, std::move(variables));
           return true;
         }
@@ -155,6 +164,11 @@ class Merger {
 
   // Whether the kernel's loops then visit each point of the statement exactly once.
   bool covers_once(const Statement& statement, const Indices& variables) const {
+    if (accumulates(&statement)) {
+      const Index position = flatten_index(variables, statement.extents);
+      return product(statement.extents) == kernel_.rows && is_dense(position, {kernel_.rows, 1}) &&
+             (!kernel_.matmul || suits_an_epilogue(statement, variables));
+    }
     const Index written = statement.write().index.substitute(variables);
     const auto kept = static_cast<int64_t>(statement.kept);
     const int64_t elements = product(head(statement.extents, kept));
@@ -170,6 +184,26 @@ class Merger {
     return elements == kernel_.rows * kernel_.columns &&
            is_dense(written, {kernel_.rows, kernel_.columns}) &&
            (elements <= kMaxScatteredElements || is_coalesced(written));
+  }
+
+  // As the first stage of a norm's weight gradient does. A block then takes a group of rows.
+  bool sums_groups_of_rows(const Statement& statement, const Indices& variables) const {
+    const Instruction& total = statement.instructions[statement.write().operands[0]];
+    const auto kept = static_cast<int64_t>(statement.kept);
+    const Shape extents = tail(statement.extents, std::ssize(statement.extents) - kept);
+    const int64_t group = product(extents);
+    if (!target_.is_gpu() || kernel_.matmul || kernel_.rows_are_adjacent ||
+        total.kind != Kind::reduce || total.op != Op::sum || total.dtype != f32 ||
+        (group_ != 1 && group_ != group) || kernel_.rows % group != 0 || kernel_.columns == 1 ||
+        kernel_.columns > kMaxColumnsToSum ||
+        4 * kernel_.rows / group < 3 * target_.multiprocessors ||
+        product(statement.extents) != kernel_.rows * kernel_.columns) {
+      return false;
+    }
+    const Index row = Index::variable(kRowVariable, kernel_.rows);
+    return flatten_index({variables.begin() + kept, variables.end()}, extents) == row % group &&
+           statement.write().index.substitute(variables) ==
+               row / group * kernel_.columns + Index::variable(kColumnVariable, kernel_.columns);
   }
 
   // A tile of the result is no place for a transposition.
@@ -197,6 +231,21 @@ class Merger {
       for (const Instruction& original : statements_[member]->instructions) {
         Instruction instruction = renumbered(original, new_ids, &*variables_[member]);
         const auto store = stores.find(instruction.argument);
+        if (sums_rows_[member] && instruction.kind == Kind::reduce) {
+          new_ids.push_back(instruction.operands[0]);
+          continue;
+        }
+        if (sums_rows_[member] && instruction.kind == Kind::store) {
+          instruction.kind = Kind::store_sum;
+          instruction.limit = group_;
+        }
+        // Sums are complete only when the kernel ends, and what they add to must be before it
+        // starts.
+        if (store != stores.end() && (instruction.kind == Kind::load || instruction.writes()) &&
+            builder[store->second].kind !=
+                (instruction.kind == Kind::load ? Kind::store : instruction.kind)) {
+          return std::nullopt;
+        }
         if (instruction.kind == Kind::load && store != stores.end()) {
           // Any other element belongs to another thread, or to a later column.
           if (instruction.index != builder[store->second].index) return std::nullopt;
@@ -214,7 +263,10 @@ class Merger {
   }
 
   const std::vector<const Statement*>& statements_;
+  const Target& target_;
   std::vector<std::optional<Indices>> variables_;
+  std::vector<bool> sums_rows_;
+  int64_t group_ = 1;                   // of rows
   std::multimap<int, Index> accesses_;  // of the placed statements, by buffer
   const Statement* leader_ = nullptr;
   int fastest_variable_ = kRowVariable;
@@ -223,13 +275,32 @@ class Merger {
 
 }  // namespace
 
+void coalesce_loops(Statement& statement) {
+  const Instruction& write = statement.write();
+  if (statement.reduces() || !is_dense(write.index, statement.extents)) return;
+  const int64_t elements = product(statement.extents);
+  const Indices variables = invert(write.index, statement.kept, Index::variable(0, elements));
+  for (Instruction& one : statement.instructions) one.index = one.index.substitute(variables);
+  statement.extents = {elements};
+  statement.kept = 1;
+}
+
 bool is_small(const Statement& statement) {
   constexpr int64_t kMaxPoints = 1 << 18;
   return product(statement.extents) <= kMaxPoints;
 }
 
-std::optional<Kernel> merge_statements(const std::vector<const Statement*>& statements) {
-  return Merger(statements).run();
+std::optional<Kernel> merge_statements(const std::vector<const Statement*>& statements,
+                                       const Target& target) {
+  const auto first = std::ranges::find_if(statements, &Statement::reduces);
+  if (first == statements.end()) return Merger(statements, target).run(0);
+  if (auto kernel = Merger(statements, target).run(first - statements.begin())) return kernel;
+  // A sum of groups of rows may come before the reductions of those rows.
+  const auto other = std::find_if(first, statements.end(), [&](const Statement* one) {
+    return one->reduces() && one->extents != (*first)->extents;
+  });
+  if (other == statements.end() || !target.is_gpu()) return std::nullopt;
+  return Merger(statements, target).run(other - statements.begin());
 }
 
 }  // namespace plait::internal

@@ -9,6 +9,7 @@ extern const Choice kFewerStores;
 
 void make_tasks(Draft& draft);
 void fuse_tasks(Draft& draft);
+void fuse_gemm_epilogues(Draft& draft);
 void complete_collectives(Draft& draft);
 
 }  // namespace plait::internal

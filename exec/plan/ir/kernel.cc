@@ -40,6 +40,11 @@ bool Kernel::checks_indices() const {
                              [](const Instruction& one) { return one.kind == Kind::check_index; });
 }
 
+int64_t Kernel::rows_in_a_group() const {
+  const auto sum = std::ranges::find(instructions, Kind::store_sum, &Instruction::kind);
+  return sum == instructions.end() ? 1 : sum->limit;
+}
+
 std::vector<int> needed_for(const Kernel& kernel, const std::vector<int>& roots) {
   return column_work(kernel, std::vector<bool>(kernel.instructions.size(), true), roots);
 }

@@ -18,6 +18,8 @@ namespace plait::internal {
 inline constexpr int kRowVariable = 0;
 inline constexpr int kColumnVariable = 1;
 inline constexpr int kNoGuard = -1;
+// Of a kernel with a store_sum, whose threads each keep the sums of some columns.
+inline constexpr int64_t kMaxColumnsToSum = 8192;
 
 // Its result is named by its position in the kernel, and is rounded or wrapped to `dtype`.
 struct Instruction {
@@ -32,7 +34,10 @@ struct Instruction {
                   // false the run reports `Plan::index_errors[site]`
     reduce,       // `op` (sum, amax or amin) of operand 0 over the row; never of a half type
     store,        // writes operand 0 to element `index` of `argument`
-    accumulate,   // adds it there; rows may collide; f64, f32, i64, i32 or u32; one column only
+    accumulate,   // adds it there; rows may collide; f64, f32, i64, i32 or u32; with one column, or
+                  // after a matmul
+    store_sum,    // on a GPU, writes there the f32 sum of operand 0 over a group of `limit` rows;
+                  // `index` depends only on the group and the column
   };
 
   Kind kind = Kind::constant;
@@ -46,7 +51,9 @@ struct Instruction {
   int site = 0;
   Scalar value = 0;
 
-  bool writes() const { return kind == Kind::store || kind == Kind::accumulate; }
+  bool writes() const {
+    return kind == Kind::store || kind == Kind::accumulate || kind == Kind::store_sum;
+  }
   // The instructions that this one reads: operands, guard and computed indices.
   std::vector<int> dependencies() const;
 };
@@ -75,6 +82,8 @@ struct Kernel {
   std::optional<MatmulShape> matmul = std::nullopt;
 
   bool checks_indices() const;
+  // The `limit` that its store_sums share, or 1.
+  int64_t rows_in_a_group() const;
 };
 
 // `roots` and the instructions that they need, in order.

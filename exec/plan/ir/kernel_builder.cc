@@ -9,6 +9,10 @@ namespace plait::internal {
 using Kind = Instruction::Kind;
 
 int KernelBuilder::add(Instruction instruction) {
+  if (instruction.kind == Kind::accumulate) {  // Each one counts.
+    instructions_.push_back(std::move(instruction));
+    return static_cast<int>(instructions_.size() - 1);
+  }
   // Compared by bits, since 0.0 is not -0.0.
   int64_t bits = 0;
   write_element(&bits, instruction.dtype, 0, instruction.value);

@@ -17,6 +17,7 @@ const Switches& switches() {
       {"branches", &Optimizations::branches},
       {"direct_products", &Optimizations::direct_products},
       {"fewer_stores", &Optimizations::fewer_stores},
+      {"gemm_epilogues", &Optimizations::gemm_epilogues},
       {"in_place", &Optimizations::in_place},
       {"joined_products", &Optimizations::joined_products},
       {"outputs_as_scratch", &Optimizations::outputs_as_scratch},

@@ -23,6 +23,7 @@ struct Optimizations {
   bool joined_products = true;
   bool product_bias = true;
   bool tiled_products = true;
+  bool gemm_epilogues = true;
   bool fewer_stores = true;
   bool sparse_sums = true;
   bool recompute = true;
@@ -58,6 +59,9 @@ struct PlanOptions {
   Donors donors = {};
   // What the device's libraries have no kernel for, `without_layouts`.
   std::set<LibraryCall> refused = {};
+  // What timing on the device chose, by `FusedGemm::key`. A width of 0 leaves the matmul to
+  // cuBLASLt.
+  std::map<std::string, int64_t> tile_widths = {};
   // Without a link, the plan is that of rank 0.
   Communicator communicator = {};
   int64_t bucket_bytes = 16 << 20;

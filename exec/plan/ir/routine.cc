@@ -19,7 +19,8 @@ void PlanTables::append(PlanTables continued) {
 }
 
 int64_t bytes_touched(const Routine& routine, const Step& step) {
-  const auto* gemm = step.as<Gemm>();
+  const auto* fused = step.as<FusedGemm>();
+  const Gemm* gemm = fused != nullptr ? &fused->gemm : step.as<Gemm>();
   std::set<int> buffers;
   int64_t bytes = 0;
   for (size_t i = 0; i < step.arguments.size(); ++i) {
@@ -32,6 +33,17 @@ int64_t bytes_touched(const Routine& routine, const Step& step) {
     bytes += elements * size_of(buffer.dtype);
   }
   return bytes;
+}
+
+std::array<Step, 2> unfused(const Step& step, const Argument& result) {
+  const auto& fused = std::get<FusedGemm>(step.work);
+  const std::vector<Argument>& all = step.arguments;
+  Step matmul = {fused.gemm, {all[0], all[1], {result.buffer, result.offset, true}}};
+  if (fused.gemm.adds_bias) matmul.arguments.push_back(all[2]);
+  const auto first = all.begin() + fused.first_epilogue_argument();
+  Step kernel = {fused.epilogue, {first, first + fused.result_argument}};
+  kernel.arguments.push_back({result.buffer, result.offset});
+  return {std::move(matmul), std::move(kernel)};
 }
 
 void remove_kernel_argument(Step& step, int argument) {
@@ -76,7 +88,8 @@ bool may_fail(const Step& step) {
 
 bool is_generated(const Step& step) {
   const auto* call = step.as<CustomCall>();
-  return call != nullptr ? call->is_builtin() : step.as<Kernel>() != nullptr;
+  if (call != nullptr) return call->is_builtin();
+  return step.as<Kernel>() != nullptr || step.as<FusedGemm>() != nullptr;
 }
 
 }  // namespace plait::internal

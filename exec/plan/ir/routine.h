@@ -1,6 +1,7 @@
 // The last form of a plan: buffers, and the steps that fill them.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "plait/exec/plan/ir/collective.h"
+#include "plait/exec/plan/ir/fused_gemm.h"
 #include "plait/exec/plan/ir/kernel.h"
 #include "plait/exec/plan/ir/library_call.h"
 #include "plait/exec/plan/ir/options.h"
@@ -58,7 +60,7 @@ struct Control {
 };
 
 struct Step {
-  std::variant<Kernel, LibraryCall, Control, Collective> work;
+  std::variant<Kernel, FusedGemm, LibraryCall, Control, Collective> work;
   std::vector<Argument> arguments;
   std::string label;         // the ops that it stands for
   std::string location;      // "model.cc:42: ", of the first of them
@@ -135,6 +137,9 @@ bool is_generated(const Step& step);
 
 // The size of the buffers that a step reads or writes.
 int64_t bytes_touched(const Routine& routine, const Step& step);
+
+// The matmul and the kernel that the step of a FusedGemm stands for, with `result` between them.
+std::array<Step, 2> unfused(const Step& step, const Argument& result);
 
 // Takes from the step of a kernel an argument that no instruction names.
 void remove_kernel_argument(Step& step, int argument);

@@ -21,6 +21,11 @@ std::string describe(const Kernel& kernel) {
   return StrCat("kernel ", kernel.rows, " x ", kernel.columns);
 }
 
+std::string describe(const FusedGemm& fused) {
+  return StrCat("fused ", to_string(fused.gemm), " in tiles of ", 2 * fused.part_lines(), " x ",
+                fused.tile_width);
+}
+
 std::string describe(const LibraryCall& call) { return printable(to_string(call)); }
 
 std::string describe(const Control& control) {

@@ -49,6 +49,10 @@ class Accesses {
       return;
     }
     for (const Argument& argument : step.arguments) touch(argument.buffer, argument.is_written);
+    const auto* fused = step.as<FusedGemm>();
+    if (fused != nullptr && !placed_epilogue(*fused, Index::variable(kTileInner, fused->gemm.n))) {
+      fail("its epilogue reads past a tile.");
+    }
     const auto* call = step.as<LibraryCall>();
     if (call != nullptr && !draft_.options.can_call(*call)) fail("no library takes the call.");
   }

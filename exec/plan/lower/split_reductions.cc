@@ -1,6 +1,9 @@
 #include <limits>
+#include <numeric>
 
 #include "plait/exec/plan/ir/def_use.h"
+#include "plait/exec/plan/ir/layout.h"
+#include "plait/exec/plan/lower/matmul_readers.h"
 #include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/lower/rules.h"
 #include "plait/graph/core/element.h"
@@ -11,13 +14,20 @@ namespace {
 
 // Into how many parts to cut each row of a reduction whose rows are too few to fill a device.
 // Rows that end the shape take a block each. Others share a block, so more of them are needed.
-int64_t reduction_parts(const Shape& shape, const Ints& axes) {
+int64_t reduction_parts(const Shape& shape, const Ints& axes, const Target& target) {
   const int64_t columns = product(picked(shape, axes));
   const int64_t rows = product(without(shape, axes));
   const bool rows_are_contiguous = product(tail(shape, std::ssize(shape) - axes[0])) == columns;
   const int64_t wanted_rows = rows_are_contiguous ? 512 : 32768;
   const int64_t least_columns = rows_are_contiguous ? 2048 : 128;
-  return std::min({wanted_rows / rows, columns / least_columns, int64_t{512}});
+  const int64_t parts = std::min({wanted_rows / rows, columns / least_columns, int64_t{512}});
+  // With a part for each block that fits the device, a kernel of rows can take the sum along.
+  constexpr int64_t kLeastGroup = 16;
+  const bool keeps_the_last_axis = rows == shape.back() && axes.back() + 2 == std::ssize(shape);
+  return keeps_the_last_axis && rows <= kMaxColumnsToSum &&
+                 columns >= kLeastGroup * target.multiprocessors * 3 / 4 && target.is_gpu()
+             ? std::max(parts, std::min(2 * target.multiprocessors, columns / kLeastGroup))
+             : parts;
 }
 
 Scalar neutral_element(Op op, DType dtype) {
@@ -36,13 +46,38 @@ struct Stages {
   Shape shape;          // with that axis as two
   Ints inner;           // of `shape`
   Ints outer;
+  Ints order = {};  // if not empty, the operand is first transposed so
 };
 
-std::optional<Stages> stages_for(const Node& node, const Shape& shape) {
+// A first stage that can be a matmul's epilogue: it sums the lines of each part of a tile.
+std::optional<Stages> stages_of_tiles(const Node& node, const Shape& shape, const Index& position,
+                                      const Shape& matmul) {
+  const std::optional<Ints> strides = strides_of(position, shape.size());
+  if (!strides) return std::nullopt;
+  const Ints& axes = node.attributes.ints("axes");
+  const int64_t n = matmul[2];
+  const int64_t rows = product(picked(shape, axes));
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    const bool is_in_the_rows = (*strides)[axis] >= n && (*strides)[axis] < n * rows;
+    const bool is_reduced = std::ranges::count(axes, axis) > 0;
+    if (shape[axis] > 1 && is_in_the_rows != is_reduced) return std::nullopt;
+  }
+  int64_t height = kGemmPartLines;
+  while (std::gcd(rows, matmul[1]) % height != 0) --height;
+  if (height < kLeastGemmPartLines || product(shape) % (rows * n) != 0) return std::nullopt;
+  Ints order = range(std::ssize(shape));
+  std::ranges::stable_sort(order, std::greater<>(), [&](int64_t axis) { return (*strides)[axis]; });
+  return Stages{.shape = {product(shape) / (rows * n), rows / height, height, n},
+                .inner = {2},
+                .outer = {1},
+                .order = order};
+}
+
+std::optional<Stages> stages_for(const Node& node, const Shape& shape, const Target& target) {
   Ints axes = node.attributes.ints("axes");
   std::ranges::sort(axes);
   if (axes.empty() || product(shape) == 0) return std::nullopt;
-  int64_t parts = reduction_parts(shape, axes);
+  int64_t parts = reduction_parts(shape, axes, target);
   if (parts < 4) return std::nullopt;
   int64_t cut = 0;
   while (shape[axes[cut]] <= parts) parts /= shape[axes[cut++]];
@@ -67,6 +102,18 @@ Tensor reduced(Op op, const Tensor& x, const Ints& axes) {
   return record(op, {x}, {{"axes", axes}});
 }
 
+Tensor in_parts(const Tensor& x, const Stages& stages) {
+  return reshape(stages.order.empty() ? x : transpose(x, stages.order), stages.shape);
+}
+
+// The second stage's result, in the shape of that of `node`.
+Tensor as_result(const Tensor& total, const Node& node, const Shape& shape, const Stages& stages) {
+  if (stages.order.empty()) return total;
+  const Ints& axes = node.attributes.ints("axes");
+  const Tensor x = reshape(total, picked(with_ones_at(shape, axes), stages.order));
+  return reshape(transpose(x, inverse_permutation(stages.order)), without(shape, axes));
+}
+
 Tensor in_two_stages(Op op, const Tensor& operand, const Stages& stages) {
   Tensor x = converted(operand, accumulator_type(operand.dtype()));
   if (stages.padding > 0) {
@@ -74,7 +121,7 @@ Tensor in_two_stages(Op op, const Tensor& operand, const Stages& stages) {
     widths[stages.axis].second = stages.padding;
     x = pad(x, widths, neutral_element(op, x.dtype()));
   }
-  return converted(reduced(op, reduced(op, reshape(x, stages.shape), stages.inner), stages.outer),
+  return converted(reduced(op, reduced(op, in_parts(x, stages), stages.inner), stages.outer),
                    operand.dtype());
 }
 
@@ -110,34 +157,42 @@ const Node* find_centring(const Node& sum, const DefUse& links, const PlanOption
 // than its variance shows, so a large mean does not cancel the result as it does in E[x^2] -
 // E[x]^2.
 Tensor squared_deviations(const Tensor& x, const Tensor& mean, const Stages& stages) {
-  const Tensor parts = reshape(x, stages.shape);
+  const Tensor parts = in_parts(x, stages);
   Tensor first = parts;
   for (const int64_t axis : stages.inner) first = slice(first, axis, 0, 1);
   first = broadcast_to(first, stages.shape);
   const Tensor near = parts - first;
   const Tensor plain = reduced(Op::sum, near, stages.inner);
   const Tensor squares = reduced(Op::sum, near * near, stages.inner);
-  // As a result of the first stage, so that the second need not touch x.
-  const Tensor origin = reduced(Op::amax, first, stages.inner);
-  const Tensor shift = origin - reshape(mean, with_ones_at(plain.shape(), stages.outer));
-  const Tensor moved = shift * static_cast<double>(product(picked(stages.shape, stages.inner)));
-  return reduced(Op::sum, squares + shift * (plain * 2 + moved), stages.outer);
+  const auto count = static_cast<double>(product(picked(stages.shape, stages.inner)));
+  const Tensor spread = squares - plain * plain / count;
+  const Tensor centre = reshape(stages.order.empty() ? mean : transpose(mean, stages.order),
+                                with_ones_at(plain.shape(), stages.outer));
+  const Tensor shift = reduced(Op::sum, parts, stages.inner) / count - centre;
+  return reduced(Op::sum, spread + shift * shift * count, stages.outer);
 }
 
 }  // namespace
 
 GraphData split_reductions(GraphData graph, const PlanOptions& options) {
   const DefUse links(graph);
+  const std::vector<std::optional<MatmulReader>> readers = find_matmul_readers(graph, options);
   return replace_nodes(graph, [&](const Node& node, const Replayer& values) -> Tensors {
     if (info(node.op).family != Family::reduction) return {};
-    const std::optional<Stages> stages = stages_for(node, graph.types[node.operands[0]].shape);
+    const Shape& shape = graph.types[node.operands[0]].shape;
+    const Node* centring = find_centring(node, links, options);
+    const std::optional<MatmulReader>& reader =
+        readers[(centring != nullptr ? *centring : node).operands[0]];
+    std::optional<Stages> stages =
+        reader ? stages_of_tiles(node, shape, reader->position, graph.types[reader->result].shape)
+               : std::nullopt;
+    if (!stages) stages = stages_for(node, shape, options.target);
     if (!stages) return {};
-    if (const Node* centring =
-            stages->padding == 0 ? find_centring(node, links, options) : nullptr) {
-      const Tensors x = values.tensors_of(centring->operands);
-      return {squared_deviations(x[0], x[1], *stages)};
-    }
-    return {in_two_stages(node.op, values.tensors_of(node.operands)[0], *stages)};
+    const bool is_variance = centring != nullptr && stages->padding == 0;
+    const Tensors x = values.tensors_of((is_variance ? *centring : node).operands);
+    const Tensor total = is_variance ? squared_deviations(x[0], x[1], *stages)
+                                     : in_two_stages(node.op, x[0], *stages);
+    return {as_result(total, node, shape, *stages)};
   });
 }
 

@@ -2,6 +2,7 @@
 #include <ranges>
 
 #include "plait/exec/plan/ir/def_use.h"
+#include "plait/exec/plan/ir/fused_gemm.h"
 #include "plait/exec/plan/lower/library_calls.h"
 #include "plait/exec/plan/lower/matmul.h"
 #include "plait/exec/plan/lower/passes.h"
@@ -60,7 +61,10 @@ double max_flops_per_byte(DType dtype, const Target& target) {
   const auto balance = [&](const Target& gpu) {
     return (is_half(dtype) ? gpu.half_flops : gpu.float_flops) / gpu.memory_bytes;
   };
-  return (is_half(dtype) ? 128 : 20) * (balance(target) / balance(kH100));
+  return (is_half(dtype)                     ? 128
+          : target.has_fast_double_matmuls() ? 40
+                                             : 20) *
+         (balance(target) / balance(kH100));
 }
 
 bool is_refused(const Sizes& sizes, const Node& matmul, const PlanOptions& options) {
@@ -73,6 +77,14 @@ bool suits_tiles(const TensorType& result, const PlanOptions& options) {
   constexpr int64_t kLeastResults = 4096;
   return has_tiles(options) && result.dtype != f64 && result.shape[1] > 1 && result.shape[2] > 1 &&
          result.num_elements() >= kLeastResults;
+}
+
+// Of a long sum, so that the parts' tiles just fill the device.
+int64_t terms_of_a_part(const Sizes& sizes, const Target& target) {
+  constexpr int64_t kResidentBlocks = 4;
+  constexpr int64_t kDepth = 32;
+  const int64_t parts = ceil_div(kResidentBlocks * target.multiprocessors, sizes.tiles());
+  return std::max<int64_t>(ceil_div(sizes.terms(), parts * kDepth) * kDepth, 4 * kDepth);
 }
 
 // The values that an elementwise op reads, perhaps rearranged.
@@ -103,6 +115,13 @@ std::vector<bool> find_cast_inputs(const GraphData& graph) {
 
 }  // namespace
 
+bool may_take_an_epilogue(const GraphData& graph, const Node& matmul, const PlanOptions& options) {
+  const Sizes sizes(graph, matmul);
+  Gemm gemm = describe_matmul(sizes.lhs, sizes.rhs);
+  gemm.result_dtype = sizes.result.dtype;
+  return suits_fused_gemm(gemm, options);
+}
+
 std::vector<bool> find_tiled_matmuls(const GraphData& graph, const PlanOptions& options) {
   std::vector<bool> tiled(graph.types.size());
   if (!has_tiles(options)) return tiled;
@@ -128,7 +147,8 @@ std::vector<bool> find_tiled_matmuls(const GraphData& graph, const PlanOptions& 
     const ValueId result = node.results[0];
     const double limit = max_flops_per_byte(sizes.lhs.dtype, options.target);
     if (is_half(sizes.lhs.dtype)) {
-      const bool saves_a_pass = has_epilogue[result] && sizes.result_is_largest();
+      const bool saves_a_pass = has_epilogue[result] && sizes.result_is_largest() &&
+                                !may_take_an_epilogue(graph, node, options);
       tiled[result] = (saves_a_pass || cast_bytes > 0 || sizes.is_narrow()) &&
                       sizes.flops_per_byte(cast_bytes) <= limit;
     } else if (sizes.lhs.dtype == f32) {
@@ -140,20 +160,24 @@ std::vector<bool> find_tiled_matmuls(const GraphData& graph, const PlanOptions& 
 
 GraphData split_long_matmuls(GraphData graph, const PlanOptions& options) {
   if (!tiles_floats(options)) return graph;
-  const int64_t part = kMaxTermsOfFewTiles;
   return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
     if (node.op != Op::dot_general) return Tensors{};
     const Sizes sizes(graph, node);
-    const int64_t parts = sizes.terms() / part;
-    if (sizes.lhs.dtype != f32 || sizes.terms() % part != 0 || sizes.tiles() >= kLeastTiles ||
-        sizes.tiles() * parts < kLeastTiles ||
+    if (sizes.lhs.dtype != f32 || sizes.tiles() == 0 || sizes.tiles() >= kLeastTiles ||
         sizes.flops_per_byte() > max_flops_per_byte(f32, options.target)) {
       return Tensors{};
     }
+    const int64_t part = terms_of_a_part(sizes, options.target);
+    const int64_t parts = ceil_div(sizes.terms(), part);
+    if (sizes.tiles() * parts < kLeastTiles) return Tensors{};
     const int64_t batch = sizes.result.shape[0];
     const int64_t m = sizes.result.shape[1];
     const int64_t n = sizes.result.shape[2];
-    const Tensors factors = values.tensors_of(node.operands);
+    Tensors factors = values.tensors_of(node.operands);
+    if (const int64_t more = parts * part - sizes.terms(); more > 0) {
+      factors = {pad(factors[0], {{0, 0}, {0, 0}, {0, more}}),
+                 pad(factors[1], {{0, 0}, {0, more}, {0, 0}})};
+    }
     const Tensor lhs = reshape(factors[0], {batch, m, parts, part});
     const Tensor rhs = reshape(factors[1], {batch * parts, part, n});
     const Tensor partial = batched_matmul(as_stack(lhs, {0, 2}, {1}, {3}), rhs, f32);

@@ -12,6 +12,9 @@ namespace plait::internal {
 // A kernel computes a factor once for each tile along the result's other side.
 inline constexpr int64_t kMaxSideForComputedFactor = 256;
 
+// Whether the matmul, unless it is tiled, can become a FusedGemm.
+bool may_take_an_epilogue(const GraphData& graph, const Node& matmul, const PlanOptions& options);
+
 // By the result of each matmul in a lowered graph.
 std::vector<bool> find_tiled_matmuls(const GraphData& graph, const PlanOptions& options);
 

@@ -18,7 +18,8 @@ namespace {
 
 std::vector<std::string> compiler_options(const CompileTarget& target) {
   std::vector<std::string> options = {
-      absl::StrCat("--gpu-architecture=", target.is_ptx ? "compute_" : "sm_", target.architecture),
+      absl::StrCat("--gpu-architecture=", target.is_ptx ? "compute_" : "sm_", target.architecture,
+                   target.architecture == 90 && !target.is_ptx ? "a" : ""),  // for wgmma
       "--std=c++17",
       "--fmad=false",
       "--ftz=false",
