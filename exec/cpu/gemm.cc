@@ -17,8 +17,10 @@ constexpr int64_t kBlockSide = 288;
 // Blocks end where the patches of `multiply_matrices` do.
 constexpr int64_t kRowMultiple = 24;
 constexpr int64_t kColumnMultiple = 32;
-// Longer sums are added up in double from pieces of this length.
+// Threads share a long sum in multiples of this, and halves are widened this many at a time.
 constexpr int64_t kBlockDepth = 1024;
+// Longer sums are added up in double. `multiply_matrices` itself adds a few hundred terms at a time.
+constexpr int64_t kFloatDepth = 5 * kBlockDepth;
 // With fewer blocks than this, threads also share the pieces of a sum.
 constexpr int64_t kEnoughTasks = 32;
 // Up to this many multiplications, copying into panels costs more than it saves.
@@ -75,7 +77,7 @@ class Product {
   void run(int threads) const {
     const int64_t blocks = gemm_.batch * rows_.count() * columns_.count();
     const int64_t area = rows_.size * columns_.size;
-    const Cut parts = cut_evenly(gemm_.k, ceil_div(kEnoughTasks, blocks), kBlockDepth);
+    const Cut parts = cut_evenly(gemm_.k, std::max<int64_t>(kEnoughTasks / blocks, 1), kBlockDepth);
     // Reading the operands counts too, for a thin product.
     const double cost = static_cast<double>(area + 4 * (rows_.size + columns_.size)) *
                         (1 + static_cast<double>(parts.size) / kMultiplicationsPerCycle);
@@ -107,6 +109,8 @@ class Product {
  private:
   using T = Lane<kOperand>;
   using Operand = MatrixView<const Stored<kOperand>>;
+
+  static constexpr int64_t kPieceDepth = is_half(kOperand) ? kBlockDepth : kFloatDepth;
 
   struct Block {
     Operand lhs;
@@ -142,7 +146,7 @@ class Product {
       return;
     }
     if constexpr (!is_half(kResult)) {
-      if (gemm_.k <= kBlockDepth) {
+      if (gemm_.k <= kPieceDepth) {
         multiply(block, {0, gemm_.k}, workspace, block.result);
         return;
       }
@@ -178,7 +182,7 @@ class Product {
     const int64_t columns = block.result.columns;
     workspace.product.resize(rows * columns);
     totals.assign(rows * columns, 0);
-    const Cut pieces = {part.size, kBlockDepth};
+    const Cut pieces = {part.size, kPieceDepth};
     for (int64_t piece = 0; piece < pieces.count(); ++piece) {
       multiply(block, {part.begin + pieces[piece].begin, pieces[piece].size}, workspace,
                {workspace.product.data(), rows, columns, columns, 1});

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "plait/exec/cpu/lane_types.h"
+#include "plait/exec/cpu/scratch.h"
 #include "plait/exec/cpu/tile_op.h"
 #include "plait/exec/formula.h"
 
@@ -25,6 +26,22 @@ struct Offsets {
 Offsets offsets_of(const TileOp& op, const TileState& state) {
   if (const int64_t* computed = state.operand<int64_t>(op, 0)) return {0, computed, 1, 0};
   return {op.index.base(state.start), op.index.offsets.data(), op.index.run, op.index.step};
+}
+
+// Asks for the next tile's elements, which then arrive while the other ops work on this one's.
+template <class T>
+void prefetch_next_tile(const TileOp& op, const TileState& state, const T* data, Offsets offsets) {
+  if (offsets.step != 1 || offsets.run * sizeof(T) < kCacheLine) return;
+  const int64_t base = op.index.base(state.next_start);
+  if (base == offsets.base) return;
+  const int64_t lanes = op.shape.lanes();
+  for (int64_t first = 0; first < lanes; first += offsets.run) {
+    // As a number, since it may lie outside the argument.
+    const uintptr_t run = reinterpret_cast<uintptr_t>(data) + (base + offsets.table[first]) * sizeof(T);
+    for (size_t byte = 0; byte < offsets.run * sizeof(T); byte += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(run + byte), 0, 2);  // NOLINT
+    }
+  }
 }
 
 bool is_below(int64_t index, int64_t limit) {
@@ -80,6 +97,7 @@ void load(const TileOp& op, TileState& state) {
   const Offsets offsets = offsets_of(op, state);
   const int64_t lanes = op.shape.lanes();
   auto* result = state.define<Lane<kType>>(op);
+  prefetch_next_tile(op, state, data, offsets);
   const Truth* guard = state.operand<Truth>(op, 1);
   if (guard != nullptr && count_true(guard, lanes) < lanes) {
     load_guarded<kType>(data, offsets, guard, lanes, result);
@@ -97,6 +115,7 @@ template <DType kType>
 void store(const TileOp& op, TileState& state) {
   auto* data = static_cast<Stored<kType>*>(state.arguments[op.argument]);
   const auto [base, table, run, step] = offsets_of(op, state);
+  prefetch_next_tile(op, state, data, {base, table, run, step});
   const auto* values = state.operand<Lane<kType>>(op, 1);
   const int64_t lanes = op.shape.lanes();
   if (step != 1 || run < kLeastRun) {

@@ -7,6 +7,7 @@
 #include "plait/exec/cpu/lane_types.h"
 #include "plait/exec/cpu/tile_op.h"
 #include "plait/exec/formula.h"
+#include "plait/exec/philox.h"
 #include "plait/graph/core/element.h"
 
 namespace plait::internal {
@@ -155,6 +156,24 @@ TileFunction formula_function(Op op, DType operands) {
       return wide_if_common<apply_formula<T, Formula>, T>();
     });
   });
+}
+
+void draw_random_bits(const TileOp& op, TileState& state) {
+  const auto* key0 = state.operand<Lane<u32>>(op, 0);
+  const auto* key1 = state.operand<Lane<u32>>(op, 1);
+  const auto* counter = state.operand<uint64_t>(op, 2);
+  const uint64_t stream = *state.operand<uint64_t>(op, 3);
+  const auto* word = state.operand<uint64_t>(op, 4);
+  auto* result = state.define<Lane<u32>>(op);
+  std::array<uint32_t, 4> block = {};
+  const int64_t lanes = op.shape.lanes();
+  for (int64_t i = 0; i < lanes; ++i) {
+    if (i == 0 || counter[i] != counter[i - 1] || key0[i] != key0[i - 1] || key1[i] != key1[i - 1]) {
+      block = philox(counter[i], stream, key0[i], key1[i]);
+    }
+    // Under a false guard, an index may be anything.
+    result[i] = block[word[i] % block.size()];
+  }
 }
 
 TileFunction reduce_function(Op op, DType dtype) {

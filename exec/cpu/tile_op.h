@@ -22,13 +22,16 @@ using TileFunction = void (*)(const TileOp& op, TileState& state);
 // A register is defined by one op. The functions below say which other fields they read.
 struct TileOp {
   TileFunction function = nullptr;
-  std::array<int, 3> operands = {kNoRegister, kNoRegister, kNoRegister};
+  std::array<int, 5> operands = {kNoRegister, kNoRegister, kNoRegister, kNoRegister, kNoRegister};
   TileIndex index = {};
   Term term = {};
   Scalar value = 0;
   int argument = 0;
   int64_t limit = 0;
   int site = 0;
+
+  // It writes, fails, depends on the tile in a way that `index` does not show, or is added to.
+  bool stays_in_its_loop = false;
 
   TileShape shape = {};
   int result = kNoRegister;
@@ -47,6 +50,7 @@ struct TileState {
   std::byte* scratch;
   InstructionSet instructions;
   RowAndColumn start = {0, 0};
+  RowAndColumn next_start = {0, 0};
   std::optional<BadIndex> bad_index = std::nullopt;  // the first
 
   template <class T>
@@ -95,6 +99,8 @@ TileFunction cast_function(DType from, DType to);
 TileFunction where_function(DType dtype);
 // Of two operands. The result is not yet rounded or wrapped to a type narrower than its lanes.
 TileFunction formula_function(Op op, DType operands);
+// Of the five operands that kernel.h gives `random_bits`.
+void draw_random_bits(const TileOp& op, TileState& state);
 // Takes operand 0 into operand 1, which has an f64 or i64 lane for each row.
 TileFunction reduce_function(Op op, DType dtype);
 

@@ -1,5 +1,6 @@
 #include "plait/exec/cpu/tile_program.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -39,7 +40,7 @@ class Translator {
     for (const int id : reductions) {
       const Instruction& reduction = kernel_.instructions[id];
       by_row_[id] = define(
-          {.function = fill_function(total_dtype(reduction)), .value = identity_of(reduction)});
+          {.function = fill_function(total_dtype(reduction)), .value = identity_of(reduction), .stays_in_its_loop = true});
     }
 
     const int64_t pitch = tiling_.pitch[kColumnVariable];
@@ -76,6 +77,8 @@ class Translator {
   // Both return the op's result register.
   int append(TileOp op) {
     op.shape = shape_;
+    op.stays_in_its_loop = op.stays_in_its_loop || op.result == kNoRegister ||
+                           op.function == add_variable_digit || op.function == check_index_lanes;
     return program_.loops.back().ops.emplace_back(std::move(op)).result;
   }
   int define(TileOp op) {
@@ -84,7 +87,7 @@ class Translator {
   }
 
   static TileOp call(TileFunction function, int a, int b = kNoRegister, int c = kNoRegister) {
-    return {.function = function, .operands = {a, b, c}};
+    return {.function = function, .operands = {a, b, c, kNoRegister, kNoRegister}};
   }
 
   // The register that holds an instruction's result in the shape of the current loop.
@@ -144,6 +147,11 @@ class Translator {
     if (instruction.op == Op::cast) {
       return convert_register(operands[0], operand_dtype(instruction), dtype);
     }
+    if (instruction.op == Op::random_bits) {
+      TileOp op{.function = draw_random_bits};
+      std::ranges::copy(operands, op.operands.begin());
+      return define(std::move(op));
+    }
     if (instruction.op == Op::where) {
       return define(call(where_function(dtype), operands[0], operands[1], operands[2]));
     }
@@ -200,11 +208,45 @@ class Translator {
   std::vector<int> in_loop_;
 };
 
+// Moves an op that gives the same lanes for each column to before its loop, and one that gives the
+// same for each band, such as a constant or a bias, to a first loop that a thread runs only once.
+void hoist_invariants(TileProgram& program) {
+  enum Level : uint8_t { kOnce, kEachBand, kEachColumn };
+  std::vector<Level> levels(program.registers);
+  std::vector<TileLoop> loops(1);
+  for (TileLoop& loop : program.loops) {
+    TileLoop before;
+    std::vector<TileOp> inside;
+    for (TileOp& op : loop.ops) {
+      Level level = op.stays_in_its_loop ? kEachColumn : kOnce;
+      for (const Term& term : op.index.base_terms) {
+        level = std::max(level, Index::of(term.digit).uses_variable(kColumnVariable) ? kEachColumn : kEachBand);
+      }
+      for (const int id : op.operands) {
+        if (id != kNoRegister) level = std::max(level, levels[id]);
+      }
+      if (op.result != kNoRegister) levels[op.result] = level;
+      (level == kOnce ? loops[0].ops : level == kEachBand ? before.ops : inside).push_back(std::move(op));
+    }
+    loop.ops = std::move(inside);
+    // To later loops, all that this one defines is given.
+    for (const TileOp& op : loop.ops) {
+      if (op.result != kNoRegister) levels[op.result] = kEachBand;
+    }
+    loops.push_back(std::move(before));
+    loops.push_back(std::move(loop));
+  }
+  program.loops = std::move(loops);
+}
+
 // For each op, counted through all loops, the registers that nothing reads after it.
 std::vector<std::vector<int>> find_deaths(const TileProgram& program) {
   std::vector<size_t> birth(program.registers);
   std::vector<size_t> death(program.registers);
   size_t position = 0;
+  size_t last = 0;
+  for (const TileLoop& loop : program.loops) last += loop.ops.size();
+  const size_t first_of_a_band = program.loops[0].ops.size();
   for (const TileLoop& loop : program.loops) {
     const size_t first = position;
     const bool repeats = loop.end_column - loop.first_column > 1;
@@ -213,6 +255,7 @@ std::vector<std::vector<int>> find_deaths(const TileProgram& program) {
         if (id == kNoRegister) continue;
         // The loop's next round reads again what was defined before the loop.
         death[id] = repeats && birth[id] < first ? first + loop.ops.size() - 1 : position;
+        if (birth[id] < first_of_a_band && position >= first_of_a_band) death[id] = last - 1;
       }
       if (op.result != kNoRegister) birth[op.result] = death[op.result] = position;
       ++position;
@@ -252,6 +295,7 @@ TileProgram make_tile_program(const Kernel& kernel, const PhasedKernel& phased,
   Translator translator(kernel, tiling, rows);
   for (const Phase& phase : phased.phases) translator.translate(phase);
   TileProgram program = translator.finish();
+  hoist_invariants(program);
   assign_scratch(program, rows * tiling.pitch[kColumnVariable]);
   return program;
 }

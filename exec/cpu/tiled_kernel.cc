@@ -53,8 +53,11 @@ std::optional<BadIndex> TiledKernel::run_bands(std::span<void* const> arguments,
   for (int64_t band = begin; band < end && !state.bad_index; ++band) {
     row = band * row_pitch;
     const bool full = row + row_pitch <= tiling_.extent[kRowVariable];
-    for (const TileLoop& loop : (full ? full_band_ : last_band_).loops) {
+    const std::span<const TileLoop> loops = (full ? full_band_ : last_band_).loops;
+    for (const TileLoop& loop : loops.subspan(band == begin || !full ? 0 : 1)) {
       for (column = loop.first_column; column < loop.end_column; column += column_pitch) {
+        const bool ends_the_row = column + column_pitch >= tiling_.extent[kColumnVariable];
+        state.next_start = ends_the_row ? RowAndColumn{row + row_pitch, 0} : RowAndColumn{row, column + column_pitch};
         for (const TileOp& op : loop.ops) op.function(op, state);
       }
     }

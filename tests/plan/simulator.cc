@@ -168,9 +168,7 @@ class Simulator final : public internal::Machine {
       const auto* kernel = step.as<internal::Kernel>();
       if (kernel != nullptr) check_loads_of_stored_arguments(*kernel);
       // The CPU's interpreter lacks what only plans for a GPU have.
-      if (always_emulates_ || kernel == nullptr || kernel->rows_in_a_group() > 1 ||
-          std::ranges::count(kernel->instructions, Op::random_bits, &internal::Instruction::op) >
-              0) {
+      if (always_emulates_ || kernel == nullptr || kernel->rows_in_a_group() > 1) {
         if (!emulator_) emulator_.emplace(plan_);
         emulator_->launch(step, at);
       } else if (internal::TiledKernel(*kernel).run({at.begin(), at.end()}, 1)) {

@@ -35,8 +35,8 @@ struct Division {
   Index remainder;
 };
 
-// Divides term by term, which is right only if what is left over cannot carry.
-std::optional<Division> divide_terms(const Index& index, int64_t divisor) {
+// Takes the multiples of `divisor` out of each term. What is left over may still reach it.
+Division split_terms(const Index& index, int64_t divisor) {
   Division result{0, index.constant()};
   for (const auto& [digit, coefficient] : index.terms()) {
     const int64_t cut = divisor / std::abs(coefficient);
@@ -52,6 +52,12 @@ std::optional<Division> divide_terms(const Index& index, int64_t divisor) {
       result.remainder = result.remainder + Index::of(digit) * coefficient;
     }
   }
+  return result;
+}
+
+// Divides term by term, which is right only if what is left over cannot carry.
+std::optional<Division> divide_terms(const Index& index, int64_t divisor) {
+  const Division result = split_terms(index, divisor);
   const int64_t carry = floor_div(result.remainder.min(), divisor);
   if (floor_div(result.remainder.max(), divisor) != carry) return std::nullopt;
   return Division{result.quotient + carry, result.remainder - carry * divisor};
@@ -70,10 +76,15 @@ Division divide(const Index& index, int64_t divisor) {
       return {second.quotient, second.remainder * factor + first->remainder};
     }
   }
+  // As in a strided window over padding, only a phase may be left to divide.
+  Division parts = split_terms(index, divisor);
+  const int64_t carry = floor_div(parts.remainder.min(), divisor);
+  parts = {parts.quotient + carry, parts.remainder - carry * divisor};
+  if (parts.quotient.terms().empty() || parts.remainder.max() >= 2 * divisor) parts = {0, index};
   const Digit whole{.base = Digit::Base::nested,
-                    .inner = std::make_shared<const Index>(index),
-                    .base_max = std::max<int64_t>(index.max(), 0)};
-  return {Index::of(with_place(whole, divisor, whole.base_max / divisor + 1)),
+                    .inner = std::make_shared<const Index>(parts.remainder),
+                    .base_max = std::max<int64_t>(parts.remainder.max(), 0)};
+  return {parts.quotient + Index::of(with_place(whole, divisor, whole.base_max / divisor + 1)),
           Index::of(with_place(whole, 1, divisor))};
 }
 

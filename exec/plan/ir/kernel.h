@@ -28,7 +28,7 @@ struct Instruction {
     index,        // `index`, as an i64
     in_range,     // whether 0 <= `index` < `limit`
     load,         // element `index` of `argument`; if `guard` is false, 0 and no access
-    apply,        // `op` on `operands`: an op of elementwise.def, cast or where; or on a GPU
+    apply,        // `op` on `operands`: an op of elementwise.def, cast or where; or
                   // random_bits, of two key words, the counter, the stream and which word
     check_index,  // operand 0 as an i64 if it is in [0, limit); otherwise 0, and unless `guard` is
                   // false the run reports `Plan::index_errors[site]`
