@@ -178,7 +178,17 @@ class RowKernelWriter {
 }  // namespace
 
 KernelBody write_row_kernel(const Kernel& kernel, const RowSchedule& schedule) {
-  return RowKernelWriter(kernel, schedule).write();
+  KernelBody body = RowKernelWriter(kernel, schedule).write();
+  const int64_t rest = kernel.rows % schedule.row_lanes;
+  if (rest == 0) return body;
+  // The first threads take the last rows too, one each.
+  Kernel last =
+      with_variables(kernel, Index::variable(kRowVariable, rest) + (kernel.rows - rest), 0);
+  last.rows = rest;
+  const std::string text =
+      RowKernelWriter(last, {.row_threads = schedule.row_threads}).write().text;
+  body.text = StrCat("  if (blockIdx.x == 0) [&] {\n", text, "  }();\n", body.text);
+  return body;
 }
 
 }  // namespace plait::internal

@@ -16,6 +16,7 @@ constexpr int64_t kBlockThreads = 256;
 constexpr int64_t kStreamingThreads = 384;
 // Smaller kernels want more threads, not wider ones.
 constexpr int64_t kMinVectorElements = 1024;
+constexpr int64_t kMinRowsForARest = 1 << 16;
 // What one value may take of a thread's and of a block's registers.
 constexpr int64_t kMaxResidentPerThread = 32;
 constexpr int64_t kMaxResidentPerBlock = 16384;
@@ -47,7 +48,9 @@ RowSchedule loop_schedule(const Kernel& kernel, const Target& target) {
       });
   if (kernel.rows >= kMinVectorElements && !adds_one_by_one) {
     schedule.row_lanes = std::min(kMaxLanes, kVectorBytes / widest_access(kernel));
-    while (kernel.rows % schedule.row_lanes != 0) schedule.row_lanes /= 2;
+    // The last few rows get code of their own, which a small kernel is not worth.
+    while (kernel.rows < kMinRowsForARest && kernel.rows % schedule.row_lanes != 0)
+      schedule.row_lanes /= 2;
   }
   schedule.row_threads =
       std::clamp(power_of_two_above(kernel.rows / schedule.row_lanes), kWarp, kBlockThreads);

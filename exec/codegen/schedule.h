@@ -12,7 +12,7 @@ namespace plait::internal {
 
 // A thread handles `lanes` neighbouring rows or columns at once, so that it can use wide accesses.
 // A block has `row_threads` x `column_threads` threads and owns whole rows. A kernel without
-// reductions is the case of one column.
+// reductions is the case of one column, and only there may the lanes leave a rest of rows.
 struct RowSchedule {
   int64_t row_lanes = 1;
   int64_t column_lanes = 1;

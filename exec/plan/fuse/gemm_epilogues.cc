@@ -139,9 +139,9 @@ class EpilogueFuser {
   int64_t estimate_width(FusedGemm fused, int64_t bytes, const Step& reader) const {
     const Target& target = options_.target;
     // The library's estimate leaves out its waves, and timing has the last word.
-    constexpr double kDoubt = 1.3;
+    constexpr double kDoubt = 1.2;
     double least = kDoubt * library_seconds(fused.gemm, target) +
-                   seconds({.bytes = static_cast<double>(bytes_touched(routine_, reader))}, target);
+                   pass_seconds(bytes_touched(routine_, reader), target);
     int64_t best = 0;
     for (const int64_t width : kGemmTileWidths) {
       fused.tile_width = width;

@@ -191,7 +191,7 @@ class TaskMaker {
       const Cost cost = cost_of(factor);
       const int64_t other_side = graph_.types[node.results[0]].shape[2 - i];
       if (cost.buffers.size() > 1 ||
-          cost.work() > (other_side > kMaxSideForComputedFactor ? 0 : kMaxFactorWork)) {
+          cost.work() > (computes_factor_in_tiles(other_side) ? kMaxFactorWork : 0)) {
         store(factor);
       }
       storage_.store_if_gathered(factor);
@@ -282,7 +282,7 @@ class TaskMaker {
            buffers_[second->first].elements == count;
   }
 
-  bool should_store(const Node& node) const {
+  bool should_store(const Node& node) {
     const ValueId value = node.results[0];
     const Cost cost = cost_of(value);
     if (cost.nodes > kMaxExpressionNodes || cost.buffers.size() > kMaxExpressionBuffers)
@@ -307,8 +307,11 @@ class TaskMaker {
         width = std::max(width, size_of(buffer.dtype));
       }
     }
-    const int64_t quarters = draft_.stores_less ? 12 : 5;
-    return elements(value) > kTinyElements && 4 * bytes_read > quarters * width * elements(value);
+    const int64_t bytes = width * elements(value);
+    if (elements(value) <= kTinyElements || 4 * bytes_read <= 5 * bytes) return false;
+    if (bytes_read > 3 * bytes) return true;
+    draft_.doubtful_bytes += (1 + readers_[value]) * bytes;
+    return !draft_.stores_less;
   }
 
   void write_output(ValueId value, int64_t position) {
@@ -340,22 +343,26 @@ class TaskMaker {
   std::map<int, int64_t> terms_of_reductions_;  // by buffer
 };
 
-bool propose_fewer_stores(Draft& candidate, const Draft& /*without*/) {
-  constexpr size_t kMaxNodes = 2000;  // since this plans once more
+// Each byte saved costs some arithmetic.
+constexpr double kLeastSaving = 0.05;
+
+double bytes_touched(const Draft& draft) {
+  int64_t total = 0;
+  for (const Step& step : draft.routine.steps) total += bytes_touched(draft.routine, step);
+  return static_cast<double>(total);
+}
+
+// This plans once more, so there must be something to gain.
+bool propose_fewer_stores(Draft& candidate, const Draft& without) {
   const auto has_a_body = [](const Node& node) { return info(node.op).family == Family::control; };
-  const std::vector<Node>& nodes = candidate.graph.nodes;
-  candidate.stores_less = nodes.size() <= kMaxNodes && std::ranges::none_of(nodes, has_a_body);
+  candidate.stores_less =
+      static_cast<double>(without.doubtful_bytes) > kLeastSaving * bytes_touched(without) &&
+      std::ranges::none_of(candidate.graph.nodes, has_a_body);
   return candidate.stores_less;
 }
 
 bool touches_fewer_bytes(const Draft& with, const Draft& without) {
-  constexpr double kMaxShare = 0.95;  // each byte saved costs some arithmetic
-  const auto bytes = [](const Routine& routine) {
-    int64_t total = 0;
-    for (const Step& step : routine.steps) total += bytes_touched(routine, step);
-    return static_cast<double>(total);
-  };
-  return bytes(with.routine) < kMaxShare * bytes(without.routine);
+  return bytes_touched(with) < (1 - kLeastSaving) * bytes_touched(without);
 }
 
 }  // namespace

@@ -1,8 +1,10 @@
-// The planner's one estimate of time: the slowest of a device's units, plus the launches.
+// The planner's one estimate of time: the slowest of a device's units, plus the launch. The shares
+// of each peak were measured on an H100.
 #pragma once
 
-#include <algorithm>
+#include <cstdint>
 
+#include "plait/exec/plan/ir/library_call.h"
 #include "plait/exec/plan/target.h"
 
 namespace plait::internal {
@@ -11,26 +13,22 @@ namespace plait::internal {
 // device.
 inline constexpr double kLaunchSeconds = 2.5e-6;
 
-struct Work {
-  double bytes = 0;
-  double half_flops = 0;  // on tensor cores
-  double float_flops = 0;
-  // The share of the device's arithmetic that the kernel reaches.
-  double efficiency = 1;
-};
+double memory_seconds(int64_t bytes, const Target& target);
+// Of a matmul that reaches this share of the peak for its type.
+double arithmetic_seconds(const Gemm& gemm, double efficiency, const Target& target);
 
-inline double seconds(const Work& work, const Target& target) {
-  constexpr double kMemoryEfficiency = 0.85;
-  const double arithmetic =
-      std::max(work.half_flops / target.half_flops, work.float_flops / target.float_flops);
-  return kLaunchSeconds + std::max(work.bytes / (kMemoryEfficiency * target.memory_bytes),
-                                   arithmetic / work.efficiency);
+// A kernel that memory bounds.
+inline double pass_seconds(int64_t bytes, const Target& target) {
+  return kLaunchSeconds + memory_seconds(bytes, target);
 }
+
+// Of both factors and the result.
+int64_t bytes_of(const Gemm& gemm);
+
+// In cuBLASLt, whose fast kernels need rows of halves that start at multiples of 16 bytes.
+double library_seconds(const Gemm& gemm, const Target& target, bool is_aligned = true);
 
 // The share of the device that is busy when `blocks` run in waves of `at_once`.
-inline double occupancy(int64_t blocks, int64_t at_once) {
-  const int64_t waves = (blocks + at_once - 1) / at_once;
-  return static_cast<double>(blocks) / static_cast<double>(waves * at_once);
-}
+double occupancy(int64_t blocks, int64_t at_once);
 
 }  // namespace plait::internal

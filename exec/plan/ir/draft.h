@@ -30,6 +30,7 @@ struct Draft {
   // What the choices have settled.
   bool recomputes = false;
   bool stores_less = false;
+  int64_t doubtful_bytes = 0;  // the traffic of the values that `stores_less` is about
 };
 
 // Holds after its pass and after each later one of the same form.

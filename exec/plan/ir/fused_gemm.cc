@@ -17,10 +17,6 @@ bool uses_only(const Index& index, int variable) {
   return only;
 }
 
-double flops_of(const Gemm& gemm) {
-  return 2 * static_cast<double>(gemm.batch * gemm.m * gemm.n) * static_cast<double>(gemm.k);
-}
-
 }  // namespace
 
 std::string FusedGemm::key() const {
@@ -80,21 +76,11 @@ bool suits_fused_gemm(const Gemm& sizes, const PlanOptions& options) {
   const int64_t tiles = sizes.batch * ceil_div(sizes.m, kLeastGemmPartLines) *
                         ceil_div(sizes.n, kGemmTileWidths.back());
   // Each such kernel takes a while to compile and to time, so it must save more than its launch.
-  const auto result_bytes = static_cast<double>(sizes.batch * sizes.m * sizes.n * 2);
+  const int64_t result_bytes = sizes.batch * sizes.m * sizes.n * size_of(sizes.dtype);
   return target.architecture == 90 && options.fuse && options.optimizations.gemm_epilogues &&
          is_half(sizes.dtype) && sizes.result_dtype == sizes.dtype && sizes.n % 8 == 0 &&
          sizes.k % 8 == 0 && std::max({sizes.m, sizes.n, sizes.k, tiles}) < kMaxSide &&
-         seconds({.bytes = 2 * result_bytes}, target) > 2 * kLaunchSeconds;
-}
-
-double library_seconds(const Gemm& gemm, const Target& target) {
-  const int64_t factors = gemm.k * ((gemm.lhs.batch == 0 ? 1 : gemm.batch) * gemm.m +
-                                    (gemm.rhs.batch == 0 ? 1 : gemm.batch) * gemm.n);
-  const int64_t bytes =
-      factors * size_of(gemm.dtype) + gemm.batch * gemm.m * gemm.n * size_of(gemm.result_dtype);
-  Work work{.bytes = static_cast<double>(bytes), .efficiency = 0.75};
-  (is_half(gemm.dtype) ? work.half_flops : work.float_flops) = flops_of(gemm);
-  return seconds(work, target);
+         memory_seconds(2 * result_bytes, target) > kLaunchSeconds;
 }
 
 double fused_seconds(const FusedGemm& fused, int64_t bytes, const Target& target) {
@@ -115,10 +101,9 @@ double fused_seconds(const FusedGemm& fused, int64_t bytes, const Target& target
   const int64_t tiles = padded.batch * fused.tiles_down() * (padded.n / width);
   // A narrow tile fetches more for each product.
   const double of_peak = width == 256 ? 0.78 : width == 192 ? 0.66 : width == 128 ? 0.5 : 0.28;
-  const Work multiplying{.half_flops = flops_of(padded),
-                         .efficiency = of_peak * occupancy(tiles, target.multiprocessors)};
-  const double arithmetic = seconds(multiplying, target) - kLaunchSeconds;
-  const double memory = seconds({.bytes = static_cast<double>(bytes)}, target) - kLaunchSeconds;
+  const double arithmetic =
+      arithmetic_seconds(padded, of_peak * occupancy(tiles, target.multiprocessors), target);
+  const double memory = memory_seconds(bytes, target);
   // They overlap in all waves but one.
   const auto waves = static_cast<double>(ceil_div(tiles, target.multiprocessors));
   return kLaunchSeconds + std::max(arithmetic, memory) + std::min(arithmetic, memory) / (waves + 1);

@@ -51,8 +51,7 @@ std::optional<Kernel> placed_epilogue(const FusedGemm& fused, const Index& colum
 // Whether the kernel takes such sizes, and they are large enough for an epilogue to pay.
 bool suits_fused_gemm(const Gemm& sizes, const PlanOptions& options);
 
-// Estimates. `bytes` are all that the step touches.
-double library_seconds(const Gemm& gemm, const Target& target);
+// An estimate. `bytes` are all that the step touches.
 double fused_seconds(const FusedGemm& fused, int64_t bytes, const Target& target);
 
 }  // namespace plait::internal

@@ -1,5 +1,5 @@
 // cuBLASLt's fast kernels need the rows of half matrices to start at multiples of 16 bytes. This
-// pads a long axis of a large matmul that would break that, such as a vocabulary of 50257, with
+// pads an axis of a large matmul that would break that, such as a vocabulary of 50257, with
 // zeros, and takes the result's own part.
 #include <algorithm>
 #include <array>
@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "plait/exec/plan/ir/cost.h"
 #include "plait/exec/plan/ir/def_use.h"
 #include "plait/exec/plan/lower/library_calls.h"
 #include "plait/exec/plan/lower/matmul.h"
@@ -19,14 +20,17 @@ namespace plait::internal {
 namespace {
 
 constexpr int64_t kAlignment = 8;
-constexpr int64_t kPadding = 64;  // a whole tile
-// Below these, the copies would cost about what the padding gains.
-constexpr int64_t kMinPaddedSize = 1024;
+// A long axis grows little from padding, and is padded to a whole tile.
+constexpr int64_t kLongAxis = 1024;
+constexpr int64_t kTile = 64;
 constexpr int64_t kMinExtent = 128;
 
-bool is_worth_padding(int64_t size) { return size >= kMinPaddedSize && size % kAlignment != 0; }
+bool is_odd(int64_t size) { return size % kAlignment != 0; }
 
-int64_t padded_size(int64_t size) { return ceil_div(size, kPadding) * kPadding; }
+int64_t padded_size(int64_t size) {
+  const int64_t multiple = size >= kLongAxis ? kTile : kAlignment;
+  return ceil_div(size, multiple) * multiple;
+}
 
 // For some values, the same with a padded last axis. The padding holds anything.
 using Widened = std::map<ValueId, Tensor>;
@@ -77,7 +81,7 @@ Tensor padded_like(const Tensor& x, const Shape& shape) {
 }
 
 Tensors aligned_matmul(const GraphData& graph, const DefUse& links, const Node& node,
-                       const Replayer& values, Widened& widened) {
+                       const Replayer& values, Widened& widened, const Target& target) {
   const Types types = graph.types_of(node.operands);
   if (!is_half(types[0].dtype)) return {};
   const MatmulAxes axes(node.attributes, {types[0], types[1]});
@@ -85,10 +89,21 @@ Tensors aligned_matmul(const GraphData& graph, const DefUse& links, const Node& 
   const auto extent = [&](size_t side, const Ints& of) {
     return product(picked(types[side].shape, of));
   };
-  if (std::min({extent(0, axes.lhs.free), extent(1, axes.rhs.free),
-                extent(0, axes.lhs.contracted)}) < kMinExtent) {
-    return {};
-  }
+  const DType dtype = types[0].dtype;
+  const Gemm gemm = {dtype,
+                     dtype,
+                     extent(0, axes.lhs.batch),
+                     extent(0, axes.lhs.free),
+                     extent(1, axes.rhs.free),
+                     extent(0, axes.lhs.contracted)};
+  if (std::min({gemm.m, gemm.n, gemm.k}) < kMinExtent) return {};
+  // A copy of a factor is mostly a kernel that runs anyway, and what follows reads the padded
+  // result.
+  const bool pays = library_seconds(gemm, target, /*is_aligned=*/false) >
+                    library_seconds(gemm, target) + pass_seconds(bytes_of(gemm), target);
+  const auto is_worth_padding = [&](int64_t size) {
+    return is_odd(size) && (pays || size >= kLongAxis);
+  };
 
   std::array stored = {Stored(links, node.operands[0]), Stored(links, node.operands[1])};
   bool pads = false;
@@ -176,15 +191,17 @@ Tensors on_padded_rows(const GraphData& graph, const Node& node, const Replayer&
 
 }  // namespace
 
-GraphData align_matmuls(GraphData graph, const PlanOptions& /*options*/) {
+GraphData align_matmuls(GraphData graph, const PlanOptions& options) {
   const auto has_odd_axis = [](const TensorType& type) {
-    return is_half(type.dtype) && std::ranges::any_of(type.shape, is_worth_padding);
+    return is_half(type.dtype) && std::ranges::any_of(type.shape, [](int64_t size) {
+             return size >= kMinExtent && is_odd(size);
+           });
   };
   if (std::ranges::none_of(graph.types, has_odd_axis)) return graph;
   const DefUse links(graph);
   Widened widened;
   return without_dead_nodes(replace_nodes(graph, [&](const Node& node, const Replayer& values) {
-    return is_matmul(node.op) ? aligned_matmul(graph, links, node, values, widened)
+    return is_matmul(node.op) ? aligned_matmul(graph, links, node, values, widened, options.target)
                               : on_padded_rows(graph, node, values, widened);
   }));
 }

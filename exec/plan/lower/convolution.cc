@@ -243,9 +243,10 @@ std::optional<Tensor> with_window_as_channels(const Node& node, const Tensors& o
                          .padding = {0, 0},
                          .dilation = {1, 1}};
   // The copy costs a launch and a pass, which the convolution must be large enough to pay for.
-  const Work saved{.bytes = static_cast<double>(product(g.output) * size_of(dtype))};
-  if (!options.can_call(call) || seconds(saved, options.target) < 2 * kLaunchSeconds)
+  if (!options.can_call(call) ||
+      memory_seconds(product(g.output) * size_of(dtype), options.target) < kLaunchSeconds) {
     return std::nullopt;
+  }
   // [A, C, rows x stride, B, window] to [A, channels, rows, B].
   const auto pack = [&](const Tensor& x) {
     const Tensor split = reshape(x, {x.size(0), packed[1], -1, stride[0], x.size(3), packed[2]});

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "plait/exec/plan/ir/cost.h"
 #include "plait/exec/plan/ir/def_use.h"
 #include "plait/exec/plan/ir/fused_gemm.h"
 #include "plait/exec/plan/lower/library_calls.h"
@@ -38,10 +39,10 @@ struct Sizes {
     const auto [least, most] = std::minmax(result.shape[1], result.shape[2]);
     return least <= kMaxNarrowSide && most >= kTileSide && terms() >= kTileSide;
   }
-  double flops_per_byte(int64_t further_bytes = 0) const {
-    return 2 * static_cast<double>(result.num_elements()) * static_cast<double>(terms()) /
-           static_cast<double>(lhs.num_bytes() + rhs.num_bytes() + result.num_bytes() +
-                               further_bytes);
+  Gemm gemm() const {
+    Gemm call = describe_matmul(lhs, rhs);
+    call.result_dtype = result.dtype;
+    return call;
   }
 
   const TensorType& lhs;
@@ -55,16 +56,22 @@ bool has_tiles(const PlanOptions& options) {
 
 bool tiles_floats(const PlanOptions& options) { return has_tiles(options) && !options.allow_tf32; }
 
-// The most arithmetic for each byte at which the kernels keep up with memory. It is measured on an
-// H100, and scaled by the data sheets.
-double max_flops_per_byte(DType dtype, const Target& target) {
-  const auto balance = [&](const Target& gpu) {
-    return (is_half(dtype) ? gpu.half_flops : gpu.float_flops) / gpu.memory_bytes;
-  };
-  return (is_half(dtype)                     ? 128
-          : target.has_fast_double_matmuls() ? 40
-                                             : 20) *
-         (balance(target) / balance(kH100));
+// Its few stages leave much of the waiting for memory in the open.
+double tiled_seconds(const Gemm& gemm, int64_t further_bytes, const Target& target) {
+  const double efficiency = is_half(gemm.dtype)                ? 0.35
+                            : target.has_fast_double_matmuls() ? 0.78
+                                                               : 0.55;
+  const double arithmetic = arithmetic_seconds(gemm, efficiency, target);
+  const double memory = memory_seconds(bytes_of(gemm) + further_bytes, target);
+  return kLaunchSeconds + std::max(arithmetic, memory) + 0.4 * std::min(arithmetic, memory);
+}
+
+// Where arithmetic decides, the library is as fast and needs no compiling.
+bool tiles_beat_the_library(const Gemm& gemm, const Target& target, double saved_seconds = 0,
+                            int64_t further_bytes = 0) {
+  constexpr double kMargin = 0.9;
+  return tiled_seconds(gemm, further_bytes, target) - kLaunchSeconds <
+         kMargin * (library_seconds(gemm, target) - kLaunchSeconds) + saved_seconds;
 }
 
 bool is_refused(const Sizes& sizes, const Node& matmul, const PlanOptions& options) {
@@ -116,10 +123,7 @@ std::vector<bool> find_cast_inputs(const GraphData& graph) {
 }  // namespace
 
 bool may_take_an_epilogue(const GraphData& graph, const Node& matmul, const PlanOptions& options) {
-  const Sizes sizes(graph, matmul);
-  Gemm gemm = describe_matmul(sizes.lhs, sizes.rhs);
-  gemm.result_dtype = sizes.result.dtype;
-  return suits_fused_gemm(gemm, options);
+  return suits_fused_gemm(Sizes(graph, matmul).gemm(), options);
 }
 
 std::vector<bool> find_tiled_matmuls(const GraphData& graph, const PlanOptions& options) {
@@ -138,22 +142,25 @@ std::vector<bool> find_tiled_matmuls(const GraphData& graph, const PlanOptions& 
         (sizes.tiles() < kLeastTiles && sizes.terms() > kMaxTermsOfFewTiles)) {
       continue;
     }
+    const Target& target = options.target;
+    const ValueId result = node.results[0];
+    double saved = 0;
     int64_t cast_bytes = 0;
     for (size_t i = 0; i < 2; ++i) {
-      if (is_cast[node.operands[i]] && sizes.result.shape[2 - i] <= kMaxSideForComputedFactor) {
-        cast_bytes += graph.types[node.operands[i]].num_bytes();
-      }
+      if (!is_cast[node.operands[i]] || !computes_factor_in_tiles(sizes.result.shape[2 - i]))
+        continue;
+      const int64_t bytes = graph.types[node.operands[i]].num_bytes();
+      cast_bytes += bytes;
+      saved += pass_seconds(3 * bytes, target);
     }
-    const ValueId result = node.results[0];
-    const double limit = max_flops_per_byte(sizes.lhs.dtype, options.target);
-    if (is_half(sizes.lhs.dtype)) {
-      const bool saves_a_pass = has_epilogue[result] && sizes.result_is_largest() &&
-                                !may_take_an_epilogue(graph, node, options);
-      tiled[result] = (saves_a_pass || cast_bytes > 0 || sizes.is_narrow()) &&
-                      sizes.flops_per_byte(cast_bytes) <= limit;
-    } else if (sizes.lhs.dtype == f32) {
-      tiled[result] = tiles_floats(options) && sizes.flops_per_byte() <= limit;
+    if (has_epilogue[result] && sizes.result_is_largest() &&
+        !may_take_an_epilogue(graph, node, options)) {
+      saved += pass_seconds(2 * sizes.result.num_bytes(), target);
     }
+    const DType dtype = sizes.lhs.dtype;
+    tiled[result] =
+        (is_half(dtype) || (dtype == f32 && tiles_floats(options))) &&
+        (sizes.is_narrow() || tiles_beat_the_library(sizes.gemm(), target, saved, cast_bytes));
   }
   return tiled;
 }
@@ -164,7 +171,7 @@ GraphData split_long_matmuls(GraphData graph, const PlanOptions& options) {
     if (node.op != Op::dot_general) return Tensors{};
     const Sizes sizes(graph, node);
     if (sizes.lhs.dtype != f32 || sizes.tiles() == 0 || sizes.tiles() >= kLeastTiles ||
-        sizes.flops_per_byte() > max_flops_per_byte(f32, options.target)) {
+        !(sizes.is_narrow() || tiles_beat_the_library(sizes.gemm(), options.target))) {
       return Tensors{};
     }
     const int64_t part = terms_of_a_part(sizes, options.target);

@@ -9,8 +9,12 @@
 
 namespace plait::internal {
 
-// A kernel computes a factor once for each tile along the result's other side.
-inline constexpr int64_t kMaxSideForComputedFactor = 256;
+// A kernel computes a factor once for each tile along the result's other side, from the L2 cache.
+// That is about twice as fast as memory, and storing the factor would cost two passes there.
+inline bool computes_factor_in_tiles(int64_t other_side) {
+  constexpr int64_t kTile = 128;
+  return ceil_div(other_side, kTile) <= 4;
+}
 
 // Whether the matmul, unless it is tiled, can become a FusedGemm.
 bool may_take_an_epilogue(const GraphData& graph, const Node& matmul, const PlanOptions& options);
