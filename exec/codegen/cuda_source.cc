@@ -1,5 +1,7 @@
 #include "plait/exec/codegen/cuda_source.h"
 
+#include <bit>
+#include <functional>
 #include <limits>
 #include <map>
 
@@ -15,7 +17,7 @@ namespace plait::internal {
 namespace {
 
 // Starting NVRTC has a fixed cost, while separate modules compile in parallel.
-constexpr size_t kModuleBytes = 24 << 10;
+constexpr size_t kModuleBytes = 12 << 10;
 
 std::string parameter_list(const Kernel& kernel, const std::vector<Argument>& arguments) {
   std::vector<std::string> parameters(arguments.size());
@@ -94,13 +96,43 @@ std::string attributes_of(const KernelBody& body) {
                           : "");
 }
 
+struct Definition {
+  std::string attributes;
+  std::string text;       // after the name
+  bool is_alone = false;  // as a FusedGemm is, whose module its timing has compiled already
+  size_t module = 0;
+  std::string name = {};
+};
+
+// A kernel's module goes by its hash, so a plan that differs in a few kernels finds most of its
+// modules in the cache.
+std::vector<std::string> put_in_modules(std::vector<Definition>& definitions) {
+  size_t bytes = 0;
+  for (const Definition& one : definitions) bytes += one.is_alone ? 0 : one.text.size();
+  const size_t bins = std::bit_floor(bytes / kModuleBytes + 1);
+  std::map<size_t, size_t> module_of_bin;
+  std::vector<std::string> modules;
+  std::vector<int> counts;
+  for (Definition& one : definitions) {
+    const size_t bin =
+        one.is_alone ? bins + modules.size() : std::hash<std::string>()(one.text) % bins;
+    one.module = module_of_bin.try_emplace(bin, modules.size()).first->second;
+    modules.resize(module_of_bin.size());
+    counts.resize(modules.size());
+    one.name = absl::StrCat("kernel_", counts[one.module]++);
+    absl::StrAppend(&modules[one.module], "\nextern \"C\" __global__ void ", one.attributes, " ",
+                    one.name, one.text);
+  }
+  for (std::string& module : modules) module.insert(0, cuda_prelude(module));
+  return modules;
+}
+
 }  // namespace
 
 CudaSource generate_cuda_source(const Plan& plan) {
   CudaSource source;
-  std::map<std::string, CudaLaunch> known;  // by text
-  std::optional<size_t> open_module;
-  size_t named = 0;
+  std::vector<Definition> definitions;
+  std::map<std::string, size_t> known;  // by text
   for_each_step(plan, [&](const Routine&, const Step& step) {
     if (!is_generated(step)) {
       source.launches.emplace_back();
@@ -115,23 +147,13 @@ CudaSource generate_cuda_source(const Plan& plan) {
       fail_with(absl::StatusCode::kResourceExhausted, step.description(), ": ", body.blocks,
                 " blocks are too many for one CUDA launch.");
     }
-    const std::string text = absl::StrCat("(", parameters, ") {\n", body.text, "}\n");
-    const auto [entry, is_new] = known.try_emplace(text);
-    if (is_new) {
-      // A fused matmul has a module of its own, which its timing has left in the cache.
-      const bool is_alone = step.as<FusedGemm>() != nullptr;
-      size_t module = source.modules.size();
-      if (is_alone || !open_module || source.modules[*open_module].size() > kModuleBytes) {
-        source.modules.emplace_back();
-        if (!is_alone) open_module = module;
-      } else {
-        module = *open_module;
-      }
-      entry->second = {module, is_alone ? "gemm" : absl::StrCat("kernel_", named++)};
-      absl::StrAppend(&source.modules[module], "\nextern \"C\" __global__ void ",
-                      attributes_of(body), " ", entry->second.name, text);
-    }
-    CudaLaunch launch = entry->second;
+    std::string text = absl::StrCat("(", parameters, ") {\n", body.text, "}\n");
+    const auto [entry, is_new] = known.try_emplace(text, definitions.size());
+    if (is_new)
+      definitions.push_back(
+          {attributes_of(body), std::move(text), step.as<FusedGemm>() != nullptr});
+    CudaLaunch launch;
+    launch.module = entry->second;  // until there are modules
     launch.blocks = static_cast<uint32_t>(body.blocks);
     launch.threads = static_cast<uint32_t>(body.threads);
     launch.shared_bytes = static_cast<uint32_t>(body.shared_bytes);
@@ -140,7 +162,13 @@ CudaSource generate_cuda_source(const Plan& plan) {
     }
     source.launches.emplace_back(std::move(launch));
   });
-  for (std::string& module : source.modules) module.insert(0, cuda_prelude(module));
+  source.modules = put_in_modules(definitions);
+  for (std::optional<CudaLaunch>& launch : source.launches) {
+    if (!launch) continue;
+    const Definition& definition = definitions[launch->module];
+    launch->module = definition.module;
+    launch->name = definition.name;
+  }
   return source;
 }
 

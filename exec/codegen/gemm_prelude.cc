@@ -60,10 +60,11 @@ FN void fetch_tile(u32 to, const TensorMap& map, int side, int k, int batch, int
   }
 }
 
-// wgmma's descriptor of 16 terms of such a tile, whose lines are swizzled in groups of eight.
+// wgmma's descriptor of 16 terms of such a tile, whose lines are swizzled in groups of eight. `tile`
+// counts units of 16 bytes.
 template <bool ALONG_DEPTH> FN u64 describe_tile(u32 tile, int step) {
-  const u32 start = (tile + step * (ALONG_DEPTH ? 32 : 16 * 128)) % (1 << 18) / 16;
-  return u64(1 << 30 | 8 * 128 / 16) << 32 | (start | (ALONG_DEPTH ? 1 : 64 * 128 / 16) << 16);
+  const u32 low = tile + (step * (ALONG_DEPTH ? 2 : 128) + ((ALONG_DEPTH ? 1 : 64 * 128 / 16) << 16));
+  return u64(1 << 30 | 8 * 128 / 16) << 32 | low;
 }
 
 // A position in a ring of N, and the parity of the lap.
@@ -128,8 +129,8 @@ template <class G> struct Pipeline {
   template <int WIDTH> FN static void add_products(float* sums, int column, u32 stage, int warp, int k, int step) {
     wgmma<G::BF16, !G::LHS_ALONG_DEPTH, !G::RHS_ALONG_DEPTH>(
         *(float (*)[WIDTH / 2])(sums + column / 2),
-        describe_tile<G::LHS_ALONG_DEPTH>(stage + warp / 4 * PART_BYTES, step),
-        describe_tile<G::RHS_ALONG_DEPTH>(stage + LHS_BYTES + column * 128, step), k + step);
+        describe_tile<G::LHS_ALONG_DEPTH>(stage + warp / 4 * (PART_BYTES / 16), step),
+        describe_tile<G::RHS_ALONG_DEPTH>(stage + (LHS_BYTES + column * 128) / 16, step), k + step);
   }
 
   FN void multiply(const u16* bias, int warp) const {
@@ -146,14 +147,15 @@ template <class G> struct Pipeline {
       }
 #pragma unroll 1
       for (int k = 0; k < STEPS; ++k, ring.advance()) {
+        const u32 tiles = start % (1 << 18) / 16 + ring.at * (STAGE_BYTES / 16);
         wait_for(stage_full(ring.at), ring.lap);
         asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
         for (int step = 0; step < 4; ++step) {
           // One instruction must fit the registers that a thread starts with.
 #pragma unroll
-          for (int i = 0; i < G::WIDTH / 128; ++i) add_products<128>(sums, 128 * i, stage(ring.at), warp, k, step);
-          if constexpr (G::WIDTH % 128 != 0) add_products<64>(sums, G::WIDTH - 64, stage(ring.at), warp, k, step);
+          for (int i = 0; i < G::WIDTH / 128; ++i) add_products<128>(sums, 128 * i, tiles, warp, k, step);
+          if constexpr (G::WIDTH % 128 != 0) add_products<64>(sums, G::WIDTH - 64, tiles, warp, k, step);
         }
         // The other part's warps keep the tensor cores busy meanwhile.
         asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");

@@ -243,7 +243,13 @@ class MatmulWriter {
     lines_.add("put(0);");
     lines_.open("_Pragma(\"unroll 1\") for (I next = 1; next <= ", steps, "; ++next)");
     lines_.add("if (next < ", steps, ") fetch(next);");
-    lines_.add("sums.add(tiles[(next - 1) % 2].lhs, tiles[(next - 1) % 2].rhs);");
+    // A warp whose part lies past the result's edge leaves the tensor cores to the others.
+    const bool has_edge = shape_.m % schedule_.lhs.tile != 0 || shape_.n % schedule_.rhs.tile != 0;
+    lines_.add(schedule_.widens && has_edge
+                   ? StrCat("if (m0 + sums.first_row() < ", shape_.m,
+                            " && n0 + sums.first_column() < ", shape_.n, ") ")
+                   : "",
+               "sums.add(tiles[(next - 1) % 2].lhs, tiles[(next - 1) % 2].rhs);");
     lines_.add("if (next < ", steps, ") put(next);");
     lines_.close();
   }

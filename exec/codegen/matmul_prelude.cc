@@ -65,7 +65,8 @@ template <class Lhs, class Rhs, int M, int N, bool BF16> struct WarpSums {
 template <class Lhs, class Rhs, int M, int N> struct WideSums {
   double sums[M / 16][N / 8][4];
 
-  FN static int row() { return threadIdx.x / 32 / (Rhs::SIDE / N) * M + threadIdx.x % 32 / 4; }
+  FN static int first_row() { return threadIdx.x / 32 / (Rhs::SIDE / N) * M; }
+  FN static int row() { return first_row() + threadIdx.x % 32 / 4; }
   FN static int first_column() { return threadIdx.x / 32 % (Rhs::SIDE / N) * N; }
 
   FN void add(Lhs& lhs, Rhs& rhs) {

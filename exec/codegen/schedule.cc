@@ -135,7 +135,9 @@ RowSchedule choose_row_schedule(const Kernel& kernel, const Target& target) {
     // A long row is read again for each reduction. With larger blocks, fewer rows share the cache.
     const bool rereads =
         std::ranges::count(kernel.instructions, Instruction::Kind::reduce, &Instruction::kind) > 1;
-    const int64_t most = kBlockThreads * (columns <= 16 * kBlockThreads ? 1 : rereads ? 4 : 2);
+    const int64_t most =
+        rereads ? std::clamp(power_of_two_above(columns / 4), kBlockThreads, 4 * kBlockThreads)
+                : kBlockThreads * (columns <= 16 * kBlockThreads ? 1 : 2);
     schedule.column_threads =
         std::clamp(wanted_threads, std::min(kWarp, power_of_two_above(columns)), most);
     schedule.row_threads = std::max<int64_t>(1, kBlockThreads / 2 / schedule.column_threads);

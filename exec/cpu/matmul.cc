@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kPanelBytes = 1280;
 // A column-major lhs is copied this many rows at a time, so that whole cache lines are used.
 constexpr int64_t kPackedRows = 48;
+constexpr int64_t kRunsAhead = 8;
 // A multiple of the width of every panel.
 constexpr int64_t kWidestPanel = 32;
 // Results with no more rows or columns than this are products of a matrix and vectors.
@@ -33,6 +34,12 @@ struct Simd {
     return *reinterpret_cast<const Unaligned*>(address);
   }
 };
+
+// The processor does not foresee the jump from one short run of a large matrix to the next.
+template <class T>
+void prefetch(const T* run, int64_t length) {
+  for (int64_t i = 0; i < length; i += kCacheLine / sizeof(T)) __builtin_prefetch(run + i, 0, 2);
+}
 
 template <class T>
 void transpose_4_by_4(const T* source, int64_t source_stride, T* target, int64_t target_stride) {
@@ -58,6 +65,8 @@ void pack(const MatrixView<const T> source, T* panels) {
   int64_t rows_done = 0;
   if (source.column_stride == 1) {
     for (; rows_done < depth; ++rows_done) {
+      if (rows_done + kRunsAhead < depth)
+        prefetch(&source(rows_done + kRunsAhead, 0), source.columns);
       for (int64_t j = 0; j < whole; j += kWidth) {
         std::memcpy(panels + j * depth + rows_done * kWidth, &source(rows_done, j),
                     kWidth * sizeof(T));
@@ -67,6 +76,8 @@ void pack(const MatrixView<const T> source, T* panels) {
     rows_done = depth / 4 * 4;
     for (int64_t j = 0; j < whole; j += 4) {
       T* target = panels + j / kWidth * kWidth * depth + j % kWidth;
+      for (int64_t next = j + 4; next < std::min(j + 8, whole); ++next)
+        prefetch(&source(0, next), depth);
       for (int64_t p = 0; p < rows_done; p += 4) {
         transpose_4_by_4(&source(p, j), source.column_stride, target + p * kWidth, kWidth);
       }
@@ -113,6 +124,8 @@ class Multiplier {
     T* const lhs_panels = scratch;
     T* const rhs_panels = scratch + kPackedRows * kMaxDepth<T>;
     pack<kWidth>(rhs, rhs_panels);
+    const int64_t share =
+        (kRows * kWidth - 1) / rhs.columns + 1;  // of the next rows, for each patch
     for (int64_t i = 0; i < lhs.rows; i += kRows) {
       const int64_t height = std::min(kRows, lhs.rows - i);
       MatrixView<const T> rows = lhs.block(i, 0, height, depth);
@@ -123,7 +136,10 @@ class Multiplier {
         }
         rows = {lhs_panels + i % kPackedRows * depth, height, depth, 1, kRows};
       }
+      int64_t next = i + kRows;
+      const int64_t end = lhs.column_stride == 1 ? std::min(next + kRows, lhs.rows) : 0;
       for (int64_t j = 0; j < rhs.columns; j += kWidth) {
+        for (int64_t n = 0; n < share && next < end; ++n) prefetch(&lhs(next++, 0), depth);
         multiply_patch(rows, rhs_panels + j * depth,
                        result.block(i, j, height, std::min(kWidth, rhs.columns - j)), adds);
       }

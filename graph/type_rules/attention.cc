@@ -55,7 +55,9 @@ Types attention_backward_type(const Types& operands, const Attributes& attribute
     fail("the forward results must be ", to_string(forward[0]), " and ", to_string(forward[1]),
          ", not ", to_string(operands[4]), " and ", to_string(operands[5]), ".");
   }
-  return inputs;
+  if (attributes.find("of_scores") == nullptr) return inputs;
+  if (!attributes.flag("of_scores")) fail("`of_scores` is true, or else left out.");
+  return {{forward[1].dtype, joined(forward[1].shape, {inputs[1].shape[inputs[1].rank() - 2]})}};
 }
 
 }  // namespace plait::internal

@@ -64,7 +64,9 @@ Tensors attention_backward(const Tensors& operands, const Attributes& attributes
   const Tensor weights = exp(scores_of(q, k, bias_at(operands, 6), attributes) - log_total);
   const Tensor by_weights = kept(grouped_matmul(cotangent, transposed(v)), operands, 7, attributes);
   const Tensor through_total = sum(cotangent * output, -1, kKeepAxes);
-  const Tensor by_products = weights * (by_weights - through_total) * attributes.real("scale");
+  const Tensor by_scores = weights * (by_weights - through_total);
+  if (attributes.find("of_scores") != nullptr) return {by_scores};
+  const Tensor by_products = by_scores * attributes.real("scale");
   const int64_t groups = k.size(-3);
   return {grouped_matmul(by_products, k), summed_over_queries(by_products, q, groups),
           summed_over_queries(kept(weights, operands, 7, attributes), cotangent, groups)};

@@ -62,6 +62,11 @@ class GpuKernels : public ::testing::TestWithParam<std::string> {
     }
   }
 
+  void expect_no_step(const std::string& method) const {
+    EXPECT_THAT(to_string(plan_of(joined(trials_).graph), {.locations = false}),
+                Not(HasSubstr(method)));
+  }
+
   void expect_same_bits() const {
     expect_agreement([](const Array& a, const Array& b) { return is_identical(a, b); });
   }
@@ -226,6 +231,35 @@ TEST_P(GpuKernels, AttentionStaysFusedWithDropoutMasksGroupsAndAnyLength) {
   });
 }
 
+TEST_P(GpuKernels, AttentionStaysFusedWithALearnedBiasAndOddWidths) {
+  for (const Heads& call : std::vector<Heads>{
+           {bf16, {2, 2, 70, 32}, {2, 2, 66, 32}, false, TensorType{f32, {1, 2, 70, 66}}},
+           {f16, {1, 4, 131, 20}, {1, 2, 131, 35}, true, TensorType{f16, {131, 131}}},
+           {f16, {3, 1, 9, 65}, {3, 1, 5, 8}, false, TensorType{f32, {3, 1, 1, 5}}}}) {
+    Shape keys = call.values;
+    Shape output = call.queries;
+    std::swap(keys.back(), output.back());
+    const auto gradients = [&](const Tensor& q, const Tensor& k, const Tensor& v,
+                               const Tensor& bias, const Tensor& dy, const Tensor& key) {
+      const auto loss = [&](const Tensors& x) {
+        const AttentionOptions options = {
+            .causal = call.causal, .mask = x[3], .dropout_rate = call.rate, .dropout_key = key};
+        return sum(cast(attention(x[0], x[1], x[2], options), f32) * dy);
+      };
+      Tensors all = grad(loss)(Tensors{q, k, v, bias});
+      all[3] = cast(all[3], call.dtype);  // It comes from the rounded output.
+      return all;
+    };
+    add("attention kernel", gradients, random_array({call.dtype, call.queries}, 1, -2, 2),
+        random_array({call.dtype, keys}, 2, -2, 2), random_array({call.dtype, call.values}, 3),
+        random_array(*call.mask, 4), random_array({f32, output}, 5), make_key(6));
+  }
+  expect_no_step("matmul");
+  expect_agreement([](const Array& a, const Array& b) {
+    return is_within(a, b, 2 * epsilon_of(b.dtype()) * largest_finite(b));
+  });
+}
+
 TEST_P(GpuKernels, AttentionReadsOneRowOfAMaskThatRepeatsForEveryQuery) {
   const TensorType heads = {f16, {2, 2, 24, 8}};
   const Array is_token = random_array({boolean, {2, 24}}, 1, 0, 2);
@@ -309,6 +343,22 @@ TEST_P(GpuKernels, ScatterFromTheKernelThatMakesTheUpdates) {
     return take(index_add(once, 0, to, edges), 0, to) + edges;
   };
   add("scatter_add", twice, x, rows);
+  expect_same_bits();
+}
+
+TEST_P(GpuKernels, SpreadManyUpdatesOfASmallTableOverCopies) {
+  const auto histogram = [](const Tensor& table, const Tensor& bins, const Tensor& weights) {
+    return index_add(table, 1, bins, weights);
+  };
+  add("kernel 30 x ", histogram, integers({f32, {2, 5, 3}}, 1),
+      random_array({i32, {11003}}, 2, 0, 5), integers({f32, {2, 11003, 3}}, 3));
+  expect_same_bits();
+}
+
+TEST_P(GpuKernels, KeepWideAccessesAtAnOddSize) {
+  const auto scaled = [](const Tensor& x, const Tensor& row) { return x * row + 1; };
+  add("multiply", scaled, integers({bf16, {331, 199}}, 1), integers({bf16, {199}}, 2));
+  add("multiply", scaled, integers({f32, {3, 21846}}, 1), integers({f32, {3, 1}}, 2));
   expect_same_bits();
 }
 

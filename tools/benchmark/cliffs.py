@@ -74,7 +74,7 @@ FAMILIES = {
     "bottleneck": Family(
         bottleneck,
         True,
-        lambda batch, side, width: batch * side * side * width,
+        lambda batch, side, width: batch * side * side * width * (64 + 13 * width),
         [(64, 28, 128), (67, 28, 128), (61, 29, 128), (64, 28, 136), (64, 28, 126)],
     ),
     "classifier": Family(

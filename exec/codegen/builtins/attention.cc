@@ -101,7 +101,7 @@ FN void attend(void* shared, float scale, float gain,
   const int rows[2] = {row < ROWS ? row : ROWS - 1, row + 8 < ROWS ? row + 8 : ROWS - 1};
   const i64 own = batch * ROWS * ROW_HEADS + row_head;
   const int begin = C::CAUSAL && BY_KEY ? top : 0;
-  const int end = C::CAUSAL && !BY_KEY && top + 64 < TOKENS ? top + 64 : TOKENS;
+  const int end = C::CAUSAL && !BY_KEY && !C::GIVES_SCORES && top + 64 < TOKENS ? top + 64 : TOKENS;
   const int tiles = begin < end ? (end - begin + C::COLUMNS - 1) / C::COLUMNS : 0, turns = tiles * (BY_KEY ? GROUP : 1);
 
   const auto head_at = [&](int turn) { return BY_KEY ? row_head * GROUP + (GROUP > 1 ? turn / tiles : 0) : row_head; };
@@ -201,7 +201,16 @@ FN void attend(void* shared, float scale, float gain,
         if (!is_kept(i, j)) scores[i][j] = 0;
       }
       if constexpr (BY_KEY) stage.b.add_to(sums_b, scores);
-      stage.a.add_to(sums_a, slopes);
+      if constexpr (C::GIVES_SCORES) {
+        EACH(i, PIECES) EACH(j, 4) {
+          if (row + j / 2 * 8 >= ROWS || column_of(i, j) >= TOKENS) continue;
+          float* to = (float*)second_result + (line + rows[j / 2]) * TOKENS + column_of(i, j);
+          if constexpr (TOKENS % 2 != 0) *to = slopes[i][j];
+          else if (j % 2 == 0) *(Pack<float, 2>*)to = {slopes[i][j], slopes[i][j + 1]};
+        }
+      } else {
+        stage.a.add_to(sums_a, slopes);
+      }
     }
   }
 
@@ -215,7 +224,7 @@ FN void attend(void* shared, float scale, float gain,
       }
     }
     B::store(sums_b, factors, result + own * C::VALUE_WIDTH, ROW_HEADS * C::VALUE_WIDTH, row, ROWS);
-  } else {
+  } else if constexpr (!C::GIVES_SCORES) {
     A::store(sums_a, {scale, scale}, result + own * C::WIDTH, ROW_HEADS * C::WIDTH, row, ROWS);
     if constexpr (BY_KEY) {
       B::store(sums_b, {gain, gain}, (u16*)second_result + own * C::VALUE_WIDTH, ROW_HEADS * C::VALUE_WIDTH, row, ROWS);
@@ -230,6 +239,7 @@ KernelBody write_attention(const CustomSignature& call) {
   const Shape& v = call.operands[2].shape;
   const bool forward = call.attribute<std::string>("computes") == "output";
   const bool by_key = call.attribute<std::string>("computes") == "keys";
+  const bool gives_scores = call.attribute<std::string>("computes") == "scores";
   const bool has_bias = call.attribute<bool>("bias");
   const bool has_dropout = call.attributes.contains("rate");
   const double rate = has_dropout ? call.attribute<double>("rate") : 0;
@@ -240,7 +250,7 @@ KernelBody write_attention(const CustomSignature& call) {
   std::vector<Ints> strides;  // of the bias and the bits, with 0 where they broadcast
   size_t next = 0;
   for (const bool is_given : {true, true, true, !forward, !forward, !forward, has_bias, has_dropout,
-                              true, call.results.size() > 1}) {
+                              !gives_scores, gives_scores || call.results.size() > 1}) {
     if (pointers.size() == 6 || pointers.size() == 7) {
       const Shape shape = is_given ? call.operands[next].shape : Shape(4, 1);
       Ints& steps = strides.emplace_back(row_major_strides(shape));
@@ -253,8 +263,9 @@ KernelBody write_attention(const CustomSignature& call) {
   Lines lines;
   lines.open("struct C");
   lines.add("enum : bool { BF16 = ", call.operands[0].dtype == bf16, ", FORWARD = ", forward,
-            ", BY_KEY = ", by_key, ", CAUSAL = ", call.attribute<bool>("causal"),
-            ", HAS_BIAS = ", has_bias, ", HAS_DROPOUT = ", has_dropout, " };");
+            ", BY_KEY = ", by_key, ", GIVES_SCORES = ", gives_scores,
+            ", CAUSAL = ", call.attribute<bool>("causal"), ", HAS_BIAS = ", has_bias,
+            ", HAS_DROPOUT = ", has_dropout, " };");
   lines.add("enum : int { COLUMNS = ", columns, ", HEADS = ", q[2], ", KEY_HEADS = ", v[2],
             ", QUERIES = ", q[1], ", KEYS = ", v[1], ", WIDTH = ", q[3], ", VALUE_WIDTH = ", v[3],
             " };");

@@ -73,6 +73,8 @@ class EpilogueFuser {
         if (!moves_up && !can_pass(steps[first], between)) continue;
         std::optional<Step> both = joined(steps[first], steps[second]);
         if (!both) continue;
+        // Timing has spoken for the library, and another reader would have to be timed too.
+        if (both->as<FusedGemm>()->tile_width == 0) break;
         steps[moves_up ? first : second] = *std::move(both);
         steps[moves_up ? second : first] = {};  // an empty kernel
         break;
@@ -130,7 +132,6 @@ class EpilogueFuser {
     fused.tile_width = timed != options_.tile_widths.end()
                            ? timed->second
                            : estimate_width(fused, bytes_touched(routine_, step), reader);
-    if (fused.tile_width == 0) return std::nullopt;
     step.work = std::move(fused);
     return step;
   }

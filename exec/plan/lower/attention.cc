@@ -1,5 +1,6 @@
 // Brings attention into the form that cuDNN's fused kernels take, or else Plait's own.
 #include <algorithm>
+#include <span>
 
 #include "plait/exec/plan/ir/def_use.h"
 #include "plait/exec/plan/lower/constant_axes.h"
@@ -15,13 +16,18 @@ namespace {
 size_t query_position(Op op) { return op == Op::attention ? 0 : 1; }
 size_t bias_position(Op op) { return op == Op::attention ? 3 : 6; }
 
+bool gives_scores(const Node& node) { return node.attributes.find("of_scores") != nullptr; }
+
+// The kernels take multiples of 8. A head of very few features is as fast decomposed.
+int64_t padded_width(int64_t width) { return width > 16 ? ceil_div(width, 8) * 8 : width; }
+
 bool has_elements(const Types& operands) {
   return std::ranges::all_of(operands, std::identity(), &TensorType::num_elements);
 }
 
 bool suits_cudnn(const Node& node, const Types& operands, const PlanOptions& options) {
   // Its dropout would draw other numbers, and it adds up the queries' gradient atomically.
-  if (operands.size() > bias_position(node.op) + 1) return false;
+  if (operands.size() > bias_position(node.op) + 1 || gives_scores(node)) return false;
   if (options.deterministic && node.op == Op::attention_backward) return false;
   return options.can_call(describe_attention(node.op, node.attributes, operands));
 }
@@ -99,6 +105,10 @@ Tensors by_own_kernels(const Node& node, const Tensors& operands, bool has_bias)
                                         {f32, picked(rows, {0, 2, 1})}});
     return {by_head(y[0]), unmerged(y[1], leading)};
   }
+  if (gives_scores(node)) {
+    const Shape scores = {x[0].size(0), x[0].size(2), x[0].size(1), x[1].size(1)};
+    return {unmerged(kernel("scores", {{f32, scores}})[0], leading)};
+  }
   const Tensor of_queries = kernel("queries", {types[0]})[0];
   const Tensors of_others = kernel("keys", {types[1], types[2]});
   return {by_head(of_queries), by_head(of_others[0]), by_head(of_others[1])};
@@ -122,6 +132,20 @@ Tensors with_one_leading_axis(const Node& node, const Tensors& operands) {
   return results;
 }
 
+Tensors fused(const Node& node, Tensors operands, const DefUse& links, const PlanOptions& options) {
+  if (suits_cudnn(node, types_of(operands), options)) return with_one_leading_axis(node, operands);
+  const size_t bias = bias_position(node.op);
+  if (bias >= operands.size()) return by_own_kernels(node, operands, false);
+  // Libraries of models spell a padding mask out for every query.
+  const int64_t queries = operands[bias].rank() - 2;
+  if (is_constant_along(links, node.operands[bias], queries))
+    operands[bias] = slice(operands[bias], queries, 0, 1);
+  // Dropout comes with a bias, if only of zeros.
+  const Node* uniform = links.producer(node.operands[bias], Op::full);
+  const bool is_zero = uniform != nullptr && uniform->attributes.scalar("value").to_double() == 0;
+  return by_own_kernels(node, operands, !is_zero);
+}
+
 }  // namespace
 
 Attention describe_attention(Op op, const Attributes& attributes, const Types& operands) {
@@ -136,8 +160,8 @@ Attention describe_attention(Op op, const Attributes& attributes, const Types& o
                  .key_heads = v[0],
                  .queries = q[1],
                  .keys = v[1],
-                 .width = q[2],
-                 .value_width = v[2],
+                 .width = padded_width(q[2]),
+                 .value_width = padded_width(v[2]),
                  .scale = attributes.real("scale"),
                  .causal = attributes.flag("causal")};
   if (operands.size() > bias_position(op)) {
@@ -161,18 +185,19 @@ GraphData lower_attention(GraphData graph, const PlanOptions& options) {
   return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
     if (!is_attention(node.op)) return Tensors{};
     Tensors operands = values.tensors_of(node.operands);
-    if (suits_cudnn(node, types_of(operands), options))
-      return with_one_leading_axis(node, operands);
-    const size_t bias = bias_position(node.op);
-    if (bias >= operands.size()) return by_own_kernels(node, operands, false);
-    // Libraries of models spell a padding mask out for every query.
-    const int64_t queries = operands[bias].rank() - 2;
-    if (is_constant_along(links, node.operands[bias], queries))
-      operands[bias] = slice(operands[bias], queries, 0, 1);
-    // Dropout comes with a bias, if only of zeros.
-    const Node* uniform = links.producer(node.operands[bias], Op::full);
-    const bool is_zero = uniform != nullptr && uniform->attributes.scalar("value").to_double() == 0;
-    return by_own_kernels(node, operands, !is_zero);
+    // Features of zeros change no score, and give features of zeros.
+    const size_t with_features = node.op == Op::attention ? 3 : 5;
+    for (Tensor& x : std::span(operands).first(with_features)) {
+      std::vector<std::pair<int64_t, int64_t>> widths(x.rank());
+      widths.back().second = padded_width(x.size(-1)) - x.size(-1);
+      if (widths.back().second > 0) x = pad(x, widths);
+    }
+    Tensors results = fused(node, std::move(operands), links, options);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const int64_t width = graph.types[node.results[i]].shape.back();
+      if (results[i].size(-1) > width) results[i] = slice(results[i], -1, 0, width);
+    }
+    return results;
   });
 }
 

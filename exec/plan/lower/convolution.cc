@@ -1,9 +1,8 @@
 // Chooses how each convolution is computed.
 #include <algorithm>
 
-#include "plait/exec/plan/ir/cost.h"
+#include "plait/exec/plan/lower/convolution_forms.h"
 #include "plait/exec/plan/lower/library_calls.h"
-#include "plait/exec/plan/lower/matmul.h"
 #include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/lower/rules.h"
 #include "plait/graph/core/element.h"
@@ -11,18 +10,6 @@
 
 namespace plait::internal {
 namespace {
-
-// A convolution's three shapes, without their leading axes.
-struct Geometry {
-  int64_t batch;  // all leading axes together
-  int64_t groups;
-  Shape input;
-  Shape weight;
-  Shape output;
-
-  int64_t spatial_rank() const { return std::ssize(input) - 2; }
-  Shape spatial(const Shape& shape) const { return tail(shape, spatial_rank()); }
-};
 
 Geometry geometry_of(const Node& node, const Tensors& operands, const TensorType& result) {
   const Convolution all = describe_convolution(node.op, node.attributes,
@@ -186,103 +173,12 @@ std::optional<Tensor> as_grouped_convolution(const Node& node, const Tensors& op
   return gives_weight ? y : swap_axes(reshape(y, inserted(own, 1, g.batch)), 0, 1);
 }
 
-// A window of one pixel makes a plain matmul, which unlike cuDNN can take an epilogue.
-std::optional<Tensor> as_pointwise_matmul(const Node& node, const Tensors& operands,
-                                          const Geometry& g, const PlanOptions& options) {
-  const bool is_forward = node.op == Op::convolution;
-  const Shape& result = is_forward ? g.output : g.input;
-  const DType dtype = operands[0].dtype();
-  const Gemm gemm{.dtype = dtype,
-                  .result_dtype = dtype,
-                  .m = product(without(result, {1})),
-                  .n = result[1],
-                  .k = g.weight[is_forward ? 1 : 0]};
-  if (node.op == Op::convolution_backward_weight || g.batch * g.groups != 1 ||
-      product(g.spatial(g.weight)) != 1 || product(node.attributes.ints("stride")) != 1 ||
-      g.spatial(g.input) != g.spatial(g.output) || !suits_fused_gemm(gemm, options)) {
-    return std::nullopt;
-  }
-  const Ints order = joined({0}, range(2, std::ssize(result)), {1});
-  const Tensor pixels = transpose(reshape(operands[0], is_forward ? g.input : g.output), order);
-  const Tensor weight = reshape(operands[1], {1, g.weight[0], g.weight[1]});
-  const Tensor y = batched_matmul(reshape(pixels, {1, gemm.m, gemm.k}),
-                                  is_forward ? swap_axes(weight, 1, 2) : weight, dtype);
-  return transpose(reshape(y, picked(result, order)), inverse_permutation(order));
-}
-
-// cuDNN is slow on an image of a few channels. If windows hardly overlap, it pays to make channels
-// of a window's width and of a stride's worth of its rows, which leaves a short window with
-// stride 1.
-std::optional<Tensor> with_window_as_channels(const Node& node, const Tensors& operands,
-                                              const Geometry& g, const PlanOptions& options) {
-  constexpr int64_t kFewChannels = 8;
-  constexpr int64_t kChannelMultiple = 32;
-  const Ints& stride = node.attributes.ints("stride");
-  const Ints& padding = node.attributes.ints("padding");
-  const DType dtype = operands[0].dtype();
-  if (node.op == Op::convolution_backward_input || g.batch * g.groups != 1 || !is_half(dtype) ||
-      g.spatial_rank() != 2 || g.input[1] >= kFewChannels || std::ranges::min(stride) < 2 ||
-      product(node.attributes.ints("dilation")) != 1 || g.weight[2] < stride[0] ||
-      g.weight[3] > 4 * stride[1]) {
-    return std::nullopt;
-  }
-  const int64_t images = g.input[0];
-  const int64_t filters = g.weight[0];
-  const int64_t taps = ceil_div(g.weight[2], stride[0]);
-  const int64_t rows = g.output[2] + taps - 1;
-  const int64_t width = g.output[3];
-  const Shape packed = {stride[0], g.input[1], g.weight[3]};
-  const int64_t channels = ceil_div(product(packed), kChannelMultiple) * kChannelMultiple;
-  const Convolution call{.computes = node.op == Op::convolution ? ConvolutionResult::output
-                                                                : ConvolutionResult::weight,
-                         .dtype = dtype,
-                         .input = {images, channels, rows, width},
-                         .weight = {filters, channels, taps, 1},
-                         .output = g.output,
-                         .stride = {1, 1},
-                         .padding = {0, 0},
-                         .dilation = {1, 1}};
-  // The copy costs a launch and a pass, which the convolution must be large enough to pay for.
-  if (!options.can_call(call) ||
-      memory_seconds(product(g.output) * size_of(dtype), options.target) < kLaunchSeconds) {
-    return std::nullopt;
-  }
-  // [A, C, rows x stride, B, window] to [A, channels, rows, B].
-  const auto pack = [&](const Tensor& x) {
-    const Tensor split = reshape(x, {x.size(0), packed[1], -1, stride[0], x.size(3), packed[2]});
-    const Tensor last =
-        reshape(transpose(split, {0, 2, 4, 3, 1, 5}), {x.size(0), -1, x.size(3), product(packed)});
-    return transpose(pad(last, {{0, 0}, {0, 0}, {0, 0}, {0, channels - product(packed)}}),
-                     {0, 3, 1, 2});
-  };
-  const auto resized = [&](const Tensor& x, int64_t height) {
-    const int64_t more = std::max<int64_t>(height - x.size(2), 0);
-    return slice(pad(x, {{0, 0}, {0, 0}, {0, more}, {0, 0}}), 2, 0, height);
-  };
-  const Tensor padded = pad(reshape(operands[0], g.input),
-                            {{0, 0}, {0, 0}, {padding[0], padding[0]}, {padding[1], padding[1]}});
-  const Tensor input = pack(
-      record(Op::unfold, {resized(padded, rows * stride[0])},
-             {{"dilation", Ints{1}}, {"stride", Ints{stride[1]}}, {"window", Ints{g.weight[3]}}}));
-  Attributes attributes = node.attributes.with("stride", call.stride).with("padding", call.padding);
-  if (node.op == Op::convolution) {
-    const Tensor weight =
-        pack(unsqueeze(resized(reshape(operands[1], g.weight), taps * stride[0]), 3));
-    return record(node.op, {input, weight}, attributes);
-  }
-  const Tensor gradient = record(node.op, {input, reshape(operands[1], g.output)},
-                                 attributes.with("window", Ints{taps, 1}));
-  const Tensor split =
-      reshape(slice(gradient, 1, 0, product(packed)), joined({filters}, packed, {taps}));
-  return slice(reshape(transpose(split, {0, 2, 4, 1, 3}), {filters, packed[1], -1, packed[2]}), 2,
-               0, g.weight[2]);
-}
-
 Tensor lowered(const Node& node, const Tensors& operands, const TensorType& result,
                const PlanOptions& options) {
   const Geometry geometry = geometry_of(node, operands, result);
   if (auto y = as_pointwise_matmul(node, operands, geometry, options)) return *y;
   if (auto y = with_window_as_channels(node, operands, geometry, options)) return *y;
+  if (auto y = with_padded_channels(node, operands, geometry, options)) return *y;
   if (auto y = as_grouped_convolution(node, operands, result, geometry, options)) return *y;
   const ConvolutionAsMatmul unfolded(node, geometry);
   if (node.op == Op::convolution) return unfolded.output(operands[0], operands[1]);

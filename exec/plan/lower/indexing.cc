@@ -1,4 +1,7 @@
 // Gathers, scatters and concats, as kernels take them.
+#include <algorithm>
+
+#include "plait/exec/plan/ir/cost.h"
 #include "plait/exec/plan/ir/def_use.h"
 #include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/lower/rules.h"
@@ -16,14 +19,46 @@ Tensor checked_indices(const Node& node, const Tensors& operands) {
   return record(Op::check_index, {operands[1]}, {{"size", size}});
 }
 
-Tensor lower_scatter_add(const Node& node, const Tensors& operands) {
+// A GPU adds to one address one update after another. So where many meet, as in the gradient of a
+// table of a few rows, they go to this many copies of the table in turn.
+int64_t copies_for(const TensorType& table, const TensorType& updates, const PlanOptions& options) {
+  constexpr double kSecondsForEachUpdate = 2e-8;
+  constexpr int64_t kUpdatesLeft = 64;
+  constexpr int64_t kMaxCopies = 256;
+  const int64_t crowd = updates.num_elements() / std::max<int64_t>(table.num_elements(), 1);
+  const bool pays = static_cast<double>(crowd) * kSecondsForEachUpdate > 4 * kLaunchSeconds;
+  return options.target.is_gpu() && !options.deterministic && pays
+             ? std::min(crowd / kUpdatesLeft, kMaxCopies)
+             : 1;
+}
+
+Tensor scatter_into_copies(const Node& node, const Tensors& x, int64_t copies) {
+  const int64_t axis = node.attributes.integer("axis");
+  const int64_t size = x[0].size(axis);
+  Shape along(x[2].rank(), 1);
+  along[axis] = x[2].size(axis);
+  const Tensor places = x[1] + reshape(remainder(iota(along[axis]), copies) * size, along);
+  Shape shape = x[0].shape();
+  shape[axis] *= copies;
+  const Tensor all = record(Op::scatter_add,
+                            {zeros(shape, x[0].dtype()),
+                             record(Op::check_index, {places}, {{"size", shape[axis]}}), x[2]},
+                            node.attributes);
+  return x[0] + record(Op::sum, {reshape(all, inserted(x[0].shape(), axis, copies))},
+                       {{"axes", Ints{axis}}});
+}
+
+Tensor lower_scatter_add(const Node& node, const Tensors& operands, const PlanOptions& options) {
   if (operands[2].type().num_elements() == 0) return operands[0];
   const DType dtype = operands[0].dtype();
   const DType wide = dtype == u8 ? i32 : accumulator_type(dtype);
-  return converted(record(Op::scatter_add,
-                          {converted(operands[0], wide), checked_indices(node, operands),
-                           converted(operands[2], wide)},
-                          node.attributes),
+  const Tensors x = {converted(operands[0], wide), checked_indices(node, operands),
+                     converted(operands[2], wide)};
+  const int64_t copies = is_float(wide) && x[0].type().num_elements() > 0
+                             ? copies_for(x[0].type(), x[2].type(), options)
+                             : 1;
+  return converted(copies > 1 ? scatter_into_copies(node, x, copies)
+                              : record(Op::scatter_add, {x[0], x[1], x[2]}, node.attributes),
                    dtype);
 }
 
@@ -41,9 +76,9 @@ Tensor concat_as_tree(Tensors parts, int64_t axis) {
 
 }  // namespace
 
-GraphData lower_indexing(GraphData graph, const PlanOptions& /*options*/) {
-  const auto lower = [](const Node& node, const Tensors& operands, const TensorType&) -> Tensors {
-    if (node.op == Op::scatter_add) return {lower_scatter_add(node, operands)};
+GraphData lower_indexing(GraphData graph, const PlanOptions& options) {
+  const auto lower = [&](const Node& node, const Tensors& operands, const TensorType&) -> Tensors {
+    if (node.op == Op::scatter_add) return {lower_scatter_add(node, operands, options)};
     if (node.op == Op::concat) return {concat_as_tree(operands, node.attributes.integer("axis"))};
     return {record(Op::gather, {operands[0], checked_indices(node, operands)}, node.attributes)};
   };

@@ -73,8 +73,7 @@ std::optional<Stages> stages_of_tiles(const Node& node, const Shape& shape, cons
                 .order = order};
 }
 
-std::optional<Stages> stages_for(const Node& node, const Shape& shape, const Target& target) {
-  Ints axes = node.attributes.ints("axes");
+std::optional<Stages> stages_for(Ints axes, const Shape& shape, const Target& target) {
   std::ranges::sort(axes);
   if (axes.empty() || product(shape) == 0) return std::nullopt;
   int64_t parts = reduction_parts(shape, axes, target);
@@ -95,6 +94,12 @@ std::optional<Stages> stages_for(const Node& node, const Shape& shape, const Tar
                    shifted(tail(axes, std::ssize(axes) - cut), 1),
                    head(axes, cut + 1)};
   stages.shape[axis + 1] = part_size;
+  // Where only the last axis is kept, the others may have a divisor together that this one lacks.
+  const int64_t columns = product(picked(shape, axes));
+  if (stages.padding > 0 && axes.size() > 1 && axes == range(std::ssize(shape) - 1)) {
+    std::optional<Stages> flat = stages_for({0}, {columns, shape.back()}, target);
+    if (flat && flat->padding == 0) return flat;
+  }
   return stages;
 }
 
@@ -186,7 +191,7 @@ GraphData split_reductions(GraphData graph, const PlanOptions& options) {
     std::optional<Stages> stages =
         reader ? stages_of_tiles(node, shape, reader->position, graph.types[reader->result].shape)
                : std::nullopt;
-    if (!stages) stages = stages_for(node, shape, options.target);
+    if (!stages) stages = stages_for(node.attributes.ints("axes"), shape, options.target);
     if (!stages) return {};
     const bool is_variance = centring != nullptr && stages->padding == 0;
     const Tensors x = values.tensors_of((is_variance ? *centring : node).operands);

@@ -58,7 +58,11 @@ bool tiles_floats(const PlanOptions& options) { return has_tiles(options) && !op
 
 // Its few stages leave much of the waiting for memory in the open.
 double tiled_seconds(const Gemm& gemm, int64_t further_bytes, const Target& target) {
-  const double efficiency = is_half(gemm.dtype)                ? 0.35
+  // Smaller tiles fill the device too, but each fetches nearly as much.
+  const double filled =
+      std::min(1.0, static_cast<double>(gemm.batch * gemm.m * gemm.n) /
+                        static_cast<double>(2 * kTileSide * kTileSide * target.multiprocessors));
+  const double efficiency = is_half(gemm.dtype)                ? 0.35 * filled
                             : target.has_fast_double_matmuls() ? 0.78
                                                                : 0.55;
   const double arithmetic = arithmetic_seconds(gemm, efficiency, target);
@@ -69,9 +73,9 @@ double tiled_seconds(const Gemm& gemm, int64_t further_bytes, const Target& targ
 // Where arithmetic decides, the library is as fast and needs no compiling.
 bool tiles_beat_the_library(const Gemm& gemm, const Target& target, double saved_seconds = 0,
                             int64_t further_bytes = 0) {
-  constexpr double kMargin = 0.9;
-  return tiled_seconds(gemm, further_bytes, target) - kLaunchSeconds <
-         kMargin * (library_seconds(gemm, target) - kLaunchSeconds) + saved_seconds;
+  const double margin = 0.1 * arithmetic_seconds(gemm, 1, target);
+  return tiled_seconds(gemm, further_bytes, target) + margin <
+         library_seconds(gemm, target) + saved_seconds;
 }
 
 bool is_refused(const Sizes& sizes, const Node& matmul, const PlanOptions& options) {
@@ -153,7 +157,7 @@ std::vector<bool> find_tiled_matmuls(const GraphData& graph, const PlanOptions& 
       cast_bytes += bytes;
       saved += pass_seconds(3 * bytes, target);
     }
-    if (has_epilogue[result] && sizes.result_is_largest() &&
+    if (has_epilogue[result] && (sizes.lhs.dtype == f32 || sizes.result_is_largest()) &&
         !may_take_an_epilogue(graph, node, options)) {
       saved += pass_seconds(2 * sizes.result.num_bytes(), target);
     }
@@ -166,7 +170,10 @@ std::vector<bool> find_tiled_matmuls(const GraphData& graph, const PlanOptions& 
 }
 
 GraphData split_long_matmuls(GraphData graph, const PlanOptions& options) {
-  if (!tiles_floats(options)) return graph;
+  const auto multiplies_floats = [&](const Node& node) {
+    return node.op == Op::dot_general && graph.types[node.operands[0]].dtype == f32;
+  };
+  if (!tiles_floats(options) || std::ranges::none_of(graph.nodes, multiplies_floats)) return graph;
   return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
     if (node.op != Op::dot_general) return Tensors{};
     const Sizes sizes(graph, node);

@@ -48,16 +48,22 @@ Tensor cumsum_cotangent(Site s) {
   return flip(backward_op(Op::cumsum, {flip(s.g, axis)}, s), axis);
 }
 
-// The backward op gives no cotangent of the bias, and takes none of the log-sum-exp.
+// The backward op takes no cotangent of the log-sum-exp.
 Cotangents attention_rule(Site s) {
-  const bool has_bias = s.operands.size() > 3;
-  if (s.cotangents[1].has_value() || (has_bias && s.needed[3])) return by_decomposition(s);
+  if (s.cotangents[1].has_value()) return by_decomposition(s);
   std::vector<Operand> operands = {s.g, s.a, s.b, s.operands[2], s.y, s.results[1]};
   operands.insert(operands.end(), s.operands.begin() + 3, s.operands.end());
   const Tensors results =
       Trace::current().record(Op::attention_backward, operands, s.node.attributes);
   Cotangents cotangents(results.begin(), results.end());
   cotangents.resize(s.operands.size());
+  if (s.operands.size() > 3 && s.needed[3]) {
+    const Tensor& bias = s.operands[3];
+    const Tensor by_scores = Trace::current().record(Op::attention_backward, operands,
+                                                     s.node.attributes.with("of_scores", true))[0];
+    cotangents[3] = Trace::current().cast_if_needed(sum_to_shape(by_scores, bias.shape()),
+                                                    bias.dtype(), kRuleCast);
+  }
   return cotangents;
 }
 

@@ -1,0 +1,101 @@
+// Convolutions that the planner gives other channels.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <limits>
+
+#include "plait/exec/plan/ir/text.h"
+#include "plait/exec/plan/plan.h"
+#include "plait/plait.h"
+#include "plait/tests/plan/simulator.h"
+#include "plait/tests/support/backends.h"
+#include "plait/tests/support/closeness.h"
+
+namespace plait::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+struct Layer {
+  TensorType image;
+  Shape weight;
+  ConvOptions options;
+  const char* planned_weight;
+
+  // Small integers make every sum exact.
+  std::pair<Graph, Arrays> with_its_gradients() const {
+    const auto integers = [&](const Shape& shape, uint64_t seed) {
+      return converted(random_array({i32, shape}, seed, -1, 2), image.dtype);
+    };
+    const auto layer = [&](const Tensor& x, const Tensor& w) { return conv2d(x, w, options); };
+    const auto loss = [&](const Tensor& x, const Tensor& w, const Tensor& g) {
+      return sum(layer(x, w) * g);
+    };
+    const auto all = [&](const std::vector<Tensor>& t) {
+      return std::vector{layer(t[0], t[1]), grad<0>(loss)(t[0], t[1], t[2]),
+                         grad<1>(loss)(t[0], t[1], t[2])};
+    };
+    Arrays inputs = {integers(image.shape, 1), integers(weight, 2)};
+    inputs.push_back(
+        integers(value_of(capture(layer, inputs[0], inputs[1])).outputs()[0].type.shape, 3));
+    return {value_of(capture(all, inputs)), inputs};
+  }
+};
+
+// So slow that any convolution is large.
+internal::Plan plan_for_a_slow_card(const Graph& graph) {
+  internal::Target slow = internal::kH100;
+  slow.half_flops = 1;
+  return internal::make_plan(graph, {.target = slow});
+}
+
+TEST(ConvolutionForms, ChangeNoBit) {
+  for (const Layer& layer : std::vector<Layer>{
+           {{bf16, {2, 3, 20, 17}}, {8, 3, 7, 7}, {.stride = 2, .padding = 3}, "* [8,32,7,1]"},
+           {{f16, {1, 3, 18, 19}}, {5, 3, 4, 4}, {.stride = 4}, "* [5,64,1,1]"},
+           {{f16, {3, 2, 15, 9}},
+            {4, 2, 6, 2},
+            {.stride = {3, 2}, .padding = {0, 2}},
+            "* [4,32,2,1]"},
+           {{bf16, {2, 72, 5, 6}}, {72, 24, 3, 3}, {.padding = 1, .groups = 3}, "* [96,32,3,3]"},
+           {{f16, {2, 20, 7, 6}}, {34, 10, 3, 2}, {.stride = 2, .groups = 2}, "* [48,16,3,2]"},
+           {{bf16, {1, 9, 4, 4}}, {16, 9, 3, 3}, {}, "* [16,16,3,3]"}}) {
+    const auto [graph, inputs] = layer.with_its_gradients();
+    const internal::Plan plan = plan_for_a_slow_card(graph);
+    EXPECT_THAT(to_string(plan), HasSubstr(layer.planned_weight));
+    EXPECT_TRUE(is_identical(simulate(plan, inputs), run_reference(graph, inputs)));
+  }
+}
+
+TEST(ConvolutionForms, KeepAnInfinityWithinItsWindows) {
+  const TensorType image = {bf16, {1, 3, 21, 20}};
+  std::vector<double> values(image.num_elements(), 1);
+  values[10 * 20 + 10] = std::numeric_limits<double>::infinity();
+  const Arrays inputs = {make_array(image, values), filled_array({bf16, {8, 3, 7, 7}}, 1)};
+  const auto stem = [](const Tensor& x, const Tensor& w) {
+    return conv2d(x, w, {.stride = 2, .padding = 3});
+  };
+  const Graph graph = value_of(capture(stem, inputs[0], inputs[1]));
+  EXPECT_TRUE(
+      is_identical(simulate(plan_for_a_slow_card(graph), inputs), run_reference(graph, inputs)));
+}
+
+TEST(ConvolutionForms, ChangeNoBitOn_cuda) {
+  require_device(cuda(0));
+  if (IsSkipped() || HasFatalFailure()) return;
+  for (const Layer& layer : std::vector<Layer>{
+           {{f16, {3, 3, 221, 210}}, {64, 3, 7, 7}, {.stride = 2, .padding = 3}, "* [64,32,7,1]"},
+           {{f16, {9, 120, 28, 27}},
+            {120, 24, 3, 3},
+            {.padding = 1, .groups = 5},
+            "* [160,32,3,3]"}}) {
+    const auto [graph, inputs] = layer.with_its_gradients();
+    EXPECT_THAT(to_string(internal::make_plan(graph, {.target = internal::kH100})),
+                HasSubstr(layer.planned_weight));
+    EXPECT_TRUE(is_identical(run_graph(graph, inputs, {.device = cuda(0)}),
+                             run_graph(graph, inputs, {.device = cpu()})));
+  }
+}
+
+}  // namespace
+}  // namespace plait::test
