@@ -17,10 +17,13 @@ constexpr int64_t kBlockSide = 288;
 // Blocks end where the patches of `multiply_matrices` do.
 constexpr int64_t kRowMultiple = 24;
 constexpr int64_t kColumnMultiple = 32;
-// Threads share a long sum in multiples of this, and halves are widened this many at a time.
+// Threads share a long sum in multiples of this.
 constexpr int64_t kBlockDepth = 1024;
-// Longer sums are added up in double. `multiply_matrices` itself adds a few hundred terms at a time.
+// Longer sums are added up in double. `multiply_matrices` itself adds a few hundred terms at a
+// time.
 constexpr int64_t kFloatDepth = 5 * kBlockDepth;
+// Of a factor that is gathered or widened, so that the copy stays in the second-level cache.
+constexpr int64_t kCopiedDepth = 320;
 // With fewer blocks than this, threads also share the pieces of a sum.
 constexpr int64_t kEnoughTasks = 32;
 // Up to this many multiplications, copying into panels costs more than it saves.
@@ -45,6 +48,17 @@ struct Cut {
 
 Cut cut_evenly(int64_t extent, int64_t pieces, int64_t multiple) {
   return {extent, std::min(extent, ceil_div(ceil_div(extent, pieces), multiple) * multiple)};
+}
+
+using Axes = std::vector<std::pair<int64_t, int64_t>>;
+
+int64_t offset_along(const Axes& axes, int64_t position) {
+  int64_t offset = 0;
+  for (const auto& [extent, stride] : axes) {
+    offset += position % extent * stride;
+    position /= extent;
+  }
+  return offset;
 }
 
 // Smaller blocks copy the operands more often, but give more threads something to do.
@@ -108,9 +122,27 @@ class Product {
 
  private:
   using T = Lane<kOperand>;
-  using Operand = MatrixView<const Stored<kOperand>>;
 
-  static constexpr int64_t kPieceDepth = is_half(kOperand) ? kBlockDepth : kFloatDepth;
+  // A part of one matrix of the batch.
+  struct Operand {
+    const Stored<kOperand>* start;
+    const MatrixStrides& strides;
+    Span rows;
+    Span columns;
+
+    bool is_nested() const { return !strides.row_axes.empty(); }
+    int64_t row_offset(int64_t i) const {
+      return is_nested() ? offset_along(strides.row_axes, rows.begin + i)
+                         : (rows.begin + i) * strides.row;
+    }
+    int64_t column_offset(int64_t j) const {
+      return is_nested() ? offset_along(strides.column_axes, columns.begin + j)
+                         : (columns.begin + j) * strides.column;
+    }
+    const Stored<kOperand>& operator()(int64_t i, int64_t j) const {
+      return start[row_offset(i) + column_offset(j)];
+    }
+  };
 
   struct Block {
     Operand lhs;
@@ -133,11 +165,10 @@ class Product {
     const Span columns = columns_[block % across];
     const MatrixStrides& a = gemm_.lhs;
     const MatrixStrides& b = gemm_.rhs;
-    return {
-        {lhs_ + batch * a.batch + rows.begin * a.row, rows.size, gemm_.k, a.row, a.column},
-        {rhs_ + batch * b.batch + columns.begin * b.column, gemm_.k, columns.size, b.row, b.column},
-        {result_ + (batch * gemm_.m + rows.begin) * gemm_.n + columns.begin, rows.size,
-         columns.size, gemm_.n, 1}};
+    return {{lhs_ + batch * a.batch, a, rows, {0, gemm_.k}},
+            {rhs_ + batch * b.batch, b, {0, gemm_.k}, columns},
+            {result_ + (batch * gemm_.m + rows.begin) * gemm_.n + columns.begin, rows.size,
+             columns.size, gemm_.n, 1}};
   }
 
   void compute(const Block& block, Workspace& workspace) const {
@@ -146,7 +177,7 @@ class Product {
       return;
     }
     if constexpr (!is_half(kResult)) {
-      if (gemm_.k <= kPieceDepth) {
+      if (gemm_.k <= kFloatDepth) {
         multiply(block, {0, gemm_.k}, workspace, block.result);
         return;
       }
@@ -159,7 +190,7 @@ class Product {
     for (int64_t i = 0; i < block.result.rows; ++i) {
       for (int64_t j = 0; j < block.result.columns; ++j) {
         T total = 0;
-        for (int64_t p = 0; p < block.lhs.columns; ++p) {
+        for (int64_t p = 0; p < block.lhs.columns.size; ++p) {
           total += to_lane<kOperand>(block.lhs(i, p)) * to_lane<kOperand>(block.rhs(p, j));
         }
         block.result(i, j) = to_stored<kResult>(total);
@@ -169,10 +200,15 @@ class Product {
 
   void multiply(const Block& block, Span depth, Workspace& workspace,
                 const MatrixView<T>& product) const {
-    const Operand lhs = block.lhs.block(0, depth.begin, product.rows, depth.size);
-    const Operand rhs = block.rhs.block(depth.begin, 0, depth.size, product.columns);
-    multiply_matrices(widened(lhs, workspace.wide_lhs), widened(rhs, workspace.wide_rhs), product,
-                      instructions_);
+    const bool copies = is_half(kOperand) || block.lhs.is_nested() || block.rhs.is_nested();
+    const Cut rounds = cut_evenly(depth.size, copies ? ceil_div(depth.size, kCopiedDepth) : 1, 1);
+    Operand lhs = block.lhs;
+    Operand rhs = block.rhs;
+    for (int64_t round = 0; round < rounds.count(); ++round) {
+      lhs.columns = rhs.rows = {depth.begin + rounds[round].begin, rounds[round].size};
+      multiply_matrices(as_matrix(lhs, workspace.wide_lhs), as_matrix(rhs, workspace.wide_rhs),
+                        product, instructions_, /*adds=*/round > 0);
+    }
   }
 
   // Sets `totals` to the block's sums over a part of the depth.
@@ -182,7 +218,7 @@ class Product {
     const int64_t columns = block.result.columns;
     workspace.product.resize(rows * columns);
     totals.assign(rows * columns, 0);
-    const Cut pieces = {part.size, kPieceDepth};
+    const Cut pieces = {part.size, kFloatDepth};
     for (int64_t piece = 0; piece < pieces.count(); ++piece) {
       multiply(block, {part.begin + pieces[piece].begin, pieces[piece].size}, workspace,
                {workspace.product.data(), rows, columns, columns, 1});
@@ -204,21 +240,38 @@ class Product {
     }
   }
 
-  // Halves are copied into `wide`.
-  static MatrixView<const T> widened(const Operand& matrix, [[maybe_unused]] std::vector<T>& wide) {
-    if constexpr (is_half(kOperand)) {
-      const bool row_major = matrix.column_stride == 1;
-      const Operand lines = row_major ? matrix : matrix.transposed();
-      wide.resize(lines.rows * lines.columns);
-      for (int64_t i = 0; i < lines.rows; ++i) {
-        std::transform(&lines(i, 0), &lines(i, 0) + lines.columns, wide.data() + i * lines.columns,
-                       [](uint16_t bits) { return to_lane<kOperand>(bits); });
-      }
-      const MatrixView<const T> copy = {wide.data(), lines.rows, lines.columns, lines.columns, 1};
-      return row_major ? copy : copy.transposed();
-    } else {
-      return matrix;
+  // Halves and nested axes are copied into `copy`, run by run.
+  static MatrixView<const T> as_matrix(const Operand& matrix, std::vector<T>& copy) {
+    const MatrixStrides& strides = matrix.strides;
+    if constexpr (!is_half(kOperand)) {
+      if (!matrix.is_nested())
+        return {&matrix(0, 0), matrix.rows.size, matrix.columns.size, strides.row, strides.column};
     }
+    const bool row_major = strides.column == 1;
+    const int64_t lines = (row_major ? matrix.rows : matrix.columns).size;
+    const auto [first, length] = row_major ? matrix.columns : matrix.rows;
+    const int64_t run = matrix.is_nested()
+                            ? (row_major ? strides.column_axes : strides.row_axes)[0].first
+                            : first + length;
+    copy.resize(std::max<size_t>(copy.size(), lines * length));
+    for (int64_t done = 0; done < length;) {
+      const int64_t count = std::min(run - (first + done) % run, length - done);
+      const Stored<kOperand>* start =
+          matrix.start + (row_major ? matrix.column_offset(done) : matrix.row_offset(done));
+      for (int64_t i = 0; i < lines; ++i) {
+        const Stored<kOperand>* source =
+            start + (row_major ? matrix.row_offset(i) : matrix.column_offset(i));
+        if constexpr (is_half(kOperand)) {
+          std::transform(source, source + count, &copy[i * length + done],
+                         [](uint16_t bits) { return to_lane<kOperand>(bits); });
+        } else {
+          std::copy_n(source, count, &copy[i * length + done]);
+        }
+      }
+      done += count;
+    }
+    const MatrixView<const T> view = {copy.data(), lines, length, length, 1};
+    return row_major ? view : view.transposed();
   }
 
   const Gemm& gemm_;

@@ -95,18 +95,18 @@ template <class T, int kBytes, int64_t kRows>
 class Multiplier {
  public:
   static void multiply(const MatrixView<const T>& lhs, const MatrixView<const T>& rhs,
-                       const MatrixView<T>& result, T* scratch) {
+                       const MatrixView<T>& result, bool adds, T* scratch) {
     if (result.columns <= kThinSide) {
-      multiply_thin(lhs, rhs, result, scratch);
+      multiply_thin(lhs, rhs, result, adds, scratch);
     } else if (result.rows <= kThinSide) {
-      multiply_thin(rhs.transposed(), lhs.transposed(), result.transposed(), scratch);
+      multiply_thin(rhs.transposed(), lhs.transposed(), result.transposed(), adds, scratch);
     } else {
       const int64_t rounds = (lhs.columns - 1) / kMaxDepth<T> + 1;
       const int64_t pitch = (lhs.columns - 1) / rounds + 1;
       for (int64_t p = 0; p < lhs.columns; p += pitch) {
         const int64_t depth = std::min(pitch, lhs.columns - p);
         multiply_panels(lhs.block(0, p, lhs.rows, depth), rhs.block(p, 0, depth, rhs.columns),
-                        result, p > 0, scratch);
+                        result, adds || p > 0, scratch);
       }
     }
   }
@@ -190,12 +190,13 @@ class Multiplier {
 
   // Reads the matrix in the order in which it lies, and copies only the vectors.
   static void multiply_thin(const MatrixView<const T> matrix, const MatrixView<const T> vectors,
-                            const MatrixView<T> result, T* __restrict scratch) {
+                            const MatrixView<T> result, bool adds, T* __restrict scratch) {
     for (int64_t j = 0; j < vectors.columns; ++j) {
       if (matrix.column_stride == 1) {
         for (int64_t p = 0; p < vectors.rows; ++p) scratch[p] = vectors(p, j);
         for (int64_t i = 0; i < matrix.rows; ++i) {
-          result(i, j) = dot(&matrix(i, 0), scratch, matrix.columns);
+          const T total = dot(&matrix(i, 0), scratch, matrix.columns);
+          result(i, j) = adds ? result(i, j) + total : total;
         }
         continue;
       }
@@ -205,7 +206,8 @@ class Multiplier {
         const T weight = vectors(p, j);
         for (int64_t i = 0; i < matrix.rows; ++i) scratch[i] += column[i] * weight;
       }
-      for (int64_t i = 0; i < matrix.rows; ++i) result(i, j) = scratch[i];
+      for (int64_t i = 0; i < matrix.rows; ++i)
+        result(i, j) = adds ? result(i, j) + scratch[i] : scratch[i];
     }
   }
 
@@ -243,22 +245,22 @@ void multiply_with_avx512(const Arguments&... arguments) {
 
 template <class T>
 void multiply_matrices(const MatrixView<const T>& lhs, const MatrixView<const T>& rhs,
-                       const MatrixView<T>& result, InstructionSet instructions) {
+                       const MatrixView<T>& result, InstructionSet instructions, bool adds) {
   thread_local Scratch memory;
   T* scratch = memory.reserve<T>(
       std::max({(kPackedRows + rhs.columns + kWidestPanel) * kMaxDepth<T>, lhs.rows, lhs.columns}));
   if (instructions == InstructionSet::avx512) {
-    multiply_with_avx512<T>(lhs, rhs, result, scratch);
+    multiply_with_avx512<T>(lhs, rhs, result, adds, scratch);
   } else if (instructions == InstructionSet::avx2) {
-    multiply_with_avx2<T>(lhs, rhs, result, scratch);
+    multiply_with_avx2<T>(lhs, rhs, result, adds, scratch);
   } else {
-    Multiplier<T, 16, 6>::multiply(lhs, rhs, result, scratch);
+    Multiplier<T, 16, 6>::multiply(lhs, rhs, result, adds, scratch);
   }
 }
 
 template void multiply_matrices(const MatrixView<const float>&, const MatrixView<const float>&,
-                                const MatrixView<float>&, InstructionSet);
+                                const MatrixView<float>&, InstructionSet, bool);
 template void multiply_matrices(const MatrixView<const double>&, const MatrixView<const double>&,
-                                const MatrixView<double>&, InstructionSet);
+                                const MatrixView<double>&, InstructionSet, bool);
 
 }  // namespace plait::internal

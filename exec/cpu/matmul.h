@@ -26,9 +26,9 @@ struct MatrixView {
 };
 
 // For float and double. `result` is row-major, and no size is 0. It is fastest for results of up to
-// a few hundred columns.
+// a few hundred columns. If `adds`, the product is added to `result`.
 template <class T>
 void multiply_matrices(const MatrixView<const T>& lhs, const MatrixView<const T>& rhs,
-                       const MatrixView<T>& result, InstructionSet instructions);
+                       const MatrixView<T>& result, InstructionSet instructions, bool adds = false);
 
 }  // namespace plait::internal

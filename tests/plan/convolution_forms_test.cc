@@ -23,11 +23,13 @@ struct Layer {
   const char* planned_weight;
 
   // Small integers make every sum exact.
-  std::pair<Graph, Arrays> with_its_gradients() const {
+  std::pair<Graph, Arrays> with_its_gradients(bool channels_last = false) const {
     const auto integers = [&](const Shape& shape, uint64_t seed) {
       return converted(random_array({i32, shape}, seed, -1, 2), image.dtype);
     };
-    const auto layer = [&](const Tensor& x, const Tensor& w) { return conv2d(x, w, options); };
+    const auto layer = [&](const Tensor& x, const Tensor& w) {
+      return conv2d(channels_last ? transpose(x, {0, 3, 1, 2}) : x, w, options);
+    };
     const auto loss = [&](const Tensor& x, const Tensor& w, const Tensor& g) {
       return sum(layer(x, w) * g);
     };
@@ -35,7 +37,9 @@ struct Layer {
       return std::vector{layer(t[0], t[1]), grad<0>(loss)(t[0], t[1], t[2]),
                          grad<1>(loss)(t[0], t[1], t[2])};
     };
-    Arrays inputs = {integers(image.shape, 1), integers(weight, 2)};
+    Arrays inputs = {
+        integers(channels_last ? internal::picked(image.shape, {0, 2, 3, 1}) : image.shape, 1),
+        integers(weight, 2)};
     inputs.push_back(
         integers(value_of(capture(layer, inputs[0], inputs[1])).outputs()[0].type.shape, 3));
     return {value_of(capture(all, inputs)), inputs};
@@ -64,6 +68,31 @@ TEST(ConvolutionForms, ChangeNoBit) {
     const internal::Plan plan = plan_for_a_slow_card(graph);
     EXPECT_THAT(to_string(plan), HasSubstr(layer.planned_weight));
     EXPECT_TRUE(is_identical(simulate(plan, inputs), run_reference(graph, inputs)));
+  }
+}
+
+TEST(ConvolutionForms, ReadTheirPatchesInPlaceOnTheCpu) {
+  for (const Layer& layer : std::vector<Layer>{
+           {{f32, {3, 24, 19, 17}}, {40, 24, 3, 3}, {.padding = 1}, ""},
+           {{bf16, {2, 48, 15, 21}}, {34, 48, 3, 5}, {.padding = {2, 0}, .dilation = {2, 1}}, ""},
+           {{f64, {2, 64, 17, 16}},
+            {36, 32, 2, 3},
+            {.stride = {2, 1}, .padding = 3, .groups = 2},
+            ""},
+           {{f16, {2, 40, 14, 13}}, {2, 40, 3, 3}, {.padding = 2}, ""},
+           {{f32, {2, 19, 13, 12}}, {19, 1, 5, 3}, {.padding = {2, 1}, .groups = 19}, ""},
+           {{f16, {2, 20, 13, 12}},
+            {20, 1, 3, 3},
+            {.stride = 2, .padding = 1, .groups = 20},
+            ""}}) {
+    const auto [graph, inputs] = layer.with_its_gradients(/*channels_last=*/true);
+    EXPECT_TRUE(
+        is_identical(run_graph(graph, inputs, {.device = cpu()}), run_reference(graph, inputs)))
+        << to_string(layer.image);
+    const int64_t window = layer.weight[2] * layer.weight[3];
+    if (layer.options.groups == 1) {
+      EXPECT_LT(internal::make_plan(graph, {}).arena_bytes, layer.image.num_bytes() * window);
+    }
   }
 }
 

@@ -362,6 +362,20 @@ TEST_P(GpuKernels, KeepWideAccessesAtAnOddSize) {
   expect_same_bits();
 }
 
+TEST_P(GpuKernels, TinyLoopsOverInputsShareALaunch) {
+  const auto doubled = [](Tensors all) {
+    for (Tensor& x : all) x = x + x;
+    return all;
+  };
+  Arrays inputs;
+  while (inputs.size() < 30) inputs.push_back(integers({f32, {4, 5}}, inputs.size()));
+  const Graph graph = value_of(capture(doubled, inputs));
+  EXPECT_LE(plan_of(graph).steps.size(), 3);
+  EXPECT_TRUE(is_identical(GetParam() == "cuda" ? run_graph(graph, inputs, {.device = cuda()})
+                                                : emulate(plan_of(graph), inputs),
+                           run_reference(graph, inputs)));
+}
+
 TEST(BuiltinKernels, CompileForTheOldestAndTheNewestCard) {
   if (!has_nvrtc()) GTEST_SKIP() << "This build has no NVRTC.";
   const auto all = [](const Tensor& x, const Tensor& w, const Tensor& key) {

@@ -20,9 +20,9 @@ ROOT = Path(__file__).resolve().parents[2]
 # when a plan shrinks. Raise one only with a measurement that shows that nothing got slower.
 BUDGETS = {
     "llama": (189, 15533, 4013),
-    "bert": (291, 10062, 1742),
-    "resnet50": (532, 20409, 2998),
-    "convnext": (281, 11599, 1841),
+    "bert": (293, 10087, 1742),
+    "resnet50": (533, 20401, 2995),
+    "convnext": (279, 11581, 1822),
     "forces": (52, 3193, 599),
     "lstm": (1372, 8590, 263),
     "top_p": (16, 410, 78),

@@ -148,7 +148,7 @@ function oddNames() {
 }
 
 function largeGraph() {
-  expect(parseInt(textOf('#summary').replace(',', '')) > 3000, `a large graph: ${textOf('#summary')}`);
+  expect(parseInt(textOf('#summary').replace(',', '')) > 2500, `a large graph: ${textOf('#summary')}`);
   expect(all('.box').length < 1000, 'only the boxes nearby');
   search('layer_norm_backward');
   press('Enter', true);

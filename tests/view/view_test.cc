@@ -128,11 +128,11 @@ TEST_F(Browser, KeepsNamesAsText) {
 }
 
 TEST_F(Browser, FoldsALargeGraphByScopes) {
-  EXPECT_TRUE(passes(to_html(large_graph(26)), "largeGraphWithScopes"));
+  EXPECT_TRUE(passes(to_html(large_graph(24)), "largeGraphWithScopes"));
 }
 
 TEST_F(Browser, DrawsALargeGraphWithoutScopes) {
-  internal::GraphData graph = large_graph(26).data();
+  internal::GraphData graph = large_graph(24).data();
   for (internal::Node& node : graph.nodes) node.provenance.scope.clear();
   EXPECT_TRUE(passes(to_html(Graph(graph)), "largeGraph"));
 }

@@ -25,7 +25,29 @@ std::optional<MatrixStrides> matrix_strides(const Index& layout, const Shape& sh
   return std::nullopt;
 }
 
-Step gemm_step(const Node& node, Storage& storage) {
+// For a layout of long runs, which the CPU gathers block by block.
+std::optional<MatrixStrides> nested_strides(const Index& layout, const Shape& shape) {
+  constexpr int64_t kLeastRun = 16;
+  MatrixStrides strides;
+  Shape covered = {1, 1, 1};
+  for (const auto& [digit, stride] : layout.terms()) {
+    if (digit.base != Digit::Base::variable || digit.divisor != covered[digit.id])
+      return std::nullopt;
+    covered[digit.id] *= digit.extent;
+    if (digit.id == 0 && digit.wraps()) return std::nullopt;
+    if (digit.id == 0) strides.batch = stride;
+    if (digit.id > 0)
+      (digit.id == 1 ? strides.row_axes : strides.column_axes).emplace_back(digit.extent, stride);
+  }
+  if (covered != shape || strides.row_axes.empty() || strides.column_axes.empty())
+    return std::nullopt;
+  strides.row = strides.row_axes[0].second;
+  strides.column = strides.column_axes[0].second;
+  const auto [run, step] = strides.column == 1 ? strides.column_axes[0] : strides.row_axes[0];
+  return step == 1 && run >= kLeastRun ? std::optional(strides) : std::nullopt;
+}
+
+Step gemm_step(const Node& node, Storage& storage, const Target& target) {
   const ValueTable& values = storage.values();
   const TensorType& result = values.type(node.results[0]);
   Gemm gemm = describe_matmul(values.type(node.operands[0]), values.type(node.operands[1]),
@@ -35,10 +57,14 @@ Step gemm_step(const Node& node, Storage& storage) {
   Step step;
   for (size_t i = 0; i < 2; ++i) {
     const Shape& shape = values.type(node.operands[i]).shape;
-    const StoredValue operand = storage.require(
-        node.operands[i], row_major_layout(shape),
-        [&](const StoredValue& at) { return matrix_strides(at.layout, shape).has_value(); });
-    (i == 0 ? gemm.lhs : gemm.rhs) = *matrix_strides(operand.layout, shape);
+    const auto strides_at = [&](const StoredValue& at) {
+      std::optional<MatrixStrides> plain = matrix_strides(at.layout, shape);
+      return plain || target.is_gpu() ? plain : nested_strides(at.layout, shape);
+    };
+    const StoredValue operand =
+        storage.require(node.operands[i], row_major_layout(shape),
+                        [&](const StoredValue& at) { return strides_at(at).has_value(); });
+    (i == 0 ? gemm.lhs : gemm.rhs) = *strides_at(operand);
     step.arguments.push_back({operand.buffer, operand.layout.constant()});
   }
   step.arguments.push_back(storage.written_row_major(node.results[0]));
@@ -78,9 +104,9 @@ Step custom_step(const Node& node, Storage& storage) {
 
 }  // namespace
 
-Step library_step(const Node& node, Storage& storage) {
+Step library_step(const Node& node, Storage& storage, const Target& target) {
   if (node.op == Op::custom_call) return custom_step(node, storage);
-  if (is_matmul(node.op)) return gemm_step(node, storage);
+  if (is_matmul(node.op)) return gemm_step(node, storage, target);
   return is_attention(node.op) ? attention_step(node, storage) : convolution_step(node, storage);
 }
 

@@ -177,7 +177,7 @@ class TaskMaker {
     } else if (std::ranges::all_of(node.results, is_done)) {
       return;
     } else if (is_library_call(node.op)) {
-      storage_.add_step(library_step(node, storage_), node);
+      storage_.add_step(library_step(node, storage_, draft_.options.target), node);
     } else if (node.op == Op::scatter_add) {
       storage_.store_scatter_add(node);
     } else {
@@ -256,7 +256,9 @@ class TaskMaker {
     const int64_t reads = elements(node.results[0]);
     if (node.op == Op::pad || node.op == Op::concat || node.op == Op::fold) return;
     if (reads <= kTinyElements || reads < 2 * elements(operand)) return;
-    if (cost_of(operand).work() > kMaxBroadcastWork) store(operand);
+    // The CPU reads patches in place, which padding must then be in.
+    const bool gives_patches = node.op == Op::unfold && !draft_.options.target.is_gpu();
+    if (gives_patches || cost_of(operand).work() > kMaxBroadcastWork) store(operand);
     if (elements(operand) > kTinyElements && reads > kMaxScatteredReads * elements(operand)) {
       storage_.store_if_scattered(operand);
     }

@@ -6,7 +6,7 @@
 
 namespace plait::internal {
 
-Step library_step(const Node& node, Storage& storage);
+Step library_step(const Node& node, Storage& storage, const Target& target);
 Step attention_step(const Node& node, Storage& storage);
 
 // The step that starts it.

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -22,6 +23,11 @@ struct MatrixStrides {
   int64_t batch = 0;
   int64_t row = 0;
   int64_t column = 0;
+  // On the CPU, the rows and the columns may each be several axes, as those of a convolution's
+  // patches are. These hold (extent, stride), innermost first, and `row` and `column` are the first
+  // strides.
+  std::vector<std::pair<int64_t, int64_t>> row_axes = {};
+  std::vector<std::pair<int64_t, int64_t>> column_axes = {};
 
   auto operator<=>(const MatrixStrides&) const = default;
 };

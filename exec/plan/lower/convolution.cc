@@ -33,15 +33,15 @@ Tensor grouped_matmul(const Tensor& lhs, const Tensor& rhs) {
 // output is [B, G, T, K].
 class ConvolutionAsMatmul {
  public:
-  ConvolutionAsMatmul(const Node& node, Geometry geometry)
-      : attributes_(node.attributes),
+  ConvolutionAsMatmul(Op op, const Attributes& attributes, Geometry geometry)
+      : attributes_(attributes),
         g_(std::move(geometry)),
         n_(g_.spatial_rank()),
         positions_(g_.output[0] * product(g_.spatial(g_.output))),
         depth_(product(tail(g_.weight, n_ + 1))),
         filters_(g_.weight[0] / g_.groups),
         // Either the patches or the weight gradient get a slow layout. Let it be the smaller one.
-        channels_last_(node.op != Op::convolution_backward_weight || positions_ > filters_) {}
+        channels_last_(op != Op::convolution_backward_weight || positions_ > filters_) {}
 
   Tensor output(const Tensor& input, const Tensor& weight) const {
     const Tensor rows = grouped_matmul(patches(input), swap_axes(filters(weight), 2, 3));
@@ -173,6 +173,54 @@ std::optional<Tensor> as_grouped_convolution(const Node& node, const Tensors& op
   return gives_weight ? y : swap_axes(reshape(y, inserted(own, 1, g.batch)), 0, 1);
 }
 
+// Each channel has its own window, so there is no matrix to speak of. The sum runs along the
+// channels, where they are adjacent.
+Tensor depthwise_as_sum(Op op, const Attributes& attributes, const Tensors& operands,
+                        const Geometry& g) {
+  const int64_t rank = g.spatial_rank();
+  const DType dtype = operands[0].dtype();
+  const auto wide = [&](const Tensor& x, const Shape& shape) {
+    return converted(reshape(x, shape), accumulator_type(dtype));
+  };
+  std::vector<std::pair<int64_t, int64_t>> widths(3);
+  for (const int64_t width : attributes.ints("padding")) widths.emplace_back(width, width);
+  const Shape window = g.spatial(g.weight);
+  const Tensor windows =
+      record(Op::unfold, {pad(wide(operands[0], joined({g.batch}, g.input)), widths)},
+             {{"dilation", attributes.ints("dilation")},
+              {"stride", attributes.ints("stride")},
+              {"window", window}});
+  const bool gives_weight = op == Op::convolution_backward_weight;
+  const Tensor other =
+      wide(operands[1], gives_weight ? joined({g.batch}, g.output, Shape(rank, 1))
+                                     : joined({g.batch, 1, g.groups}, Shape(rank, 1), window));
+  const Ints axes = gives_weight ? joined({1}, range(3, 3 + rank)) : range(3 + rank, 3 + 2 * rank);
+  return converted(record(Op::sum, {windows * other}, {{"axes", axes}}), dtype);
+}
+
+// With stride 1, the input's gradient is a convolution with the weight turned round. The CPU reads
+// its patches in place, whereas a fold would store them.
+std::optional<Tensor> as_forward_convolution(const Node& node, const Tensors& operands,
+                                             const Geometry& g) {
+  const Shape window = g.spatial(g.weight);
+  Ints padding = node.attributes.ints("padding");
+  for (size_t i = 0; i < window.size(); ++i) {
+    padding[i] = node.attributes.ints("dilation")[i] * (window[i] - 1) - padding[i];
+  }
+  if (product(node.attributes.ints("stride")) != 1 || std::ranges::min(padding) < 0)
+    return std::nullopt;
+  const int64_t filters = g.weight[0] / g.groups;
+  Tensor weight = swap_axes(
+      reshape(operands[1], joined({g.batch, g.groups, filters, g.weight[1]}, window)), 2, 3);
+  weight = flip(weight, range(4, weight.rank()));
+  const Geometry turned = {g.batch, g.groups, g.output, joined({g.input[1], filters}, window),
+                           g.input};
+  const Attributes attributes = node.attributes.with("padding", padding);
+  if (g.is_depthwise())
+    return depthwise_as_sum(Op::convolution, attributes, {operands[0], weight}, turned);
+  return ConvolutionAsMatmul(Op::convolution, attributes, turned).output(operands[0], weight);
+}
+
 Tensor lowered(const Node& node, const Tensors& operands, const TensorType& result,
                const PlanOptions& options) {
   const Geometry geometry = geometry_of(node, operands, result);
@@ -180,7 +228,14 @@ Tensor lowered(const Node& node, const Tensors& operands, const TensorType& resu
   if (auto y = with_window_as_channels(node, operands, geometry, options)) return *y;
   if (auto y = with_padded_channels(node, operands, geometry, options)) return *y;
   if (auto y = as_grouped_convolution(node, operands, result, geometry, options)) return *y;
-  const ConvolutionAsMatmul unfolded(node, geometry);
+  if (node.op == Op::convolution_backward_input && !options.target.is_gpu()) {
+    if (auto y = as_forward_convolution(node, operands, geometry)) return *y;
+  }
+  if (node.op != Op::convolution_backward_input && geometry.is_depthwise() &&
+      !options.target.is_gpu()) {
+    return depthwise_as_sum(node.op, node.attributes, operands, geometry);
+  }
+  const ConvolutionAsMatmul unfolded(node.op, node.attributes, geometry);
   if (node.op == Op::convolution) return unfolded.output(operands[0], operands[1]);
   return node.op == Op::convolution_backward_input ? unfolded.input(operands[0], operands[1])
                                                    : unfolded.weight(operands[0], operands[1]);

@@ -17,6 +17,7 @@ struct Geometry {
   Shape weight;
   Shape output;
 
+  bool is_depthwise() const { return groups > 1 && weight[0] == groups && weight[1] == 1; }
   int64_t spatial_rank() const { return std::ssize(input) - 2; }
   Shape spatial(const Shape& shape) const { return tail(shape, spatial_rank()); }
 };

@@ -63,7 +63,7 @@ double tiled_seconds(const Gemm& gemm, int64_t further_bytes, const Target& targ
       std::min(1.0, static_cast<double>(gemm.batch * gemm.m * gemm.n) /
                         static_cast<double>(2 * kTileSide * kTileSide * target.multiprocessors));
   const double efficiency = is_half(gemm.dtype)                ? 0.35 * filled
-                            : target.has_fast_double_matmuls() ? 0.78
+                            : target.has_fast_double_matmuls() ? 0.72
                                                                : 0.55;
   const double arithmetic = arithmetic_seconds(gemm, efficiency, target);
   const double memory = memory_seconds(bytes_of(gemm) + further_bytes, target);
