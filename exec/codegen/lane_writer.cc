@@ -40,7 +40,11 @@ LaneWriter::LaneWriter(Kernel kernel, int64_t lanes, Along along,
       expressions_(kernel_, std::move(variables), [this](int id) { return name(id); }),
       lines_(lines),
       kept_turns_(kernel_.instructions.size()) {
-  for (const Instruction& instruction : kernel_.instructions) {
+  for (Instruction& instruction : kernel_.instructions) {
+    // Whole packs are then inside or outside, so a load under this test stays one access.
+    if (instruction.kind == Kind::in_range && instruction.limit % lanes == 0) {
+      instruction.index = vector_start(instruction.index, lanes).value_or(instruction.index);
+    }
     if (instruction.kind == Kind::reduce) {
       has_lanes_.push_back(lanes > 1 && along == Along::rows);
       continue;

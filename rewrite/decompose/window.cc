@@ -70,7 +70,8 @@ Tensor first_maxima(const Tensor& x, const Tensor& windows, const Attributes& po
   }
   const Shape& window = pool.ints("window");
   const int64_t count = product(window);
-  const Tensor offsets = reshape(iota(count, i32), window);
+  // The backward pass reads each window's choice several times, so it is as narrow as can be.
+  const Tensor offsets = reshape(iota(count, count < 256 ? u8 : i32), window);
   return offsets == amin(where(is_largest, offsets, count), axes, /*keep_axes=*/true);
 }
 

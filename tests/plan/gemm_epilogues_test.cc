@@ -186,8 +186,9 @@ TEST(GemmEpilogue, HasTilesOfEachWidthAndLayoutOn_cuda) {
   require_device(cuda(0));
   if (IsSkipped() || HasFatalFailure()) return;
   for (const int64_t width : internal::kGemmTileWidths) {
-    // One wave of such tiles, which narrower ones would not fill as well.
-    const Case one = layouts_case(bf16, 1, 128 * 131 - 8, width - 8, 904);
+    // Whole waves of such tiles, which narrower ones would not fill as well.
+    const Case one = layouts_case(bf16, 1, 128 * (width == 64 ? 395 : 131) - 8, width - 8,
+                                  width == 64 ? 328 : 904);
     const Arrays inputs = one.inputs(1);
     const Graph graph = value_of(capture(one.fn, inputs));
     EXPECT_THAT(to_string(make_plan(graph, {.target = internal::kH100})),

@@ -260,6 +260,33 @@ TEST_P(GpuKernels, AttentionStaysFusedWithALearnedBiasAndOddWidths) {
   });
 }
 
+TEST_P(GpuKernels, AttentionSkipsPaddingAtEitherEnd) {
+  constexpr int64_t kKeys = 200;
+  std::vector<double> is_token;
+  for (const auto& [first, last] : {std::pair(0, 64), {0, 65}, {130, 200}, {63, 129}, {0, 0}}) {
+    for (int key = 0; key < kKeys; ++key) is_token.push_back(key >= first && key < last ? 1 : 0);
+  }
+  for (const bool causal : {false, true}) {
+    const auto both_ways = [&](const Tensor& q, const Tensor& k, const Tensor& mask,
+                               const Tensor& key) {
+      const auto loss = [&](const Tensors& x) {
+        const Tensor y =
+            attention(x[0], x[1], x[2],
+                      {.causal = causal, .mask = mask, .dropout_rate = 0.1, .dropout_key = key});
+        return std::pair(sum(cast(y, f32) * cast(q, f32)), y);
+      };
+      return grad(loss)(Tensors{q, k, -k});
+    };
+    add("attention kernel", both_ways,
+        random_array({f16, {5, 2, causal ? kKeys : 20, 8}}, 1, -2, 2),
+        random_array({f16, {5, 1, kKeys, 8}}, 2, -2, 2),
+        make_array({boolean, {5, 1, 1, kKeys}}, is_token), make_key(3));
+  }
+  expect_agreement([](const Array& a, const Array& b) {
+    return is_within(a, b, 2 * epsilon_of(b.dtype()) * largest_finite(b));
+  });
+}
+
 TEST_P(GpuKernels, AttentionReadsOneRowOfAMaskThatRepeatsForEveryQuery) {
   const TensorType heads = {f16, {2, 2, 24, 8}};
   const Array is_token = random_array({boolean, {2, 24}}, 1, 0, 2);

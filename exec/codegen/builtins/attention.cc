@@ -100,8 +100,23 @@ FN void attend(void* shared, float scale, float gain,
   const int row = top + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
   const int rows[2] = {row < ROWS ? row : ROWS - 1, row + 8 < ROWS ? row + 8 : ROWS - 1};
   const i64 own = batch * ROWS * ROW_HEADS + row_head;
-  const int begin = C::CAUSAL && BY_KEY ? top : 0;
-  const int end = C::CAUSAL && !BY_KEY && !C::GIVES_SCORES && top + 64 < TOKENS ? top + 64 : TOKENS;
+  int begin = C::CAUSAL && BY_KEY ? top : 0;
+  int end = C::CAUSAL && !BY_KEY && !C::GIVES_SCORES && top + 64 < TOKENS ? top + 64 : TOKENS;
+  // Padding hides the same keys from every query. Tiles of those at either end are left out.
+  if constexpr (C::HAS_BIAS && C::BIAS_QUERY == 0 && C::BIAS_KEY != 0 && !C::GIVES_SCORES && (!BY_KEY || GROUP == 1 || C::BIAS_HEAD == 0)) {
+    const float* of_head = bias + batch * C::BIAS_BATCH + row_head * C::BIAS_HEAD;
+    const int last = !BY_KEY ? end : top + 64 < ROWS ? top + 64 : ROWS;
+    int low = C::KEYS, high = 0;
+    _Pragma("unroll 8") for (int key = (BY_KEY ? top : 0) + threadIdx.x % 32; key < last; key += 32) {
+      if (of_head[key] != hidden) low = key < low ? key : low, high = key + 1;
+    }
+    EACH(bit, 5) {
+      const int other_low = __shfl_xor_sync(~0U, low, 1 << bit), other_high = __shfl_xor_sync(~0U, high, 1 << bit);
+      low = other_low < low ? other_low : low, high = other_high > high ? other_high : high;
+    }
+    if (!BY_KEY) begin = low / C::COLUMNS * C::COLUMNS;
+    if (!BY_KEY || high == 0) end = high;
+  }
   const int tiles = begin < end ? (end - begin + C::COLUMNS - 1) / C::COLUMNS : 0, turns = tiles * (BY_KEY ? GROUP : 1);
 
   const auto head_at = [&](int turn) { return BY_KEY ? row_head * GROUP + (GROUP > 1 ? turn / tiles : 0) : row_head; };

@@ -102,6 +102,17 @@ class Tracer:
         slot = proxy_tensor.get_proxy_slot(tensor, self._fx, None)
         return None if slot is None else slot.proxy.node
 
+    def record(self, op: Any, args: Any, make_results: Callable[[], Any]) -> Any:
+        """A call of `op` on traced tensors, without running it."""
+        with proxy_tensor.disable_proxy_modes_tracing():
+            results = make_results()
+        with unintercepted():
+            proxies = map_only(
+                torch.Tensor, lambda x: proxy_tensor.get_proxy_slot(x, self._fx).proxy, args
+            )
+            call = self._fx.create_proxy("call_function", op, proxies, {})
+            return proxy_tensor.track_tensor_tree(results, call, constant=None, tracer=self._fx)
+
     def attribute(self, node: Any) -> Any:
         return getattr(self._fx.root, node.target)
 

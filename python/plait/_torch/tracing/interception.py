@@ -9,6 +9,7 @@ from plait._torch import internals, known
 from plait._torch.ir.constants import Constants
 from plait._torch.ir.nodes import aten
 from plait._torch.ir.trees import map_tensors, tensors_in
+from plait._torch.tracing import recurrent
 from plait._torch.tracing.autograd_flags import AutogradFlags
 from plait._torch.tracing.numbers import UnknownNumber, numbers_in
 from plait._torch.tracing.recorder import Recorder
@@ -131,12 +132,8 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             args = self._without_scalar_indices(*args)
         if func is torch.Tensor.__setitem__ and _is_scalar_index(args[1]):
             args = (args[0], args[1].reshape(1), args[2])
-        if func in (torch.lstm, aten.lstm.input) and isinstance(args[1], list | tuple):
-            # Without data, PyTorch may give the last states a further axis.
-            output, *states = func(*args, **kwargs)
-            return output, *(
-                x.reshape(first.shape) for x, first in zip(states, args[1], strict=True)
-            )
+        if layer := recurrent.call_of(func, args, kwargs):
+            return recorder.record(*layer, recurrent.results_of)
         if not _names_a_type(func, args, kwargs):
             return func(*args, **kwargs)
         # A cast that changes nothing returns its operand, whose other readers must not see it.

@@ -146,6 +146,11 @@ class Recorder:
     def value_of(self, tensor: Any) -> Node:
         return self.variable_of(tensor).read()
 
+    def record(self, op: Any, args: Any, make_results: Callable[[Any, Any], Any]) -> Any:
+        """For an op that is slow without data. `make_results` gets it and its arguments."""
+        traced = internals.map_only(torch.Tensor, self.traced, args)
+        return self._tracer.record(op, traced, lambda: make_results(op, traced))
+
     def add_check(self, condition: Any, message: str) -> None:
         """The run fails unless the tensor `condition` is true everywhere."""
         self.checks.append(Check(self.value_of(condition.all().bool()), message, self.site()))
