@@ -6,7 +6,8 @@
 
 namespace plait::internal {
 
-inline std::array<uint32_t, 4> philox(uint64_t counter, uint64_t stream, uint32_t key0, uint32_t key1) {
+inline std::array<uint32_t, 4> philox(uint64_t counter, uint64_t stream, uint32_t key0,
+                                      uint32_t key1) {
   const auto low = [](uint64_t value) { return static_cast<uint32_t>(value); };
   const auto high = [](uint64_t value) { return static_cast<uint32_t>(value >> 32); };
   std::array<uint32_t, 4> words = {low(counter), high(counter), low(stream), high(stream)};

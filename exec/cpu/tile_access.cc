@@ -37,7 +37,8 @@ void prefetch_next_tile(const TileOp& op, const TileState& state, const T* data,
   const int64_t lanes = op.shape.lanes();
   for (int64_t first = 0; first < lanes; first += offsets.run) {
     // As a number, since it may lie outside the argument.
-    const uintptr_t run = reinterpret_cast<uintptr_t>(data) + (base + offsets.table[first]) * sizeof(T);
+    const uintptr_t run =
+        reinterpret_cast<uintptr_t>(data) + (base + offsets.table[first]) * sizeof(T);
     for (size_t byte = 0; byte < offsets.run * sizeof(T); byte += kCacheLine) {
       __builtin_prefetch(reinterpret_cast<const void*>(run + byte), 0, 2);  // NOLINT
     }

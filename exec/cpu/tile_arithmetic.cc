@@ -168,7 +168,8 @@ void draw_random_bits(const TileOp& op, TileState& state) {
   std::array<uint32_t, 4> block = {};
   const int64_t lanes = op.shape.lanes();
   for (int64_t i = 0; i < lanes; ++i) {
-    if (i == 0 || counter[i] != counter[i - 1] || key0[i] != key0[i - 1] || key1[i] != key1[i - 1]) {
+    if (i == 0 || counter[i] != counter[i - 1] || key0[i] != key0[i - 1] ||
+        key1[i] != key1[i - 1]) {
       block = philox(counter[i], stream, key0[i], key1[i]);
     }
     // Under a false guard, an index may be anything.

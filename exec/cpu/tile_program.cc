@@ -39,8 +39,9 @@ class Translator {
     for (const int id : phase.once) by_row_[id] = in_loop_[id] = translate(id);
     for (const int id : reductions) {
       const Instruction& reduction = kernel_.instructions[id];
-      by_row_[id] = define(
-          {.function = fill_function(total_dtype(reduction)), .value = identity_of(reduction), .stays_in_its_loop = true});
+      by_row_[id] = define({.function = fill_function(total_dtype(reduction)),
+                            .value = identity_of(reduction),
+                            .stays_in_its_loop = true});
     }
 
     const int64_t pitch = tiling_.pitch[kColumnVariable];
@@ -211,27 +212,31 @@ class Translator {
 // Moves an op that gives the same lanes for each column to before its loop, and one that gives the
 // same for each band, such as a constant or a bias, to a first loop that a thread runs only once.
 void hoist_invariants(TileProgram& program) {
-  enum Level : uint8_t { kOnce, kEachBand, kEachColumn };
+  enum Level : uint8_t { once, each_band, each_column };
   std::vector<Level> levels(program.registers);
   std::vector<TileLoop> loops(1);
   for (TileLoop& loop : program.loops) {
     TileLoop before;
     std::vector<TileOp> inside;
     for (TileOp& op : loop.ops) {
-      Level level = op.stays_in_its_loop ? kEachColumn : kOnce;
+      Level level = op.stays_in_its_loop ? each_column : once;
       for (const Term& term : op.index.base_terms) {
-        level = std::max(level, Index::of(term.digit).uses_variable(kColumnVariable) ? kEachColumn : kEachBand);
+        level = std::max(
+            level, Index::of(term.digit).uses_variable(kColumnVariable) ? each_column : each_band);
       }
       for (const int id : op.operands) {
         if (id != kNoRegister) level = std::max(level, levels[id]);
       }
       if (op.result != kNoRegister) levels[op.result] = level;
-      (level == kOnce ? loops[0].ops : level == kEachBand ? before.ops : inside).push_back(std::move(op));
+      (level == once        ? loops[0].ops
+       : level == each_band ? before.ops
+                            : inside)
+          .push_back(std::move(op));
     }
     loop.ops = std::move(inside);
     // To later loops, all that this one defines is given.
     for (const TileOp& op : loop.ops) {
-      if (op.result != kNoRegister) levels[op.result] = kEachBand;
+      if (op.result != kNoRegister) levels[op.result] = each_band;
     }
     loops.push_back(std::move(before));
     loops.push_back(std::move(loop));

@@ -57,7 +57,8 @@ std::optional<BadIndex> TiledKernel::run_bands(std::span<void* const> arguments,
     for (const TileLoop& loop : loops.subspan(band == begin || !full ? 0 : 1)) {
       for (column = loop.first_column; column < loop.end_column; column += column_pitch) {
         const bool ends_the_row = column + column_pitch >= tiling_.extent[kColumnVariable];
-        state.next_start = ends_the_row ? RowAndColumn{row + row_pitch, 0} : RowAndColumn{row, column + column_pitch};
+        state.next_start = ends_the_row ? RowAndColumn{row + row_pitch, 0}
+                                        : RowAndColumn{row, column + column_pitch};
         for (const TileOp& op : loop.ops) op.function(op, state);
       }
     }

@@ -15,7 +15,8 @@ Array evaluate_random_bits(const Evaluation& e) {
   words.reserve(e.result.num_elements());
   for (size_t key = 0; key < keys.size(); key += 2) {
     for (int64_t first = 0; first < size; first += 4) {
-      const auto block = philox(offset + first / 4, stream, static_cast<uint32_t>(keys[key]), static_cast<uint32_t>(keys[key + 1]));
+      const auto block = philox(offset + first / 4, stream, static_cast<uint32_t>(keys[key]),
+                                static_cast<uint32_t>(keys[key + 1]));
       words.insert(words.end(), block.begin(), block.begin() + std::min<int64_t>(4, size - first));
     }
   }

@@ -102,7 +102,9 @@ def main() -> int:
             calls = [family.make(*sizes) for sizes in family.sizes]
         graphs = [plait.from_torch(function, *args) for function, args in calls]
         graphs = [(graph.autocast("bf16") if family.autocast else graph).grad() for graph in graphs]
-        build = partial(plait.Graph.compile, device="cuda", numerics=cli.numerics, defer_errors=True)
+        build = partial(
+            plait.Graph.compile, device="cuda", numerics=cli.numerics, defer_errors=True
+        )
         with ThreadPoolExecutor() as pool:
             programs = list(pool.map(build, graphs))
         costs = []

@@ -42,7 +42,11 @@ struct FusedGemm {
 
 // Beside kLaneVariable, a placed epilogue's indices are in these. An element of the result is in
 // row `outer`, which is also `part * part_lines() + line`, and in column `inner`.
-enum TileVariable : uint8_t { kTileOuter, kTileInner, kTileBatch = 3, kTilePart, kTileLine };
+inline constexpr int kTileOuter = 0;
+inline constexpr int kTileInner = 1;
+inline constexpr int kTileBatch = 3;
+inline constexpr int kTilePart = 4;
+inline constexpr int kTileLine = 5;
 
 // The epilogue for the element in `column`, an index in kTileInner. The index of each load of the
 // result becomes a line of the part. Empty if the epilogue needs more than a column of one part.

@@ -8,7 +8,17 @@ from plait._torch.ir.nodes import aten
 
 _OPS = {name: getattr(aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")}
 _BY_FUNCTION = {f: op for name, op in _OPS.items() for f in (getattr(torch, name), op)}
-_PARAMETERS = "input hx params has_biases num_layers dropout train bidirectional batch_first".split()
+_PARAMETERS = [
+    "input",
+    "hx",
+    "params",
+    "has_biases",
+    "num_layers",
+    "dropout",
+    "train",
+    "bidirectional",
+    "batch_first",
+]
 
 
 def call_of(func: Any, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
@@ -30,4 +40,6 @@ def results_of(op: Any, args: Any) -> tuple[Any, ...]:
     output = torch.empty_permuted(shape, order, dtype=short.dtype, device=short.device)
     # Without data, PyTorch may give the last states a further axis.
     firsts = given if isinstance(given, list | tuple) else [given]
-    return output, *(state.new_empty(first.shape) for state, first in zip(states, firsts, strict=True))
+    return output, *(
+        state.new_empty(first.shape) for state, first in zip(states, firsts, strict=True)
+    )
