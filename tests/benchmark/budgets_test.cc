@@ -21,7 +21,7 @@ struct Budget {
 const std::map<std::string, Budget> kBudgets = {
     {"tiny_matmul", {1, 1, 1}},
     {"conv_grad", {9, 35, 17}},
-    {"cnn_per_sample", {24, 1631, 1341}},
+    {"cnn_per_sample", {24, 1617, 1321}},
     {"resnet_per_sample", {165, 9041, 5733}},
     {"resnet_clipped", {265, 8449, 1188}},
     {"resnet_unclipped", {184, 5269, 826}},
