@@ -7,12 +7,15 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "plait/exec/cuda/libraries/check.h"
 #include "plait/exec/cuda/libraries/cudnn/api.h"
 #include "plait/exec/cuda/libraries/cudnn/build_cache.h"
 #include "plait/exec/cuda/libraries/cudnn/convolution_graph.h"
 #include "plait/exec/cuda/libraries/cudnn/convolution_tuner.h"
 #include "plait/exec/cuda/libraries/cudnn/engine.h"
+#include "plait/exec/cuda/libraries/nvrtc/disk_cache.h"
 #include "plait/exec/cuda/libraries/platform.h"
 #include "plait/graph/core/shape.h"
 
@@ -101,6 +104,38 @@ std::optional<Choice> choose(cudnnHandle_t handle, const Convolution& convolutio
   return std::nullopt;
 }
 
+std::string disk_key(const Convolution& c, const ConvolutionOptions& options) {
+  const Platform platform = cudnn_platform();
+  int multiprocessors = 0;
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, current_device()),
+        "choosing an engine");
+  return absl::StrCat("convolution engine\n", platform.architecture, " ", multiprocessors, " ",
+                      platform.cudnn, "\n", to_string(c), " ", static_cast<int>(c.computes), " ",
+                      c.groups, bracketed(joined(c.stride, c.padding, c.dilation)),
+                      options.allow_tf32 ? " tf32 " : " ", options.max_workspace_bytes);
+}
+
+// What another process has chosen by timing must still pass the test vectors.
+std::optional<Choice> recall_or_choose(cudnnHandle_t handle, const Convolution& convolution,
+                                       const ConvolutionOptions& options,
+                                       const std::vector<Engine>& engines) {
+  const std::optional<DiskCache> cache = DiskCache::for_kernels();
+  if (!cache || !options.tune || options.deterministic)
+    return choose(handle, convolution, options, engines);
+  const std::string key = disk_key(convolution, options);
+  size_t position = 0;
+  if (absl::SimpleAtoi(cache->load(key).value_or(""), &position) && position < engines.size()) {
+    const std::optional<CudnnPlan> plan = build_plan(handle, engines[position]);
+    if (plan && plan->workspace_bytes <= options.max_workspace_bytes &&
+        best_plan(handle, convolution, {&*plan, 1}, Trial::timed)) {
+      return Choice{position, *plan};
+    }
+  }
+  std::optional<Choice> choice = choose(handle, convolution, options, engines);
+  if (choice) cache->store(key, absl::StrCat(choice->position));
+  return choice;
+}
+
 std::optional<CudnnPlan> choose_once(cudnnHandle_t handle, const Convolution& convolution,
                                      const ConvolutionOptions& options,
                                      const std::vector<Engine>& engines) {
@@ -112,7 +147,7 @@ std::optional<CudnnPlan> choose_once(cudnnHandle_t handle, const Convolution& co
   bool has_tried = false;
   const auto tune = [&]() -> std::optional<size_t> {
     has_tried = true;
-    choice = choose(handle, convolution, options, engines);
+    choice = recall_or_choose(handle, convolution, options, engines);
     return choice ? std::optional(choice->position) : std::nullopt;
   };
   // A failure is not remembered: it may have been for lack of memory.

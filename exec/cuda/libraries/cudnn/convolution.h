@@ -33,8 +33,8 @@ class Cudnn {
 
 struct ConvolutionOptions {
   bool allow_tf32 = false;
-  // Times a few engines and keeps the fastest. The latest choices are remembered; another
-  // process may choose an engine that sums in a different order.
+  // Times a few engines and keeps the fastest. The choice is kept beside the compiled kernels.
+  // Without that, another process may choose an engine that sums in a different order.
   bool tune = true;
   // Takes the first engine that gives the same bits on every run, whatever `tune` says. Neither
   // timing nor the free memory sways the choice.
