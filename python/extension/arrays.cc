@@ -53,9 +53,18 @@ void bind_arrays(nb::module_& core) {
                 Stream(value_or_throw(Stream::wrap(cuda(index), reinterpret_cast<void*>(handle))));
           },
           "index"_a, "handle"_a);
-  nb::class_<Array>(core, "Array").def("__repr__", [](const Array& self) {
-    return to_string(self.type());
-  });
+  nb::class_<Array>(core, "Array")
+      .def("__repr__", [](const Array& self) { return to_string(self.type()); })
+      .def("type",
+           [](const Array& self) {
+             return std::pair(to_string(self.dtype()), shape_tuple(self.shape()));
+           })
+      .def(
+          "copy_from",
+          [](Array& self, const Array& source) {
+            internal::throw_if_error(self.copy_from(source));
+          },
+          "source"_a);
   core.def("borrow", borrow, "exporter"_a, "stream"_a = nb::none(), "holds_bf16"_a = false);
   nb::class_<Borrower>(core, "Borrower")
       .def(nb::init<std::optional<Stream>>(), "stream"_a = nb::none());

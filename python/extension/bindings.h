@@ -13,6 +13,7 @@ void bind_arrays(nb::module_& core);
 void bind_capture(nb::module_& core);
 void bind_graph(nb::module_& core);
 void bind_program(nb::module_& core);
+void bind_views(nb::module_& core);
 
 void bind_table_ops(nb::module_& core, nb::module_& ops);
 void bind_elementwise_ops(nb::module_& ops);

@@ -39,6 +39,7 @@ void bind_core(nb::module_& core) {
   bind_build(core);
   bind_arrays(core);
   bind_graph(core);
+  bind_views(core);
   bind_program(core);
   bind_capture(core);
 

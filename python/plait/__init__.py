@@ -9,19 +9,25 @@ from typing import Any
 from plait import _core
 from plait._arrays import TensorType, make_key
 from plait._devices import Devices, devices
+from plait._diff import Diff, diff
 from plait._error import Error
 from plait._graph import Graph, load
+from plait._nodes import Node, Value
 from plait._program import Program
 from plait._trees import Outputs
 
 __all__ = [
     "Devices",
+    "Diff",
     "Error",
     "Graph",
+    "Node",
     "Outputs",
     "Program",
     "TensorType",
+    "Value",
     "devices",
+    "diff",
     "from_torch",
     "load",
     "make_key",

@@ -150,6 +150,14 @@ def to_array(value: Any) -> _core.Array:
     raise Error(f"it must be a PyTorch tensor or a NumPy array, but is a {type(value).__name__}.")
 
 
+def to_ndarray(array: _core.Array) -> Any:
+    """A copy."""
+    dtype, shape = array.type()
+    copy = np.empty(shape, numpy_dtype(dtype))
+    borrow_ndarray(copy).copy_from(array)
+    return copy
+
+
 def make_key(seed: int) -> Any:
     """The key of random numbers that C++'s make_key gives: a NumPy array of two uint32."""
     if not 0 <= seed < 2**64:

@@ -1,3 +1,4 @@
+import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,6 +8,7 @@ from plait import _core
 from plait._arrays import TensorType, dtype_name
 from plait._clipping import clip_and_sum
 from plait._error import Error
+from plait._nodes import Node, Value
 from plait._program import Program, parse_device
 from plait._trees import Signature, argument_of, is_within, listed
 
@@ -69,6 +71,21 @@ class Graph:
     @property
     def outputs(self) -> dict[str, TensorType]:
         return _types(self._core.outputs())
+
+    @functools.cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """Each comes after the producers of its operands. Those of subgraphs are not among them."""
+        return tuple(Node(node, Graph) for node in self._view.nodes())
+
+    @property
+    def input_values(self) -> dict[str, Value]:
+        views = zip(self.inputs, self._view.inputs(), strict=True)
+        return {name: Value(view, Graph) for name, view in views}
+
+    @property
+    def output_values(self) -> dict[str, Value]:
+        views = zip(self.outputs, self._view.outputs(), strict=True)
+        return {name: Value(view, Graph) for name, view in views}
 
     @property
     def roles(self) -> dict[str, str]:
@@ -244,6 +261,10 @@ class Graph:
     def __repr__(self) -> str:
         counts = f"{len(self.inputs)} inputs, {self._core.num_nodes()} nodes"
         return f"<plait.Graph with {counts} and {len(self.outputs)} outputs>"
+
+    @functools.cached_property
+    def _view(self) -> _core.GraphView:
+        return _core.GraphView(self._core)
 
     def _signature(self) -> Signature:
         return Signature(self.inputs, self._bound)
