@@ -154,6 +154,7 @@ std::pair<std::vector<Tensor>, TrainingState> FlatOptimizer<Optimizer>::update(
     call.fail("the learning rate is ", to_string(rate.type()), ", but must be a float scalar.");
   }
 
+  const NameScope scope(description.name, location);
   const AutocastScope keep_types({.enabled = false});
   TrainingState next_state = state;
   if (description.counts_steps) next_state.at(kStep) += 1;

@@ -169,6 +169,19 @@ PLAIT_INSTANTIATE_ON_BACKENDS(Training);
 
 Params params_of(const Shape& shape, DType dtype = f32) { return {{"w", zeros(shape, dtype)}}; }
 
+TEST(TrainingGraph, AnUpdateHasTheScopeOfItsOptimizer) {
+  const auto step = [](const Tensor& w, const Tensor& rate) {
+    const NameScope scope("step");
+    const Params params = {{"w", w}};
+    return tanh(AdamW{}.update(params, params, AdamW{}.initial_state(params), rate).first.at("w"));
+  };
+  const Graph graph = value_of(capture(step, TensorType{f32, {3}}, TensorType{f32, {}}));
+  std::map<std::string, std::string> scopes;
+  for (const NodeView& node : GraphView(graph).nodes()) scopes[node.op()] = node.scope();
+  EXPECT_EQ(scopes["sqrt"], "step/AdamW");
+  EXPECT_EQ(scopes["tanh"], "step");
+}
+
 TEST(BadTraining, Optimizers) {
   const auto p = [] { return params_of({2}); };
   const Sgd sgd;
