@@ -29,6 +29,9 @@ class Inspect : public Shell {
 TEST_F(Inspect, SumsUpAGraph) {
   EXPECT_TRUE(gives(run("plait inspect model.pb"), 0,
                     {"Inputs: 2\n  x  f32[2,3]  24 B\n", "Transforms: none", "Nodes: 3\n"}));
+  // A real model's inputs fill screens.
+  const std::string text = output_of("plait inspect model.pb");
+  EXPECT_LT(text.find("Peak memory"), text.find("Inputs: "));
   output_of("plait rewrite model.pb -p 'autocast(dtype=f16)' -o half.pb");
   const Json summary = json_of("plait inspect half.pb --json");
   EXPECT_EQ(summary["inputs"][1], Json::parse(R"({"name":"w","dtype":"f32","shape":[3,4]})"));

@@ -1,6 +1,8 @@
 #include "plait/tools/cli/profile.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -14,8 +16,12 @@ std::string profile_as_text(const std::vector<StepTime>& steps) {
   double total = 0;
   for (const StepTime& step : steps) total += step.microseconds;
   Rows rows = {{"step", "microseconds", "share", "work"}};
-  for (const auto& [label, microseconds] : steps) {
-    rows.push_back({absl::StrCat(rows.size()), absl::StrFormat("%.1f", microseconds),
+  std::vector<size_t> order(steps.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return steps[i].microseconds; });
+  for (const size_t i : order) {
+    const auto& [label, microseconds] = steps[i];
+    rows.push_back({absl::StrCat(i + 1), absl::StrFormat("%.1f", microseconds),
                     absl::StrFormat("%.1f%%", total > 0 ? 100 * microseconds / total : 0),
                     printable(label)});
   }

@@ -8,6 +8,7 @@
 
 namespace plait::internal::cli {
 
+// The slowest first, each with its number in the plan.
 std::string profile_as_text(const std::vector<StepTime>& steps);
 
 // In the Trace Event format. Steps are timed one by one, and drawn end to end.

@@ -120,10 +120,10 @@ std::string as_text(const Summary& summary) {
   }
   if (transforms.empty()) transforms.emplace_back("none");
   return absl::StrJoin(
-      {signature_as_text("Inputs", summary.graph.inputs(), summary.graph.data().roles),
-       signature_as_text("Outputs", summary.graph.outputs()),
-       "Transforms: " + absl::StrJoin(transforms, " | ") + "\n", ops_as_text(summary),
-       costs_as_text(summary.costs), memory_as_text(summary)},
+      {"Transforms: " + absl::StrJoin(transforms, " | ") + "\n", costs_as_text(summary.costs),
+       memory_as_text(summary), ops_as_text(summary),
+       signature_as_text("Inputs", summary.graph.inputs(), summary.graph.data().roles),
+       signature_as_text("Outputs", summary.graph.outputs())},
       "\n");
 }
 
@@ -196,8 +196,8 @@ Command inspect_command() {
       .operands = {"GRAPH"},
       .summary = "Sums up a graph, or tells where one node came from.",
       .details =
-          R"(Gives the inputs and outputs, the transforms applied, the count of each op, FLOPs and bytes by
-element type, and peak memory. It needs no GPU, and does not read the weights.
+          R"(Gives the transforms applied, FLOPs and bytes by element type, peak memory, the count of each op,
+and the inputs and outputs. It needs no GPU, and does not read the weights.
 
 A product or convolution counts two FLOPs for each multiply-add, any other op one for each
 element, and a composite such as attention those of its decomposition. Bytes are each node's

@@ -108,7 +108,7 @@ int run_file(const Arguments& arguments) {
   if (arguments.has("check")) tell(check_against_reference(run, options, tolerance));
   if (wants_profile(arguments)) {
     const std::vector<StepTime> steps = profile_steps(run.graph, options, run.inputs);
-    report("\nThe steps of 'plait plan':\n" + profile_as_text(steps));
+    report("\nThe steps of 'plait plan', the slowest first:\n" + profile_as_text(steps));
     report(absl::StrFormat("A whole run takes %.1f microseconds.\n",
                            time_runs(run.graph, options, run.inputs)));
     if (arguments.has("trace")) {
