@@ -68,14 +68,13 @@ class Fuser {
     std::string obstacle = enabled_ ? "it adds to computed positions" : "fusion is off";
     int home = may_fuse ? join_a_group(statement, reads, obstacle) : kNoGroup;
     const bool is_loose = may_fuse && is_tiny_and_ready(statement, reads);
-    int* last_like_it =
-        is_loose ? &loose_groups_.try_emplace(statement.extents, kNoGroup).first->second : nullptr;
-    if (home == kNoGroup && is_loose && *last_like_it != kNoGroup &&
-        try_to_join(groups_[*last_like_it], statement, reads, 0) == nullptr) {
-      home = *last_like_it;
+    const auto last_like_it = loose_groups_.find(statement.extents);
+    if (home == kNoGroup && is_loose && last_like_it != loose_groups_.end() &&
+        try_to_join(groups_[last_like_it->second], statement, reads, 0) == nullptr) {
+      home = last_like_it->second;
     }
     if (home == kNoGroup) {
-      if (is_loose) *last_like_it = last_group() + 1;
+      if (is_loose) loose_groups_[statement.extents] = last_group() + 1;
       groups_.push_back({.statements = {&statement},
                          .step = {.work = merge_statements({&statement}, target_).value(),
                                   .why_separate = obstacle},
@@ -104,9 +103,7 @@ class Fuser {
   bool is_tiny_and_ready(const Statement& statement, const std::set<int>& reads) const {
     constexpr int64_t kMaxPoints = 16384;
     // An early write would keep an output from taking its donor's place.
-    const PlannedBuffer& target = buffers_[statement.write().argument];
-    const bool has_donor =
-        target.kind == PlannedBuffer::Kind::output && donors_.contains(target.position);
+    const bool has_donor = has_a_donor(buffers_[statement.write().argument], donors_);
     return target_.is_gpu() && !statement.reduces() && product(statement.extents) <= kMaxPoints &&
            !has_donor && !reads.empty() &&
            std::ranges::all_of(reads, [&](int buffer) { return writer_[buffer] == kNoGroup; });

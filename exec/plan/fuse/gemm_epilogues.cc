@@ -94,9 +94,7 @@ class EpilogueFuser {
 
   // Only a kernel of its own can write over a donor.
   bool replaces_a_donor(const Argument& argument) const {
-    const PlannedBuffer& buffer = routine_.buffers[argument.buffer];
-    return argument.is_written && buffer.kind == PlannedBuffer::Kind::output &&
-           options_.donors.contains(buffer.position);
+    return argument.is_written && has_a_donor(routine_.buffers[argument.buffer], options_.donors);
   }
 
   std::optional<Step> joined(const Step& matmul, const Step& reader) const {

@@ -7,6 +7,10 @@ namespace plait::internal {
 
 extern const Choice kFewerStores;
 
+inline bool has_a_donor(const PlannedBuffer& buffer, const Donors& donors) {
+  return buffer.kind == PlannedBuffer::Kind::output && donors.contains(buffer.position);
+}
+
 void make_tasks(Draft& draft);
 void fuse_tasks(Draft& draft);
 void fuse_gemm_epilogues(Draft& draft);

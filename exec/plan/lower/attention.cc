@@ -188,14 +188,12 @@ GraphData lower_attention(GraphData graph, const PlanOptions& options) {
     // Features of zeros change no score, and give features of zeros.
     const size_t with_features = node.op == Op::attention ? 3 : 5;
     for (Tensor& x : std::span(operands).first(with_features)) {
-      std::vector<std::pair<int64_t, int64_t>> widths(x.rank());
-      widths.back().second = padded_width(x.size(-1)) - x.size(-1);
-      if (widths.back().second > 0) x = pad(x, widths);
+      x = with_axis_size(x, x.rank() - 1, padded_width(x.size(-1)));
     }
     Tensors results = fused(node, std::move(operands), links, options);
     for (size_t i = 0; i < results.size(); ++i) {
       const int64_t width = graph.types[node.results[i]].shape.back();
-      if (results[i].size(-1) > width) results[i] = slice(results[i], -1, 0, width);
+      results[i] = with_axis_size(results[i], results[i].rank() - 1, width);
     }
     return results;
   });

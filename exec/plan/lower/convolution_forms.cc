@@ -15,17 +15,11 @@ namespace {
 
 constexpr int64_t kFewChannels = 8;
 
-Tensor grown(const Tensor& x, int64_t axis, int64_t size) {
-  std::vector<std::pair<int64_t, int64_t>> widths(x.rank());
-  widths[axis].second = size - x.size(axis);
-  return size > x.size(axis) ? pad(x, widths) : slice(x, axis, 0, size);
-}
-
 // With `size` elements in each of the `groups` parts of an axis.
 Tensor with_group_size(const Tensor& x, int64_t axis, int64_t groups, int64_t size) {
   Shape shape = x.shape();
   shape[axis] /= groups;
-  const Tensor resized = grown(reshape(x, inserted(shape, axis, groups)), axis + 1, size);
+  const Tensor resized = with_axis_size(reshape(x, inserted(shape, axis, groups)), axis + 1, size);
   shape[axis] = groups * size;
   return reshape(resized, shape);
 }
@@ -97,7 +91,7 @@ std::optional<Tensor> with_window_as_channels(const Node& node, const Tensors& o
                                  {x.size(0), packed[0], height, rows, x.size(3), packed[2]});
     const Tensor last = reshape(transpose(split, {0, 2, 4, 1, 3, 5}),
                                 {x.size(0), height, x.size(3), product(packed)});
-    return transpose(grown(last, 3, channels), {0, 3, 1, 2});
+    return transpose(with_axis_size(last, 3, channels), {0, 3, 1, 2});
   };
   const Tensor padded =
       pad(reshape(operands[0], g.input), {{0, 0}, {0, 0}, {0, 0}, {padding[1], padding[1]}});
@@ -116,7 +110,7 @@ std::optional<Tensor> with_window_as_channels(const Node& node, const Tensors& o
                  attributes.with("window", Ints{taps, 1}), options);
   if (!gradient) return std::nullopt;
   const Tensor split =
-      reshape(grown(*gradient, 1, product(packed)), joined({g.weight[0]}, packed, {taps}));
+      reshape(with_axis_size(*gradient, 1, product(packed)), joined({g.weight[0]}, packed, {taps}));
   return transpose(split, {0, 1, 4, 2, 3});
 }
 
@@ -141,14 +135,15 @@ std::optional<Tensor> with_padded_channels(const Node& node, const Tensors& oper
   const bool gives_input = node.op == Op::convolution_backward_input;
   const bool gives_weight = node.op == Op::convolution_backward_weight;
   const Tensor second =
-      gives_weight ? activations(operands[1], g.output)
-                   : with_group_size(grown(reshape(operands[1], g.weight), 1, padded(inputs)), 0,
-                                     g.groups, padded(outputs));
+      gives_weight
+          ? activations(operands[1], g.output)
+          : with_group_size(with_axis_size(reshape(operands[1], g.weight), 1, padded(inputs)), 0,
+                            g.groups, padded(outputs));
   const std::optional<Tensor> y =
       call_cudnn(node.op, {activations(operands[0], gives_input ? g.output : g.input), second},
                  node.attributes, options);
   if (!y) return std::nullopt;
-  return gives_weight ? with_group_size(grown(*y, 1, inputs), 0, g.groups, outputs)
+  return gives_weight ? with_group_size(with_axis_size(*y, 1, inputs), 0, g.groups, outputs)
                       : with_group_size(*y, 1, g.groups, gives_input ? inputs : outputs);
 }
 

@@ -35,6 +35,9 @@ inline Tensor converted(const Tensor& x, DType dtype) {
   return Trace::current().cast_if_needed(x, dtype, kRuleCast);
 }
 
+// `x` padded with zeros or cut at the end of `axis`, so that it has `size` elements there.
+Tensor with_axis_size(const Tensor& x, int64_t axis, int64_t size);
+
 // Records a call of a kernel in exec/codegen/builtins.
 Tensors record_builtin(const std::string& name, const Tensors& operands, const Types& results,
                        const CustomAttributes& attributes);

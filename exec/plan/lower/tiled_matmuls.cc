@@ -175,9 +175,9 @@ GraphData split_long_matmuls(GraphData graph, const PlanOptions& options) {
   };
   if (!tiles_floats(options) || std::ranges::none_of(graph.nodes, multiplies_floats)) return graph;
   return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
-    if (node.op != Op::dot_general) return Tensors{};
+    if (!multiplies_floats(node)) return Tensors{};
     const Sizes sizes(graph, node);
-    if (sizes.lhs.dtype != f32 || sizes.tiles() == 0 || sizes.tiles() >= kLeastTiles ||
+    if (sizes.tiles() == 0 || sizes.tiles() >= kLeastTiles ||
         !(sizes.is_narrow() || tiles_beat_the_library(sizes.gemm(), options.target))) {
       return Tensors{};
     }
@@ -188,10 +188,8 @@ GraphData split_long_matmuls(GraphData graph, const PlanOptions& options) {
     const int64_t m = sizes.result.shape[1];
     const int64_t n = sizes.result.shape[2];
     Tensors factors = values.tensors_of(node.operands);
-    if (const int64_t more = parts * part - sizes.terms(); more > 0) {
-      factors = {pad(factors[0], {{0, 0}, {0, 0}, {0, more}}),
-                 pad(factors[1], {{0, 0}, {0, more}, {0, 0}})};
-    }
+    factors = {with_axis_size(factors[0], 2, parts * part),
+               with_axis_size(factors[1], 1, parts * part)};
     const Tensor lhs = reshape(factors[0], {batch, m, parts, part});
     const Tensor rhs = reshape(factors[1], {batch * parts, part, n});
     const Tensor partial = batched_matmul(as_stack(lhs, {0, 2}, {1}, {3}), rhs, f32);
