@@ -72,11 +72,13 @@ class RankExecutable final : public Executable {
       }
     });
     const std::vector<uint64_t> failed = transport_.exchange(status.ok() ? 0 : 1);
+    const auto rank = std::ranges::find(failed, 1);
+    if (rank == failed.end()) return;
+    // A rank that left now could break the link before another has learnt the cause.
+    guarded([&] { transport_.exchange(0); }).IgnoreError();
     throw_if_error(status);
-    if (const auto rank = std::ranges::find(failed, 1); rank != failed.end()) {
-      fail_with(absl::StatusCode::kUnavailable, "the run has failed on rank ",
-                rank - failed.begin(), ".");
-    }
+    fail_with(absl::StatusCode::kUnavailable, "the run has failed on rank ", rank - failed.begin(),
+              ".");
   }
 
   template <class Run>
