@@ -13,6 +13,11 @@
 #endif
 
 // IWYU pragma: begin_exports
+#include "plait/debug/checks/checks.h"
+#include "plait/debug/minimize.h"
+#include "plait/debug/tune.h"
+#include "plait/debug/values/compare.h"
+#include "plait/debug/values/print.h"
 #include "plait/exec/by_name.h"
 #include "plait/exec/communicator.h"
 #include "plait/exec/devices.h"
@@ -20,6 +25,7 @@
 #include "plait/exec/memory.h"
 #include "plait/exec/options.h"
 #include "plait/exec/pipeline/pipeline.h"
+#include "plait/exec/pipeline/plugin.h"
 #include "plait/exec/program.h"
 #include "plait/exec/reference/fold_constants.h"
 #include "plait/exec/stream.h"
@@ -39,9 +45,11 @@
 #include "plait/rewrite/batching/vmap.h"
 #include "plait/rewrite/jacobian.h"
 #include "plait/rewrite/passes/decompose_graph.h"
+#include "plait/rewrite/passes/extract.h"
 #include "plait/rewrite/passes/graph_view.h"
 #include "plait/rewrite/passes/pass.h"
 #include "plait/rewrite/passes/pattern.h"
+#include "plait/rewrite/passes/taps.h"
 #include "plait/rewrite/sharding/data_parallel.h"
 #include "plait/rewrite/simplify/simplify.h"
 #include "plait/rewrite/subgraphs/checkpoint.h"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,7 +16,12 @@ namespace plait::internal {
 
 struct StepTime {
   std::string label;
-  double microseconds = 0;  // the least of a few runs
+  double microseconds = 0;       // the least of a few runs
+  std::set<int32_t> lines = {};  // as in Step
+  // What it cannot do without. Both are 0 where they are unknown, as for a loop.
+  double bytes = 0;
+  double flops = 0;   // of a matmul, a convolution or attention
+  DType dtype = f32;  // of their factors
 };
 
 // What a back end keeps for a Stream. The defaults suit the CPU.

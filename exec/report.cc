@@ -10,7 +10,6 @@
 #include "plait/exec/codegen/cuda_source.h"
 #include "plait/exec/plan/ir/text.h"
 #include "plait/exec/plan/plan.h"
-#include "plait/exec/program.h"
 #include "plait/graph/core/fail.h"
 
 namespace plait::internal {
@@ -128,19 +127,19 @@ std::string passes_report() {
   return text;
 }
 
-double time_runs(const Graph& graph, const CompileOptions& options, std::vector<Array> inputs) {
+double time_runs(const Program& program, std::vector<Array> inputs) {
   constexpr double kBatchMicroseconds = 50'000;
-  const Program program = value_or_throw(compile(graph, options));
-  for (Array& input : inputs) input = value_or_throw(to_device(input, options.device));
+  const Device device = program.device();
+  for (Array& input : inputs) input = value_or_throw(to_device(input, device));
   const auto mean_of = [&](int runs) {
     const auto start = std::chrono::steady_clock::now();
     for (int run = 0; run < runs; ++run) throw_if_error(program.run(inputs).status());
-    throw_if_error(synchronize(options.device));
+    throw_if_error(synchronize(device));
     return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
                .count() /
            runs;
   };
-  if (options.device.kind == Device::Kind::cuda) mean_of(4);  // These capture the CUDA graph.
+  if (device.kind == Device::Kind::cuda) mean_of(4);  // These capture the CUDA graph.
   const int runs = static_cast<int>(std::clamp(kBatchMicroseconds / mean_of(1), 1.0, 1000.0));
   return std::min(mean_of(runs), mean_of(runs));
 }

@@ -9,6 +9,7 @@
 #include "plait/exec/executable.h"
 #include "plait/exec/options.h"
 #include "plait/exec/plan/target.h"
+#include "plait/exec/program.h"
 #include "plait/graph/core/array.h"
 #include "plait/graph/graph.h"
 
@@ -55,7 +56,7 @@ std::string passes_report();
 
 // The microseconds of a whole run, among others that follow it directly, with the inputs on the
 // device.
-double time_runs(const Graph& graph, const CompileOptions& options, std::vector<Array> inputs);
+double time_runs(const Program& program, std::vector<Array> inputs);
 
 // Runs the graph on the CPU or on CUDA, and times each step of its plan.
 std::vector<StepTime> profile_steps(const Graph& graph, const CompileOptions& options,

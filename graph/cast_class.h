@@ -11,6 +11,7 @@ enum class CastClass : uint8_t {
   promote,       // to the widest of them
   follow_first,  // to the first operand's type
   keep_traced,   // to the types they had when the op was first recorded
+  float16,       // to f16, which rounds an eighth as much as bf16 but overflows at 65504
 };
 
 }  // namespace plait

@@ -5,11 +5,29 @@
 
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/interrupt.h"
+#include "plait/graph/core/nearest_name.h"
 
 namespace plait::internal {
 
 std::string location_prefix(const Provenance& provenance) {
-  return provenance.file.empty() ? "" : absl::StrCat(provenance.file, ":", provenance.line, ": ");
+  const std::string scope = provenance.scope.empty() ? "" : "in " + provenance.scope + ": ";
+  if (provenance.file.empty()) return scope;
+  return absl::StrCat(provenance.file, ":", provenance.line, scope.empty() ? ": " : ", ", scope);
+}
+
+std::vector<std::string> enclosing_scopes(std::string scope) {
+  std::vector<std::string> scopes;
+  while (!scope.empty()) {
+    scopes.push_back(scope);
+    const size_t slash = scope.rfind('/');
+    scope.resize(slash == std::string::npos ? 0 : slash);
+  }
+  return scopes;
+}
+
+bool is_within_scope(const std::string& scope, const std::string& outer) {
+  return scope.starts_with(outer) &&
+         (outer.empty() || scope.size() == outer.size() || scope[outer.size()] == '/');
 }
 
 Types GraphData::types_of(const ValueIds& values) const {
@@ -74,6 +92,51 @@ std::vector<bool> find_live_nodes(const GraphData& graph) {
     for (const ValueId operand : node.operands) needed[operand] = true;
   }
   return live;
+}
+
+const std::string* find_input_behind(const GraphData& graph, const std::vector<NodeId>& producers,
+                                     ValueId value) {
+  while (producers[value] != kNoNode) {
+    const Node& node = graph.nodes[producers[value]];
+    const bool is_view = info(node.op).family == Family::view && node.operands.size() == 1;
+    if (!is_view && node.op != Op::cast) return nullptr;
+    value = node.operands[0];
+  }
+  return &std::ranges::find(graph.inputs, value, &NamedValue::value)->name;
+}
+
+void for_each_node(const GraphData& graph, const std::function<void(const Node&)>& visit) {
+  for (const Node& node : graph.nodes) {
+    for (const auto& [name, value] : node.attributes) {
+      if (const Graph* subgraph = std::get_if<Graph>(&value))
+        for_each_node(subgraph->data(), visit);
+    }
+    visit(node);
+  }
+}
+
+std::set<std::string> scopes_of(const GraphData& graph) {
+  std::set<std::string> scopes;
+  for_each_node(graph, [&](const Node& node) {
+    if (scopes.contains(node.provenance.scope)) return;
+    for (std::string& scope : enclosing_scopes(node.provenance.scope))
+      scopes.insert(std::move(scope));
+  });
+  return scopes;
+}
+
+void check_scope(const char* caller, const std::string& scope,
+                 const std::set<std::string>& scopes) {
+  if (scopes.contains(scope)) return;
+  std::string slashed = scope;  // PyTorch writes dots.
+  std::ranges::replace(slashed, '.', '/');
+  const std::string hint = scopes.contains(slashed)
+                               ? " Did you mean '" + slashed + "'?"
+                               : did_you_mean(slashed, {scopes.begin(), scopes.end()});
+  fail(caller, ": no node is in '", scope, "'.",
+       scopes.empty() ? " The graph has no scopes."
+       : hint.empty() ? " Its scopes are like '" + *scopes.rbegin() + "'."
+                      : hint);
 }
 
 std::vector<NodeId> canonical_order(const GraphData& graph) {

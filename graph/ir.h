@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,8 +34,12 @@ struct Provenance {
   bool operator==(const Provenance&) const = default;
 };
 
-// "model.cc:42: ", or nothing if the line is unknown.
+// "model.cc:42, in block3: ", less what is unknown.
 std::string location_prefix(const Provenance& provenance);
+
+// "block3/attention" and "block3" for the former.
+std::vector<std::string> enclosing_scopes(std::string scope);
+bool is_within_scope(const std::string& scope, const std::string& outer);
 
 struct Node {
   Op op = Op::constant;
@@ -76,6 +82,18 @@ std::vector<NodeId> find_producers(const GraphData& graph);
 
 // For each node, whether an output depends on it.
 std::vector<bool> find_live_nodes(const GraphData& graph);
+
+// The name of the input that `value` is, or is a view or a cast of. Otherwise null.
+const std::string* find_input_behind(const GraphData& graph, const std::vector<NodeId>& producers,
+                                     ValueId value);
+
+// Visits each node after those of its subgraphs.
+void for_each_node(const GraphData& graph, const std::function<void(const Node&)>& visit);
+
+// All that hold a node, in subgraphs too.
+std::set<std::string> scopes_of(const GraphData& graph);
+// Fails in the name of `caller`, and suggests the nearest, unless `scope` is one of `scopes`.
+void check_scope(const char* caller, const std::string& scope, const std::set<std::string>& scopes);
 
 // The nodes that the outputs need, each after its operands' producers, in an order that only the
 // flow of data decides. The order of recording is the compiler's choice in `f(g(x), h(x))`.

@@ -11,10 +11,6 @@
 #include "plait/graph/cast_class.h"
 #include "plait/graph/core/type.h"
 
-namespace plait {
-struct AutocastPolicy;
-}
-
 namespace plait::internal {
 
 enum class Op : uint16_t {
@@ -106,9 +102,6 @@ struct OpInfo {
 std::span<const OpInfo> all_ops();
 const OpInfo& info(Op op);
 std::optional<Op> find_op(std::string_view name);
-
-// Defined in autocast_policy.cc.
-CastClass cast_class_under(const AutocastPolicy& policy, const OpInfo& op);
 
 bool in_domain(DType dtype, Domain domain);
 

@@ -1,5 +1,6 @@
 #include "plait/rewrite/autocast.h"
 
+#include "plait/graph/policy_keys.h"
 #include "plait/trace/replayer.h"
 #include "plait/trace/trace.h"
 
@@ -35,11 +36,24 @@ void check_nothing_to_reach_into(const GraphData& graph) {
   }
 }
 
+// A policy for another model, or for one that has been edited since, would silently do less.
+void check_places(const GraphData& graph, const AutocastPolicy& policy) {
+  if (policy.overrides.empty()) return;
+  const std::set<std::string> scopes = scopes_of(graph);
+  std::set<std::string> lines = {""};
+  for_each_node(graph, [&](const Node& node) { lines.insert(line_place(node.provenance)); });
+  for (const auto& [key, cast_class] : policy.overrides) {
+    const std::string place = PolicyKey::parse(key).place;
+    if (!lines.contains(place)) check_scope("autocast: in the policy", place, scopes);
+  }
+}
+
 Graph autocast_graph(const GraphData& graph, const AutocastOptions& options) {
   if (options.enabled && options.always_first) check_nothing_to_reach_into(graph);
   Trace trace(Trace::Kind::root);
   const Tensors inputs = add_inputs_of(graph);
   const AutocastScope scope(options, std::source_location());
+  check_places(graph, options.policy);
   Tensors outputs = replay_graph(graph, inputs);
   if (options.restore_output_types) {
     const std::vector<NodeId> producers = find_producers(graph);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "plait/graph/core/element.h"
+#include "plait/graph/policy_keys.h"
 
 namespace plait::internal {
 namespace {
@@ -42,7 +43,8 @@ DType promoted_type(const OpInfo& op, const DataOperands& operands, const Attrib
 }
 
 DType autocast_type(const OpInfo& op, const DataOperands& operands, const Attributes& attributes,
-                    const AutocastOptions& scope, std::optional<DType> traced) {
+                    const AutocastOptions& scope, const Provenance& place,
+                    std::optional<DType> traced) {
   DType dtype = promoted_type(op, operands, attributes);
   const bool casts_a_float = std::ranges::any_of(operands.tensors, is_castable);
   if (!scope.enabled || !is_castable(dtype) || !casts_a_float) return dtype;
@@ -50,12 +52,15 @@ DType autocast_type(const OpInfo& op, const DataOperands& operands, const Attrib
   constexpr size_t kForwardOutput = 4;
   if (op.op == Op::attention_backward) return operands.tensors.at(kForwardOutput);
 
-  switch (cast_class_under(scope.policy, op)) {
+  switch (cast_class_under(scope.policy, op, place)) {
     case CastClass::lower:
       dtype = scope.dtype;
       break;
     case CastClass::float32:
       dtype = f32;
+      break;
+    case CastClass::float16:
+      dtype = f16;
       break;
     case CastClass::follow_first:
       if (is_castable(operands.tensors[0])) dtype = operands.tensors[0];

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "plait/graph/core/scalar.h"
-#include "plait/graph/op.h"
+#include "plait/graph/ir.h"
 #include "plait/trace/scopes.h"
 
 namespace plait::internal {
@@ -20,6 +20,7 @@ DType promoted_type(const OpInfo& op, const DataOperands& operands, const Attrib
 
 // `traced` is the type that the op ran in before, if it is being replayed.
 DType autocast_type(const OpInfo& op, const DataOperands& operands, const Attributes& attributes,
-                    const AutocastOptions& scope, std::optional<DType> traced);
+                    const AutocastOptions& scope, const Provenance& place,
+                    std::optional<DType> traced);
 
 }  // namespace plait::internal

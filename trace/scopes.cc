@@ -1,5 +1,6 @@
 #include "plait/trace/scopes.h"
 
+#include "plait/graph/policy_keys.h"
 #include "plait/trace/trace.h"
 
 namespace plait {
@@ -24,9 +25,10 @@ AutocastScope::AutocastScope(const AutocastOptions& options, std::source_locatio
     call.fail("the type must be f16 or bf16, not ", to_string(options.dtype),
               ". To keep a region in f32, use {.enabled = false}.");
   }
-  for (const auto& [op, cast_class] : options.policy.overrides) {
-    const absl::Status known = options.policy.cast_class(op).status();
-    if (!known.ok()) call.fail(known.message());
+  try {
+    for (const auto& [key, cast_class] : options.policy.overrides) internal::PolicyKey::parse(key);
+  } catch (const Error& error) {
+    call.fail(error.what());
   }
   internal::BlockSettings& settings = internal::Trace::current().settings();
   settings.autocast = std::make_shared<const AutocastOptions>(options);

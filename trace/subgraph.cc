@@ -179,7 +179,7 @@ Tensors cast_by_class(Tensors operands, const Types& traced, CastClass cast_clas
   op.cast_class = cast_class;
   for (size_t i = 0; i < operands.size(); ++i) {
     if (!scope.enabled || !is_castable(operands[i].dtype())) continue;
-    const DType dtype = autocast_type(op, data, {}, scope, traced[i].dtype);
+    const DType dtype = autocast_type(op, data, {}, scope, trace.place(), traced[i].dtype);
     operands[i] = trace.cast_if_needed(operands[i], dtype, kAutocastCast);
   }
   return operands;

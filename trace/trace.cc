@@ -4,6 +4,7 @@
 #include <atomic>
 #include <tuple>
 
+#include "absl/strings/str_join.h"
 #include "plait/trace/casting.h"
 
 namespace plait {
@@ -67,6 +68,12 @@ const Proxy& Trace::proxy_of(const Tensor& tensor) {
   if (tensor.proxy_ == nullptr) {
     fail(innermost_trace == nullptr ? "" : innermost_trace->error_prefix(), kEmptyTensor);
   }
+  // A call looks at its operands first.
+  constexpr size_t kMaxNoted = 32;
+  if (innermost_trace != nullptr && innermost_trace->is_in_call_ &&
+      innermost_trace->read_in_call_.size() < kMaxNoted) {
+    innermost_trace->read_in_call_.emplace_back(tensor.proxy_->trace, tensor.proxy_->value);
+  }
   return *tensor.proxy_;
 }
 
@@ -75,7 +82,38 @@ Tensor Trace::tensor_for(ValueId value) const {
 }
 
 std::string Trace::error_prefix() const {
-  return origin_ ? absl::StrCat(location_prefix(origin_->provenance), origin_->name, ": ") : "";
+  return origin_ ? absl::StrCat(location_prefix(place()), origin_->name, ": ") : "";
+}
+
+Provenance Trace::place() const {
+  Provenance place = origin_.value().provenance;
+  place.scope = join_scopes(settings_.name_scope, place.scope);
+  // A subgraph starts with the scope around it. A transform's result gets that on replay.
+  for (const Trace* open = this; open->kind_ != Kind::root && open->outer_ != nullptr;) {
+    const std::string& own = open->settings_.name_scope;
+    open = open->outer_;
+    const std::string& outer = open->settings_.name_scope;
+    if (!is_within_scope(own, outer)) place.scope = join_scopes(outer, place.scope);
+  }
+  return place;
+}
+
+// A helper's line is the same for every layer, but the name of a parameter is not.
+std::string Trace::inputs_in_call() const {
+  constexpr size_t kMaxListed = 4;
+  std::vector<std::string> inputs;
+  std::map<uint64_t, std::vector<NodeId>> producers;
+  for (const auto& [id, value] : read_in_call_) {
+    const Trace* trace = find_open(id);
+    if (trace == nullptr) continue;
+    const GraphData& graph = trace->graph_;
+    if (!producers.contains(id)) producers[id] = find_producers(graph);
+    const std::string* name = find_input_behind(graph, producers[id], value);
+    if (name == nullptr || name->find('.') == std::string::npos) continue;
+    if (std::ranges::count(inputs, *name) == 0) inputs.push_back(*name);
+    if (inputs.size() == kMaxListed) break;
+  }
+  return inputs.empty() ? "" : "\nThe call reads " + absl::StrJoin(inputs, ", ") + ".";
 }
 
 bool Trace::sees(uint64_t trace) const {
@@ -102,8 +140,8 @@ Tensors Trace::adopt(const GraphData& graph) {
 
 ValueId Trace::resolve(const Tensor& tensor) {
   const Proxy& proxy = proxy_of(tensor);
-  if (proxy.trace == id_) return proxy.value;
   if (!sees(proxy.trace)) fail_here(escaped_message(proxy.type));
+  if (proxy.trace == id_) return proxy.value;
   const auto [entry, is_new] = captured_inputs_.try_emplace({proxy.trace, proxy.value});
   if (is_new) {
     entry->second = graph_.add_input(absl::StrCat("closure", captured_.size()), proxy.type);
@@ -166,9 +204,12 @@ Tensors Trace::record(Op op, const std::vector<Operand>& operands, Attributes at
 
   const DType promoted = promoted_type(op_info, data, attributes);
   const bool under_scope = settings_.autocast && !origin_.value().pinned && op != Op::cast;
-  const DType dtype = under_scope
-                          ? autocast_type(op_info, data, attributes, *settings_.autocast, traced)
-                          : promoted;
+  DType dtype = promoted;
+  if (under_scope) {
+    const AutocastOptions& scope = *settings_.autocast;
+    dtype = autocast_type(op_info, data, attributes, scope,
+                          scope.policy.overrides.empty() ? Provenance() : place(), traced);
+  }
   // Otherwise the operands stay as they are, and the type rule rejects a mix.
   const bool may_cast =
       op_info.promotes() || ((settings_.mixed_types_promote || origin_.value().rewriting) &&
@@ -261,6 +302,7 @@ Call::~Call() {
   if (!outermost_) return;
   trace_->origin().reset();
   trace_->is_in_call_ = false;
+  trace_->read_in_call_.clear();
 }
 
 int64_t Call::axis(int64_t axis, const Tensor& tensor, int64_t extra) const {

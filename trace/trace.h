@@ -70,6 +70,9 @@ class Trace {
   BlockSettings& settings() { return settings_; }
   std::optional<Origin>& origin() { return origin_; }
 
+  // The origin's provenance, with the scopes of this trace and of those around it.
+  Provenance place() const;
+
   // Add every input before any outer tensor is used: those become further inputs.
   Tensor add_input(std::string name, TensorType type);
   // The outer tensors that were used, in the order of their inputs, which `finish` settles.
@@ -96,7 +99,7 @@ class Trace {
 
   template <class... Pieces>
   [[noreturn]] void fail_here(const Pieces&... pieces) const {
-    fail(error_prefix(), pieces...);
+    fail(error_prefix(), pieces..., inputs_in_call());
   }
 
  private:
@@ -105,6 +108,7 @@ class Trace {
   Tensor tensor_for(ValueId value) const;
   void order_closures();
   std::string error_prefix() const;
+  std::string inputs_in_call() const;
   bool sees(uint64_t trace) const;
 
   uint64_t id_;
@@ -118,6 +122,7 @@ class Trace {
   KeyUses key_uses_;
   int64_t calls_ = 0;  // of the public API by the user, the present one included
   bool is_in_call_ = false;
+  std::vector<std::pair<uint64_t, ValueId>> read_in_call_;  // by trace and value
 };
 
 // Marks a call of the public API, so that nodes and errors get its name and the user's line. Within

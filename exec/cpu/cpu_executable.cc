@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <limits>
 #include <map>
 #include <new>
 #include <optional>
@@ -15,6 +14,7 @@
 #include "plait/exec/cpu/thread_pool.h"
 #include "plait/exec/cpu/tiled_kernel.h"
 #include "plait/exec/parallel/collective_step.h"
+#include "plait/exec/plan/ir/step_work.h"
 #include "plait/exec/plan/ir/walk.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/fail.h"
@@ -76,10 +76,7 @@ class CpuExecutable final : public Executable, private Machine {
   }
 
   std::vector<StepTime> profile(const std::vector<Array>& inputs) override {
-    std::vector<StepTime> times;
-    for (const Step& step : plan_.steps) {
-      times.push_back({step.description(), std::numeric_limits<double>::max()});
-    }
+    std::vector<StepTime> times = untimed_steps(plan_);
     with_frame(inputs, [&](const Frame& frame) {
       for (int repeat = 0; repeat < kProfiledRuns; ++repeat) {
         for (size_t i = 0; i < times.size(); ++i) {

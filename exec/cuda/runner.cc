@@ -1,9 +1,9 @@
 #include "plait/exec/cuda/runner.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "absl/cleanup/cleanup.h"
+#include "plait/exec/plan/ir/step_work.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/fail.h"
 
@@ -153,11 +153,7 @@ std::vector<StepTime> Runner::profile(const std::vector<Array>& inputs) {
     graph = capture_graph([&](cudaStream_t stream) { launch(stream, cudaEventRecordExternal); });
   }
 
-  std::vector<StepTime> times;
-  times.reserve(steps.size());
-  for (const Step& step : steps) {
-    times.push_back({step.description(), std::numeric_limits<double>::max()});
-  }
+  std::vector<StepTime> times = untimed_steps(compiled_.plan);
   for (int repeat = 0; repeat < kProfiledRuns; ++repeat) {
     if (graph == nullptr) {
       launch(queue.stream(), cudaEventRecordDefault);

@@ -11,6 +11,8 @@
 #include "plait/rewrite/batching/vmap.h"
 #include "plait/rewrite/jacobian.h"
 #include "plait/rewrite/passes/decompose_graph.h"
+#include "plait/rewrite/passes/extract.h"
+#include "plait/rewrite/passes/taps.h"
 #include "plait/rewrite/sharding/data_parallel.h"
 #include "plait/rewrite/simplify/simplify.h"
 #include "plait/trace/ops/reduce.h"
@@ -55,6 +57,12 @@ absl::StatusOr<Graph> vjp_backward(const Graph& graph, const GradOptions& option
   return value_or_throw(vjp(graph, options)).backward;
 }
 
+std::vector<std::string> texts_of(const std::vector<Word>& words) {
+  std::vector<std::string> texts;
+  for (const Word& word : words) texts.push_back(word.text);
+  return texts;
+}
+
 template <absl::StatusOr<Graph> (*kTransform)(const Graph&)>
 Pass::Function without_options(const PassOptions&) {
   return kTransform;
@@ -62,8 +70,7 @@ Pass::Function without_options(const PassOptions&) {
 
 template <absl::StatusOr<Graph> (*kTransform)(const Graph&, const GradOptions&)>
 Pass::Function derivative(const PassOptions& given) {
-  GradOptions options;
-  for (const Word& input : given.list("wrt")) options.wrt.push_back(input.text);
+  const GradOptions options = {texts_of(given.list("wrt"))};
   return [options](const Graph& graph) { return kTransform(graph, options); };
 }
 
@@ -102,6 +109,31 @@ CastClass cast_class_named(const PassOptions& given, const Word& name) {
 }
 
 Pass::Function configure_autocast(const PassOptions& given) {
+  return
+      [options = autocast_options(given)](const Graph& graph) { return autocast(graph, options); };
+}
+
+Pass::Function configure_tap(const PassOptions& given) {
+  given.require("at", "tap(at=[block3/attention])");
+  return [places = texts_of(given.list("at"))](const Graph& graph) { return tap(graph, places); };
+}
+
+Pass::Function configure_extract(const PassOptions& given) {
+  const ExtractOptions options = {.scope = given.word("scope").value_or(Word()).text,
+                                  .from = texts_of(given.list("from")),
+                                  .to = texts_of(given.list("to"))};
+  return [options](const Graph& graph) { return extract(graph, options); };
+}
+
+Pass::Function configure_decompose(const PassOptions& given) {
+  DecomposeOptions options;
+  for (const Word& op : given.list("ops")) options.ops.push_back(given.op_name(op));
+  return [options](const Graph& graph) { return plait::decompose(graph, options); };
+}
+
+}  // namespace
+
+AutocastOptions autocast_options(const PassOptions& given) {
   AutocastOptions options = {
       .enabled = given.flag("enabled").value_or(true),
       .always_first = given.flag("always_first").value_or(false),
@@ -113,19 +145,21 @@ Pass::Function configure_autocast(const PassOptions& given) {
     options.policy = AutocastPolicy::lower_backward();
   }
   for (const auto& [op, cast_class] : given.pairs("policy")) {
-    const std::string name = given.op_name(op);
+    const std::string name = given.policy_key(op);
     options.policy.overrides[name] = cast_class_named(given, cast_class);
   }
-  return [options](const Graph& graph) { return autocast(graph, options); };
+  return options;
 }
 
-Pass::Function configure_decompose(const PassOptions& given) {
-  DecomposeOptions options;
-  for (const Word& op : given.list("ops")) options.ops.push_back(given.op_name(op));
-  return [options](const Graph& graph) { return plait::decompose(graph, options); };
+std::vector<OptionHelp> autocast_option_help() {
+  return {{"dtype", "bf16", "The half type. Default: f16."},
+          {"policy", "{tanh: float32}",
+           "By op or \"scope:op\": lower, float32, float16, promote and so on."},
+          {"lower_backward", "true", "Lowers the backward convolutions too."},
+          {"enabled", "false", "Pins every node in its present types."},
+          {"always_first", "true", "Fails if the graph holds an unpinned backward pass."},
+          {"restore_output_types", "true", "Casts the outputs back to their present types."}};
 }
-
-}  // namespace
 
 std::vector<BuiltinPass> builtin_passes() {
   const std::vector<OptionHelp> wrt = {
@@ -141,13 +175,6 @@ std::vector<BuiltinPass> builtin_passes() {
       {"axes", "{x: 0}", "The sharded inputs and their batch axes. Required."},
       {"out_axes", "{out: 0}", "The sharded outputs' axes. Default: none."},
       {"allow_gather", "false", "Fails if an op needs all of a sharded value."}};
-  const std::vector<OptionHelp> autocast_options = {
-      {"dtype", "bf16", "The half type. Default: f16."},
-      {"policy", "{tanh: float32}", "By op: lower, float32, promote, follow_first or keep_traced."},
-      {"lower_backward", "true", "Lowers the backward convolutions too."},
-      {"enabled", "false", "Pins every node in its present types."},
-      {"always_first", "true", "Fails if the graph holds an unpinned backward pass."},
-      {"restore_output_types", "true", "Casts the outputs back to their present types."}};
   return {
       {"grad", "Differentiates the first output. Gives grad.<input>, then the other outputs.", wrt,
        derivative<grad>},
@@ -171,7 +198,7 @@ std::vector<BuiltinPass> builtin_passes() {
        "Totals the first output, so that grad can follow vmap.",
        {},
        without_options<sum_first_output>},
-      {"autocast", "Applies mixed precision.", autocast_options, configure_autocast},
+      {"autocast", "Applies mixed precision.", autocast_option_help(), configure_autocast},
       {"checkpoint",
        "Makes a later backward pass compute the whole graph again.",
        {},
@@ -180,6 +207,20 @@ std::vector<BuiltinPass> builtin_passes() {
        "Replaces composite ops with the ops that define them.",
        {{"ops", "[gelu, softmax]", "Default: all. Your own ops are all called composite."}},
        configure_decompose},
+      {"tap",
+       "Marks values, whose derivatives a later pass then marks too.",
+       {{"at", "[block3, x]", "Scopes, source lines or values. Required."}},
+       configure_tap},
+      {"expose_taps",
+       "Adds the outputs tap.<name> and tap.grad.<name>.",
+       {},
+       without_options<expose_taps>},
+      {"extract",
+       "Keeps a part of the graph.",
+       {{"scope", "block3", "The nodes in this scope."},
+        {"from", "[x, 7]", "The nodes that depend on these values."},
+        {"to", "[12]", "The nodes that these values need."}},
+       configure_extract},
       {"simplify",
        "Merges equal nodes, applies algebra and drops dead nodes.",
        {},

@@ -5,6 +5,7 @@
 
 #include "plait/exec/pipeline/pass_options.h"
 #include "plait/rewrite/passes/pass.h"
+#include "plait/trace/scopes.h"
 
 namespace plait::internal {
 
@@ -22,5 +23,9 @@ struct BuiltinPass {
 };
 
 std::vector<BuiltinPass> builtin_passes();
+
+// For a policy file, which is that pass alone.
+std::vector<OptionHelp> autocast_option_help();
+AutocastOptions autocast_options(const PassOptions& given);
 
 }  // namespace plait::internal

@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "plait/graph/core/nearest_name.h"
 #include "plait/graph/op_names.h"
+#include "plait/graph/policy_keys.h"
 
 namespace plait::internal {
 namespace {
@@ -129,6 +130,14 @@ size_t PassOptions::choice(const Word& word, const std::vector<std::string>& cho
 std::string PassOptions::op_name(const Word& word) const {
   try {
     return info(op_named(word.text)).name;
+  } catch (const Error& error) {
+    fail_at(word.position, error.what());
+  }
+}
+
+std::string PassOptions::policy_key(const Word& word) const {
+  try {
+    return PolicyKey::parse(word.text).text();
   } catch (const Error& error) {
     fail_at(word.position, error.what());
   }

@@ -39,6 +39,8 @@ class PassOptions {
   size_t choice(const Word& word, const std::vector<std::string>& choices) const;
   // `word`, after a check that it names an op.
   std::string op_name(const Word& word) const;
+  // The same for a key of an autocast policy.
+  std::string policy_key(const Word& word) const;
 
  private:
   enum class Form : uint8_t { word, list, map };

@@ -110,12 +110,14 @@ Pipeline& Pipeline::append(const Pipeline& pipeline) {
   return *this;
 }
 
-absl::StatusOr<Graph> Pipeline::operator()(const Graph& graph, const Observer& observer) const {
+absl::StatusOr<Graph> Pipeline::operator()(const Graph& graph, const Observer& observer,
+                                           std::vector<PassReport>* reports) const {
   return internal::guarded([&] {
     Graph current = graph;
     for (size_t position = 0; position < passes_.size(); ++position) {
       const Pass& pass = passes_[position];
-      const absl::StatusOr<Graph> next = pass(current);
+      const absl::StatusOr<Graph> next =
+          pass(current, reports == nullptr ? nullptr : &reports->emplace_back());
       if (!next.ok()) {
         internal::fail_with(next.status().code(), next.status().message(), "\nThis is pass ",
                             position + 1, " of ", passes_.size(), ", '", pass.name(), "'.");

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "plait/graph/graph.h"
 #include "plait/rewrite/passes/pass.h"
+#include "plait/trace/scopes.h"
 
 namespace plait {
 
@@ -32,8 +33,10 @@ class Pipeline {
   // First to last. A built-in pass's name has no options: "grad".
   const std::vector<Pass>& passes() const { return passes_; }
 
-  // Applies the passes in order, and verifies each one's result.
-  absl::StatusOr<Graph> operator()(const Graph& graph, const Observer& observer = {}) const;
+  // Applies the passes in order, and verifies each one's result. `reports` gets one for each pass,
+  // before the observer is called.
+  absl::StatusOr<Graph> operator()(const Graph& graph, const Observer& observer = {},
+                                   std::vector<PassReport>* reports = nullptr) const;
 
  private:
   std::vector<Pass> passes_;
@@ -42,5 +45,11 @@ class Pipeline {
 // Parses `pipeline` and applies it.
 absl::StatusOr<Graph> rewrite(const Graph& graph, const std::string& pipeline,
                               const std::vector<Pass>& own = {});
+
+// A policy file is a pipeline of one pass, such as "autocast(dtype=bf16, policy={exp: promote})".
+std::string to_text(const AutocastOptions& options);
+absl::StatusOr<AutocastOptions> parse_policy(const std::string& text);
+absl::Status save_policy(const AutocastOptions& options, const std::string& path);
+absl::StatusOr<AutocastOptions> load_policy(const std::string& path);
 
 }  // namespace plait

@@ -1,9 +1,11 @@
 #include "plait/graph/diff/diff.h"
 
 #include <algorithm>
+#include <map>
 #include <ostream>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/diff/alignment.h"
@@ -64,6 +66,65 @@ class DiffPrinter {
   std::string out_;
 };
 
+// By op, or by "tanh to sigmoid" where that is what changed.
+void count_by_op(const Alignment& alignment, std::map<std::string, ChangeCounts>& counts) {
+  for (const Change& change : alignment.changes) {
+    if (change.before == kNoItem) {
+      ++counts[alignment.after.op_name(change.after)].added;
+    } else if (change.after == kNoItem) {
+      ++counts[alignment.before.op_name(change.before)].removed;
+    } else {
+      const std::string before = alignment.before.op_name(change.before);
+      const std::string after = alignment.after.op_name(change.after);
+      ++counts[before == after ? before : absl::StrCat(before, " to ", after)].changed;
+    }
+    for (const SubgraphChange& inner : change.subgraphs) count_by_op(*inner.alignment, counts);
+  }
+}
+
+std::string summary_by_op(const Alignment& alignment) {
+  std::map<std::string, ChangeCounts> counts;
+  count_by_op(alignment, counts);
+  std::vector<std::pair<std::string, ChangeCounts>> rows(counts.begin(), counts.end());
+  std::ranges::stable_sort(rows, std::greater(), [](const auto& row) {
+    return row.second.added + row.second.removed + row.second.changed;
+  });
+  std::string text = "  added  removed  changed  op\n";
+  for (const auto& [op, count] : rows) {
+    absl::StrAppendFormat(&text, "%7d  %7d  %7d  %s\n", count.added, count.removed, count.changed,
+                          op);
+  }
+  return text + summary(alignment) + "\n";
+}
+
+Alignment changes_within(Alignment alignment, const std::string& scope) {
+  const auto is_there = [&](const Outline& outline, ItemId id) {
+    const Node* node = id == kNoItem ? nullptr : outline[id].node;
+    if (node == nullptr) return false;
+    bool found = is_within_scope(node->provenance.scope, scope);
+    for (const auto& [name, value] : node->attributes) {
+      const Graph* subgraph = std::get_if<Graph>(&value);
+      found = found || (subgraph != nullptr && scopes_of(subgraph->data()).contains(scope));
+    }
+    return found;
+  };
+  std::vector<Change> kept;
+  for (Change& change : alignment.changes) {
+    if (!is_there(alignment.before, change.before) && !is_there(alignment.after, change.after))
+      continue;
+    for (SubgraphChange& inner : change.subgraphs) {
+      inner.alignment = std::make_shared<Alignment>(changes_within(*inner.alignment, scope));
+    }
+    const size_t emptied = std::erase_if(change.subgraphs, [](const SubgraphChange& inner) {
+      return inner.alignment->changes.empty();
+    });
+    // Each subgraph that differs is one of the aspects.
+    if (emptied == 0 || emptied < change.aspects.size()) kept.push_back(std::move(change));
+  }
+  alignment.changes = std::move(kept);
+  return alignment;
+}
+
 void check_side(const Graph& graph, const char* side) {
   const absl::Status status = verify(graph);
   if (!status.ok()) fail_with(status.code(), "diff: the ", side, " graph: ", status.message());
@@ -87,10 +148,22 @@ absl::StatusOr<GraphDiff> diff(const Graph& before, const Graph& after) {
   });
 }
 
+absl::StatusOr<GraphDiff> within_scope(const GraphDiff& difference, const std::string& scope) {
+  return internal::guarded([&] {
+    const internal::Alignment& alignment = difference.alignment();
+    std::set<std::string> scopes = scopes_of(alignment.before.graph());
+    scopes.merge(scopes_of(alignment.after.graph()));
+    internal::check_scope("diff", scope, scopes);
+    return GraphDiff(internal::changes_within(alignment, scope));
+  });
+}
+
 std::string to_text(const GraphDiff& difference, const DiffTextOptions& options) {
   if (difference.empty()) return "";
-  absl::StatusOr<std::string> text = internal::guarded(
-      [&] { return internal::DiffPrinter(options).print(difference.alignment()); });
+  absl::StatusOr<std::string> text = internal::guarded([&] {
+    return options.summary ? internal::summary_by_op(difference.alignment())
+                           : internal::DiffPrinter(options).print(difference.alignment());
+  });
   if (text.ok()) return *std::move(text);
   return absl::StrCat("cannot print the difference: ", text.status().message(), "\n");
 }

@@ -34,8 +34,13 @@ class GraphDiff {
 // Fails only if a graph is malformed or memory runs out.
 absl::StatusOr<GraphDiff> diff(const Graph& before, const Graph& after);
 
+// Only the changes to nodes in this scope, on either side. Fails if neither graph has the scope.
+absl::StatusOr<GraphDiff> within_scope(const GraphDiff& difference, const std::string& scope);
+
 struct DiffTextOptions {
   bool color = false;  // with a terminal's escape codes
+  bool summary =
+      false;  // in place of the lines, how many of each op were added, removed or changed
 };
 
 // The lines that differ and then a count of them, or "" if the graphs are the same.

@@ -154,6 +154,12 @@ Types check_type(const Types& operands, const Attributes& attributes) {
   return {operands[0]};
 }
 
+Types tap_type(const Types& operands, const Attributes& attributes) {
+  if (attributes.text("name").empty()) fail("the name is empty.");
+  if (operands.back().shape != operands[0].shape) fail("the operands differ in shape.");
+  return {operands[0]};
+}
+
 Types dropout_type(const Types& operands, const Attributes& attributes) {
   const double rate = attributes.real("rate");
   if (std::isnan(rate) || rate < 0 || rate > 1) fail("the rate must be in [0, 1], not ", rate, ".");

@@ -9,8 +9,8 @@
 namespace plait::internal {
 
 // In the order of CastClass.
-inline constexpr std::array kCastClassNames = {"lower", "float32", "promote", "follow_first",
-                                               "keep_traced"};
+inline constexpr std::array kCastClassNames = {"lower",        "float32",     "promote",
+                                               "follow_first", "keep_traced", "float16"};
 
 // A composite's attribute `cast_class`, which it may lack.
 std::optional<CastClass> cast_class_of(const Attributes& attributes);

@@ -11,8 +11,11 @@ namespace plait::python {
 
 void bind_arrays(nb::module_& core);
 void bind_capture(nb::module_& core);
+void bind_debug(nb::module_& core);
 void bind_graph(nb::module_& core);
+void bind_passes(nb::module_& core);
 void bind_program(nb::module_& core);
+void bind_tensor(nb::module_& core);
 void bind_views(nb::module_& core);
 
 void bind_table_ops(nb::module_& core, nb::module_& ops);

@@ -25,6 +25,21 @@ using Rule = std::function<std::vector<std::optional<Tensor>>(Tensors)>;
 
 thread_local internal::Provenance python_origin;
 
+// The innermost that is not the package's own.
+internal::Provenance callers_line() {
+  static const std::string package =
+      nb::cast<std::string>(nb::module_::import_("plait").attr("__path__")[0]) + "/";
+  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  for (; frame.is_valid() && !frame.is_none(); frame = frame.attr("f_back")) {
+    const nb::object name = frame.attr("f_code").attr("co_filename");
+    const auto bytes = nb::steal<nb::bytes>(PyUnicode_EncodeFSDefault(name.ptr()));
+    if (!bytes.is_valid()) throw nb::python_error();
+    const std::string file = bytes.c_str();
+    if (!file.starts_with(package)) return {file, nb::cast<int32_t>(frame.attr("f_lineno"))};
+  }
+  return {};
+}
+
 // `capture_flat` would turn a Python exception into a status, without its type and traceback.
 Graph capture_body(const Body& body, const Inputs& inputs) {
   std::vector<NamedType> types;
@@ -83,22 +98,37 @@ void bind_autocast_scope(nb::module_& core) {
       .def("__exit__", [](AutocastBlock& self, const nb::args&) { self.scope.reset(); });
 }
 
+struct NameBlock {
+  std::string name;
+  std::optional<NameScope> scope;
+};
+
+void bind_name_scope(nb::module_& core) {
+  nb::class_<NameBlock>(core, "name_scope")
+      .def(
+          "__init__", [](NameBlock* self, const std::string& name) { new (self) NameBlock{name}; },
+          "name"_a)
+      .def("__enter__",
+           [](NameBlock& self) {
+             const PythonCall call("name_scope");
+             self.scope.emplace(self.name);
+           })
+      .def("__exit__", [](NameBlock& self, const nb::args&) { self.scope.reset(); });
+}
+
 }  // namespace
 
 PythonCall::PythonCall(const char* name) {
   if (!internal::Trace::any_open()) internal::fail(name, ": no function is being captured.");
-  internal::Trace::current().origin() = internal::Origin{.name = name, .provenance = python_origin};
+  const bool is_users = python_origin.file.empty();
+  if (is_users) users_call_.emplace(name, std::source_location());
+  internal::Trace::current().origin() =
+      internal::Origin{.name = name, .provenance = is_users ? callers_line() : python_origin};
 }
 
 PythonCall::~PythonCall() { internal::Trace::current().origin().reset(); }
 
 void bind_capture(nb::module_& core) {
-  nb::class_<Tensor>(core, "Tensor")
-      .def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.dtype()); })
-      .def_prop_ro("shape", [](const Tensor& self) { return shape_tuple(self.shape()); })
-      .def_prop_ro("rank", &Tensor::rank)
-      .def("__repr__", [](const Tensor& self) { return to_string(self.type()); });
-
   core.def("capture", capture_body, "body"_a, "inputs"_a);
   core.def(
       "set_origin",
@@ -113,6 +143,7 @@ void bind_capture(nb::module_& core) {
       "graph"_a, "inputs"_a);
   def("custom_vjp", custom_vjp_of_lists, "fn"_a, "rule"_a, "arguments"_a);
   bind_autocast_scope(core);
+  bind_name_scope(core);
 }
 
 }  // namespace plait::python

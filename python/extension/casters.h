@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <optional>
+#include <string_view>
 
 #include "plait/graph/core/scalar.h"
 #include "plait/graph/core/type.h"
@@ -51,6 +52,9 @@ struct ParameterCaster {
 
 using ShapeTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
 ShapeTuple shape_tuple(const Shape& shape);
+
+// Paths and names from C++, and messages that quote them, need not be UTF-8.
+nb::str lenient_text(std::string_view text);
 
 }  // namespace plait::python
 

@@ -30,6 +30,7 @@ void bind_creation(const OpBinder& def) {
 
 void bind_random(const OpBinder& def) {
   def("random_split", random_split, "key"_a, "count"_a = 2);
+  def("reuse_key", reuse_key, "key"_a);
   def("random_bits", random_bits, "key"_a, "shape"_a);
   def("random_uniform", random_uniform, "key"_a, "shape"_a, "dtype"_a = "f32");
   def("random_normal", random_normal, "key"_a, "shape"_a, "dtype"_a = "f32");
@@ -44,6 +45,9 @@ void bind_elementwise_ops(nb::module_& ops) {
   const OpBinder def(ops);
   def("cast", plait::cast, "x"_a, "dtype"_a);
   def("where", where, "condition"_a, "if_true"_a, "if_false"_a);
+  def(
+      "tap", +[](const TensorArg& x, const std::string& name) { return tap(x, name); }, "x"_a,
+      "name"_a);
   def("check", checked, "value"_a, "condition"_a, "message"_a);
   def(
       "clip_and_sum",

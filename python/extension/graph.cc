@@ -3,12 +3,11 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/tuple.h>
 
-#include "plait/exec/pipeline/pipeline.h"
+#include "plait/debug/view/view.h"
 #include "plait/graph/io/save.h"
 #include "plait/graph/io/text.h"
 #include "plait/interop/stablehlo/stablehlo.h"
 #include "plait/python/extension/bindings.h"
-#include "plait/rewrite/autocast.h"
 #include "plait/rewrite/autodiff/grad.h"
 #include "plait/rewrite/autodiff/vjp.h"
 #include "plait/rewrite/batching/vmap.h"
@@ -71,18 +70,6 @@ void bind_transforms(nb::class_<Graph>& graph) {
             [&] { return vmap(self, {size, axes, out_axes, chunk_size, share_keys}); });
       },
       "size"_a, "axes"_a, "out_axes"_a, "chunk_size"_a.none(), "share_keys"_a);
-  graph.def(
-      "autocast",
-      [](const Graph& self, DType dtype) {
-        return without_gil([&] { return autocast(self, dtype); });
-      },
-      "dtype"_a);
-  graph.def(
-      "rewrite",
-      [](const Graph& self, const std::string& pipeline) {
-        return without_gil([&] { return rewrite(self, pipeline); });
-      },
-      "pipeline"_a);
 }
 
 }  // namespace
@@ -105,6 +92,9 @@ void bind_graph(nb::module_& core) {
   graph.def("stablehlo", [](const Graph& self) {
     return without_gil([&] { return internal::to_stablehlo(self); });
   });
+  graph.def(
+      "html", [](const Graph& self) { return internal::to_html(self); },
+      nb::call_guard<nb::gil_scoped_release>());
   graph.def("serialize", [](const Graph& self) {
     const std::string data = without_gil([&] { return serialize(self); });
     return nb::bytes(data.data(), data.size());

@@ -1,4 +1,3 @@
-#include <cstring>
 #include <exception>
 
 #include "plait/exec/devices.h"
@@ -13,10 +12,7 @@ void raise_as_plait_error(const std::exception_ptr& exception, void* error_class
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
-    // A message may quote a path or a file, which need not be UTF-8.
-    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
-        error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
-    if (message.is_valid()) PyErr_SetObject(static_cast<PyObject*>(error_class), message.ptr());
+    PyErr_SetObject(static_cast<PyObject*>(error_class), lenient_text(error.what()).ptr());
   }
 }
 
@@ -41,7 +37,10 @@ void bind_core(nb::module_& core) {
   bind_graph(core);
   bind_views(core);
   bind_program(core);
+  bind_tensor(core);
   bind_capture(core);
+  bind_passes(core);
+  bind_debug(core);
 
   nb::module_ ops = core.def_submodule("ops");
   bind_table_ops(core, ops);

@@ -2,16 +2,21 @@
 #pragma once
 
 #include "plait/python/extension/casters.h"
+#include "plait/trace/trace.h"
 
 namespace plait::python {
 
 // While it lives, nodes and errors get `name`, and the line and scope given to `set_origin`.
+// Without those it is a user's own call, from the line that Python is at.
 class PythonCall {
  public:
   explicit PythonCall(const char* name);
   PythonCall(const PythonCall&) = delete;
   PythonCall& operator=(const PythonCall&) = delete;
   ~PythonCall();
+
+ private:
+  std::optional<internal::Call> users_call_;
 };
 
 class OpBinder {

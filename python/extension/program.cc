@@ -64,16 +64,16 @@ Device device_named(const std::string& kind, int index) {
   return kind == "reference" ? reference() : cpu();
 }
 
-Program compile_graph(const Graph& graph, const std::string& kind, int index, bool relaxed,
-                      bool allow_tf32, bool deterministic, int threads,
-                      const std::vector<std::string>& disable) {
+CompileOptions compile_options(const std::string& kind, int index, bool relaxed, bool allow_tf32,
+                               bool deterministic, int threads,
+                               const std::vector<std::string>& disable) {
   CompileOptions options{.device = device_named(kind, index)};
   options.numerics = relaxed ? Numerics::relaxed : Numerics::exact;
   options.allow_tf32 = allow_tf32;
   options.deterministic = deterministic;
   options.threads = threads;
   options.disable.insert(disable.begin(), disable.end());
-  return without_gil([&] { return compile(graph, options); });
+  return options;
 }
 
 }  // namespace
@@ -86,8 +86,15 @@ void bind_program(nb::module_& core) {
       .def(
           "synchronize", [](const Program& self) { throw_if_error(synchronize(self.device())); },
           released);
-  core.def("compile", compile_graph, "graph"_a, "kind"_a, "index"_a, "relaxed"_a, "allow_tf32"_a,
+  const nb::class_<CompileOptions> options_class(core, "CompileOptions");
+  core.def("compile_options", compile_options, "kind"_a, "index"_a, "relaxed"_a, "allow_tf32"_a,
            "deterministic"_a, "threads"_a, "disable"_a);
+  core.def(
+      "compile",
+      [](const Graph& graph, const CompileOptions& options) {
+        return without_gil([&] { return compile(graph, options); });
+      },
+      "graph"_a, "options"_a);
   core.def("default_device", [] { return to_string(default_device()); }, released);
 }
 

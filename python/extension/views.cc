@@ -2,6 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/variant.h>
 
+#include "plait/debug/view/view.h"
 #include "plait/graph/diff/diff.h"
 #include "plait/python/extension/bindings.h"
 #include "plait/rewrite/passes/graph_view.h"
@@ -29,9 +30,6 @@ std::map<std::string, Attribute> attributes_of(const NodeView& node) {
   return all;
 }
 
-// Paths and names from C++ need not be UTF-8.
-nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text.size()); }
-
 void bind_nodes_and_values(nb::module_& core) {
   nb::class_<NodeView> node(core, "NodeView");
   nb::class_<ValueView>(core, "ValueView")
@@ -39,6 +37,7 @@ void bind_nodes_and_values(nb::module_& core) {
            [](const ValueView& self) {
              return std::pair(to_string(self.type().dtype), shape_tuple(self.type().shape));
            })
+      .def("index", &ValueView::index)
       .def("producer", &ValueView::producer)
       .def("users", &ValueView::users)
       .def("is_output", &ValueView::is_output)
@@ -54,10 +53,10 @@ void bind_nodes_and_values(nb::module_& core) {
       .def("results", &NodeView::results)
       .def("attributes", attributes_of)
       .def("pinned", &NodeView::pinned)
-      .def("file", [](const NodeView& self) { return bytes_of(self.file()); })
+      .def("file", [](const NodeView& self) { return lenient_text(self.file()); })
       .def("line", &NodeView::line)
-      .def("scope", [](const NodeView& self) { return bytes_of(self.scope()); })
-      .def("made_by", [](const NodeView& self) { return bytes_of(self.made_by()); })
+      .def("scope", [](const NodeView& self) { return lenient_text(self.scope()); })
+      .def("made_by", [](const NodeView& self) { return lenient_text(self.made_by()); })
       .def("is_same", &NodeView::operator==, "other"_a);
   nb::class_<GraphView>(core, "GraphView")
       .def(nb::init<const Graph&>(), "graph"_a)
@@ -70,8 +69,18 @@ void bind_diff(nb::module_& core) {
   nb::class_<GraphDiff>(core, "GraphDiff")
       .def("empty", &GraphDiff::empty)
       .def(
-          "text", [](const GraphDiff& self, bool color) { return to_text(self, {.color = color}); },
-          "color"_a)
+          "text",
+          [](const GraphDiff& self, bool color, bool summary) {
+            return to_text(self, {color, summary});
+          },
+          "color"_a, "summary"_a)
+      .def(
+          "within_scope",
+          [](const GraphDiff& self, const std::string& scope) {
+            return without_gil([&] { return within_scope(self, scope); });
+          },
+          "scope"_a)
+      .def("html", [](const GraphDiff& self) { return internal::to_html(self); })
       .def("json", [](const GraphDiff& self) { return to_json(self); });
   core.def(
       "diff",

@@ -6,31 +6,67 @@ Importing this does not import PyTorch. docs/python.md is the manual.
 from collections.abc import Callable
 from typing import Any
 
-from plait import _core
+from plait import _core, ops
 from plait._arrays import TensorType, make_key
+from plait._capture import capture, custom_vjp, replay
+from plait._checks import (
+    CheckFailed,
+    Report,
+    check_device_results,
+    check_grads,
+    check_nan,
+    check_rounding,
+    minimize,
+    profile,
+)
+from plait._core import Tensor, autocast_scope, name_scope
 from plait._devices import Devices, devices
 from plait._diff import Diff, diff
 from plait._error import Error
-from plait._graph import Graph, load
+from plait._graph import Graph, PassReport, load
 from plait._nodes import Node, Value
+from plait._passes import Pass, node_pass, pattern_pass
 from plait._program import Program
 from plait._trees import Outputs
+from plait._tuning import TunedPolicy, Tuning, tune
 
 __all__ = [
+    "CheckFailed",
     "Devices",
     "Diff",
     "Error",
     "Graph",
     "Node",
     "Outputs",
+    "Pass",
+    "PassReport",
     "Program",
+    "Report",
+    "Tensor",
     "TensorType",
+    "TunedPolicy",
+    "Tuning",
     "Value",
+    "autocast_scope",
+    "capture",
+    "check_device_results",
+    "check_grads",
+    "check_nan",
+    "check_rounding",
+    "custom_vjp",
     "devices",
     "diff",
     "from_torch",
     "load",
     "make_key",
+    "minimize",
+    "name_scope",
+    "node_pass",
+    "ops",
+    "pattern_pass",
+    "profile",
+    "replay",
+    "tune",
 ]
 __version__: str = _core.version()
 

@@ -1,15 +1,17 @@
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from plait import _core
 from plait._arrays import TensorType, dtype_name
 from plait._clipping import clip_and_sum
+from plait._drawing import notebook_frame
 from plait._error import Error
 from plait._nodes import Node, Value
-from plait._program import Program, parse_device
+from plait._program import Program, compile_options, parse_device
 from plait._trees import Signature, argument_of, is_within, listed
 
 if TYPE_CHECKING:
@@ -17,6 +19,26 @@ if TYPE_CHECKING:
 
 Names = str | Iterable[str]
 Axes = Names | Mapping[str, int]
+Values = str | Value | Iterable[str | Value]
+
+
+class PassReport(NamedTuple):
+    """`matches` is None for a pass that replaces no nodes or patterns, such as grad."""
+
+    name: str
+    matches: int | None
+    warnings: tuple[str, ...]
+
+
+class Rewriter(Protocol):
+    """A `plait.Pass`, whose module imports this one."""
+
+    def _bind(self, graph: "Graph") -> _core.Pass: ...
+
+
+def _value_names(values: Values) -> list[str]:
+    several = [values] if isinstance(values, str | Value) else values
+    return [f"%{value.index}" if isinstance(value, Value) else value for value in several]
 
 
 def _names(names: Names) -> list[str]:
@@ -45,11 +67,12 @@ def _types(rows: Iterable[tuple[str, str, Sequence[int]]]) -> dict[str, TensorTy
 class Graph:
     """A captured program with named inputs and outputs. Each method returns a new graph.
 
-    Get one from `from_torch` or `load`. Wherever a method takes the name of an input, it also takes
-    that of a tree of them: "params" stands for "params.fc.weight" and the others.
+    Get one from `from_torch`, `capture` or `load`. Wherever a method takes the name of an input, it
+    also takes that of a tree of them: "params" stands for "params.fc.weight" and the others.
     """
 
     __module__ = "plait"
+    pass_reports: tuple[PassReport, ...] = ()  # of the `rewrite` that made it
 
     def __init__(
         self,
@@ -183,16 +206,68 @@ class Graph:
         summed = clip_and_sum(per_example, len(self.outputs), float(max_norm), origin)
         return self._with(summed).with_roles(self.roles)
 
-    def autocast(self, dtype: object) -> "Graph":
-        """Mixed precision in "bf16" or "f16". PyTorch's and NumPy's types will do too."""
-        if self._import_under_autocast:
+    def autocast(
+        self,
+        dtype: object = None,
+        *,
+        policy: Mapping[str, str] | str | os.PathLike[str] | None = None,
+    ) -> "Graph":
+        """Mixed precision in "bf16" or "f16". PyTorch's and NumPy's types will do too.
+
+        `policy` maps ops to cast classes, as in {"block3:linear": "float32"}. Or it is the path of
+        a policy file, which has the type too.
+        """
+        if isinstance(policy, str | os.PathLike):
+            options = _core.load_policy(policy)
+            if dtype is not None and dtype_name(dtype) != options.dtype():
+                raise Error(
+                    f"autocast: {policy} is for {options.dtype()}, not {dtype_name(dtype)}."
+                )
+        elif dtype is None:
+            raise Error('autocast needs a type, "bf16" or "f16", or a policy file.')
+        elif self._import_under_autocast and not policy:
             again = self._import_under_autocast(dtype_name(dtype))
             return Graph(again._core, again._bound | self._bound, again._source)
-        return self._with(self._core.autocast(dtype_name(dtype)))
+        else:
+            options = _core.AutocastOptions(dtype_name(dtype), dict(policy or {}))
+        return self._with(_core.autocast(self._core, options))
 
-    def rewrite(self, pipeline: str) -> "Graph":
-        """Applies passes such as "autocast(dtype=f16) | grad(wrt=[w]) | simplify"."""
-        return self._with(self._core.rewrite(pipeline))
+    def rewrite(self, pipeline: str | Rewriter, *passes: Rewriter) -> "Graph":
+        """Applies passes such as "autocast(dtype=f16) | grad(wrt=[w]) | simplify".
+
+        The text may name `passes`. Without a text, the passes are applied in order. The result's
+        `pass_reports` has the count of each one's matches.
+        """
+        text, own = (pipeline, passes) if isinstance(pipeline, str) else (None, (pipeline, *passes))
+        if strangers := [each for each in own if not hasattr(each, "_bind")]:
+            raise Error(f"rewrite: {strangers[0]!r} is no pass. Use plait.node_pass or plait.Pass.")
+        core, reports = _core.rewrite(self._core, text, [each._bind(self) for each in own])
+        result = self._with(core)
+        result.pass_reports = tuple(
+            PassReport(name, count, tuple(texts)) for name, count, texts in reports
+        )
+        for report in result.pass_reports:
+            for warning in report.warnings:
+                warnings.warn(warning, stacklevel=2)
+        return result
+
+    def tap(self, *places: str | Value) -> "Graph":
+        """Marks values, or those that leave scopes or source lines, for `expose_taps`.
+
+        Transforms that follow keep the marks, and mark the derivatives too.
+        """
+        return self._with(_core.tap(self._core, _value_names(places)))
+
+    def expose_taps(self) -> "Graph":
+        """Adds the outputs "tap.<name>", "tap.grad.<name>" and "tap.tangent.<name>"."""
+        return self.rewrite("expose_taps")
+
+    def extract(self, scope: str = "", *, start: Values = (), end: Values = ()) -> "Graph":
+        """The nodes in `scope` that depend on the values `start`, and that the values `end` need.
+
+        What they read of the rest becomes an input, which for %7 is called "v7".
+        """
+        return self._with(_core.extract(self._core, scope, _value_names(start), _value_names(end)))
 
     def compile(
         self,
@@ -212,17 +287,15 @@ class Graph:
         `defer_errors` it does not, and only `Program.synchronize` reports it. By default,
         `deterministic` follows `torch.use_deterministic_algorithms`.
         """
-        if numerics not in ("exact", "relaxed"):
-            raise Error(f"compile: numerics must be 'exact' or 'relaxed', but is {numerics!r}.")
         signature = self._signature()
         kind, index = parse_device(device, signature.bound_leaves())
-        relaxed = numerics == "relaxed"
         graph, disabled = self._core, _names(disable)
 
         def compiled(repeats: bool) -> _core.Program:
-            return _core.compile(
-                graph, kind, index, relaxed, allow_tf32, repeats, threads, disabled
+            options = compile_options(
+                (kind, index), numerics, allow_tf32, repeats, threads, disabled
             )
+            return _core.compile(graph, options)
 
         name = f"cuda:{index}" if kind == "cuda" else kind
         return Program(
@@ -250,6 +323,19 @@ class Graph:
     def stablehlo(self) -> str:
         """A StableHLO module in MLIR's text form, as `plait dump --format stablehlo` writes it."""
         return self._core.stablehlo()
+
+    def html(self) -> str:
+        """A page that draws the graph, and needs no other file. A notebook shows it too."""
+        return self._core.html()
+
+    def to_torch(self) -> Any:
+        """A torch.fx.GraphModule, from all the inputs in order to the output or a tuple of them."""
+        from plait._torch.export import module
+
+        return module.to_torch(self._core)
+
+    def _repr_html_(self) -> str | None:
+        return notebook_frame(self.html, self._core.num_nodes())
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = {"_source": self._source and self._source.portable()}

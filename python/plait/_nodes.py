@@ -10,10 +10,6 @@ from plait._arrays import TensorType, to_ndarray
 GraphOf = Callable[[_core.Graph], Any]
 
 
-def _text(data: bytes) -> str:
-    return data.decode(errors="backslashreplace")
-
-
 class Value:
     """An input of a graph, or a result of one of its nodes."""
 
@@ -23,6 +19,11 @@ class Value:
     def __init__(self, view: _core.ValueView, graph_of: GraphOf) -> None:
         self._view = view
         self._graph_of = graph_of
+
+    @property
+    def index(self) -> int:
+        """The 7 of %7 in the text form. The inputs come first."""
+        return self._view.index()
 
     @property
     def type(self) -> TensorType:
@@ -52,7 +53,7 @@ class Value:
         return isinstance(other, Value) and self._view.is_same(other._view)
 
     def __hash__(self) -> int:
-        return hash((self.producer or self.users[:1], self.type))
+        return self.index
 
     def __repr__(self) -> str:
         node = self.producer
@@ -106,7 +107,7 @@ class Node:
     @property
     def file(self) -> str:
         """The user's source, or "" if it is unknown."""
-        return _text(self._view.file())
+        return self._view.file()
 
     @property
     def line(self) -> int:
@@ -114,12 +115,12 @@ class Node:
 
     @property
     def scope(self) -> str:
-        return _text(self._view.scope())
+        return self._view.scope()
 
     @property
     def made_by(self) -> str:
         """The rewrite that made it, or ""."""
-        return _text(self._view.made_by())
+        return self._view.made_by()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Node) and self._view.is_same(other._view)

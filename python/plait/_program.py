@@ -31,6 +31,31 @@ def parse_device(device: object, bound_leaves: Iterable[Any]) -> tuple[str, int]
     return kind, int(index or 0)
 
 
+def compile_options(
+    device: tuple[str, int],
+    numerics: str = "exact",
+    allow_tf32: bool = False,
+    deterministic: bool = False,
+    threads: int = 0,
+    disable: Sequence[str] = (),
+) -> _core.CompileOptions:
+    if numerics not in ("exact", "relaxed"):
+        raise Error(f"compile: numerics must be 'exact' or 'relaxed', but is {numerics!r}.")
+    relaxed = numerics == "relaxed"
+    return _core.compile_options(*device, relaxed, allow_tf32, deterministic, threads, disable)
+
+
+def input_array(
+    name: str, type_: TensorType, value: Any, to_array: Callable[[Any], _core.Array]
+) -> _core.Array:
+    try:
+        if type(value) in (bool, int, float):
+            value = _arrays.number_as_ndarray(value, type_.dtype)
+        return to_array(value)
+    except Error as error:
+        raise Error(f"the input '{name}': {error}") from None
+
+
 def _pytorch_is_deterministic() -> bool:
     torch = sys.modules.get("torch")
     return bool(torch and torch.are_deterministic_algorithms_enabled())
@@ -171,12 +196,7 @@ class Program:
             if position >= len(leaves):
                 return to_array(value)
             name = self._signature.names[position]
-            try:
-                if type(value) in (bool, int, float):
-                    value = _arrays.number_as_ndarray(value, self._inputs[name].dtype)
-                return to_array(value)
-            except Error as error:
-                raise Error(f"the input '{name}': {error}") from None
+            return input_array(name, self._inputs[name], value, to_array)
 
         plain = _arrays.plain_tensor_classes()
         self._core.run(tuple(leaves), tuple(results), borrower, plain, convert, self._defer_errors)

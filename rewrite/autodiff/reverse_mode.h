@@ -25,6 +25,9 @@ class ReverseMode {
 
   const Tensor& output(size_t position) const { return values_[graph_.outputs[position].value]; }
   const Cotangent& cotangent(size_t input) const { return cotangents_[graph_.inputs[input].value]; }
+  const Cotangent& cotangent_of_output(size_t position) const {
+    return cotangents_[graph_.outputs[position].value];
+  }
   // The cotangent, with a symbolic zero written out.
   Tensor gradient(size_t input) const;
 

@@ -100,6 +100,8 @@ Tensors check(const Tensors& operands, const Attributes& attributes) {
   return {x.dtype() == boolean ? logical_and(zero == 0, x) : where(zero == 0, x, 0)};
 }
 
+Tensors tap(const Tensors& operands, const Attributes& /*attributes*/) { return {operands[0]}; }
+
 Tensors dropout(const Tensors& operands, const Attributes& attributes) {
   const double kept_share = 1 - attributes.real("rate");
   return {where(operands[1], operands[0] * (kept_share == 0 ? 0 : 1 / kept_share), 0)};

@@ -25,6 +25,8 @@ class NodeView;
 // An input of the graph, or a result of a node.
 class ValueView {
  public:
+  // The 7 of %7 in the text form. The inputs come first.
+  int64_t index() const { return id_; }
   const TensorType& type() const;
   // Nothing for an input.
   std::optional<NodeView> producer() const;

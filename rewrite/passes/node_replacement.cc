@@ -41,7 +41,7 @@ std::optional<Recording> record_replacement(const GraphData& graph, NodeId id,
 
 // The nodes of an inlined subgraph have their whole scope already.
 std::string scope_within(const std::string& outer, const std::string& scope) {
-  return (scope + "/").starts_with(outer + "/") ? scope : join_scopes(outer, scope);
+  return is_within_scope(scope, outer) ? scope : join_scopes(outer, scope);
 }
 
 // Copies the nodes into the current trace, on behalf of the Rewriting that is open there.
@@ -61,7 +61,8 @@ Tensors splice(const Recording& recording) {
 }
 
 GraphData replace_own_nodes(const GraphData& graph, const std::string& pass,
-                            const NodeReplacer& replacer) {
+                            const NodeReplacer& replacer, const ReplacementObserver& observer) {
+  std::vector<std::vector<NodeId>> replaced;
   GraphData result = replace_nodes(graph, [&](const Node& node, const Replayer& earlier) {
     const auto id = static_cast<NodeId>(&node - graph.nodes.data());
     std::optional<Recording> recording;
@@ -72,6 +73,7 @@ GraphData replace_own_nodes(const GraphData& graph, const std::string& pass,
                 ": ", error.what());
     }
     if (!recording) return Tensors{};
+    replaced.emplace_back(recording->replacement.earlier_nodes).push_back(id);
     // A replaced node is recorded too, in case only some of its results are replaced.
     Tensors results =
         Trace::current().append(node.op, earlier.tensors_of(node.operands), node.attributes);
@@ -82,22 +84,25 @@ GraphData replace_own_nodes(const GraphData& graph, const std::string& pass,
     }
     return results;
   });
+  if (observer) observer(graph, replaced);
   result.inherit_from(graph);
   return without_dead_nodes(std::move(result));
 }
 
 // This recurses once for each level of nesting, not for each node.
 GraphData replace_everywhere(GraphData graph, const std::string& pass,
-                             const std::function<NodeReplacer(const Graph&)>& replacer_for) {
+                             const std::function<NodeReplacer(const Graph&)>& replacer_for,
+                             const ReplacementObserver& observer) {
   for (Node& node : graph.nodes) {
     for (const auto& [name, value] : Attributes(node.attributes)) {
       if (const Graph* subgraph = std::get_if<Graph>(&value)) {
-        node.attributes.set(name, Graph(replace_everywhere(subgraph->data(), pass, replacer_for)));
+        node.attributes.set(
+            name, Graph(replace_everywhere(subgraph->data(), pass, replacer_for, observer)));
       }
     }
   }
   const Graph outer(std::move(graph));
-  return replace_own_nodes(outer.data(), pass, replacer_for(outer));
+  return replace_own_nodes(outer.data(), pass, replacer_for(outer), observer);
 }
 
 }  // namespace
@@ -122,8 +127,9 @@ GraphData replace_nodes(const GraphData& graph, const ReplacementRule& rule) {
 }
 
 Graph replace_nodes(const Graph& graph, const std::string& pass,
-                    const std::function<NodeReplacer(const Graph&)>& replacer_for) {
-  return finish_pass(replace_everywhere(graph.data(), pass, replacer_for), pass);
+                    const std::function<NodeReplacer(const Graph&)>& replacer_for,
+                    const ReplacementObserver& observer) {
+  return finish_pass(replace_everywhere(graph.data(), pass, replacer_for, observer), pass);
 }
 
 }  // namespace plait::internal

@@ -21,15 +21,21 @@ GraphData replace_nodes(const GraphData& graph, const ReplacementRule& rule);
 struct Replacement {
   ValueIds values;
   Tensors tensors;
-  bool pinned = false;  // even if the node is not
+  bool pinned = false;                     // even if the node is not
+  std::vector<NodeId> earlier_nodes = {};  // those that go with it
 };
 
 // Called for each node in order, in a trace of its own, with the tensors of all earlier values.
 using NodeReplacer = std::function<Replacement(NodeId id, const Replayer& earlier)>;
 
+// Gets a graph or a subgraph, and for each replacement in it the nodes that went.
+using ReplacementObserver =
+    std::function<void(const GraphData&, const std::vector<std::vector<NodeId>>&)>;
+
 // Asks `replacer_for` for the replacer of `graph`, and first for that of each of its subgraphs.
 // The new nodes get the pin and the provenance of the node they replace. Dead nodes are dropped.
 Graph replace_nodes(const Graph& graph, const std::string& pass,
-                    const std::function<NodeReplacer(const Graph&)>& replacer_for);
+                    const std::function<NodeReplacer(const Graph&)>& replacer_for,
+                    const ReplacementObserver& observer = {});
 
 }  // namespace plait::internal

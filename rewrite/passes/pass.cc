@@ -1,12 +1,16 @@
 #include "plait/rewrite/passes/pass.h"
 
 #include <algorithm>
+#include <iostream>
 
-#include "plait/rewrite/passes/node_replacement.h"
+#include "absl/cleanup/cleanup.h"
+#include "plait/rewrite/passes/reported_replacement.h"
 
 namespace plait {
 namespace internal {
 namespace {
+
+thread_local PassReport* open_report = nullptr;
 
 // A built-in rewrite lists itself among the graph's transforms, and keeps the roles. A user's
 // function that captures a new graph has neither.
@@ -31,6 +35,16 @@ NodeReplacer replacer_from(const NodeRule& rule, const Graph& graph) {
 
 }  // namespace
 
+void add_to_report(const PassReport& part) {
+  if (open_report == nullptr) {
+    for (const std::string& warning : part.warnings)
+      std::cerr << "plait: warning: " << warning << '\n';
+    return;
+  }
+  if (part.matches) open_report->matches = open_report->matches.value_or(0) + *part.matches;
+  std::ranges::copy(part.warnings, std::back_inserter(open_report->warnings));
+}
+
 Tensors rewrite_flat(const TransformCall& call, const FlatFunction& fn,
                      const FlatArguments& arguments, const Pass& pass) {
   const Call user(call.name, call.location);
@@ -49,10 +63,18 @@ Tensors rewrite_flat(const TransformCall& call, const FlatFunction& fn,
 
 }  // namespace internal
 
-absl::StatusOr<Graph> Pass::operator()(const Graph& graph) const {
+absl::StatusOr<Graph> Pass::operator()(const Graph& graph, PassReport* report) const {
   return internal::guarded([&] {
     if (name_.empty() || !function_) internal::fail("a pass needs a name and a function.");
-    const Graph result = internal::value_or_throw(function_(graph));
+    PassReport own = {name_};
+    const Graph result = [&] {
+      const absl::Cleanup close = [outer = std::exchange(internal::open_report, &own)] {
+        internal::open_report = outer;
+      };
+      return internal::value_or_throw(function_(graph));
+    }();
+    if (report == nullptr || internal::open_report != nullptr) internal::add_to_report(own);
+    if (report != nullptr) *report = std::move(own);
     if (const absl::Status status = verify(result); !status.ok()) {
       if (absl::IsResourceExhausted(status)) internal::throw_if_error(status);
       internal::fail("the pass '", name_, "' made a malformed graph: ", status.message());
@@ -64,7 +86,7 @@ absl::StatusOr<Graph> Pass::operator()(const Graph& graph) const {
 Pass node_pass(const std::string& name, NodeRule rule) {
   return {name, [name, rule = std::move(rule)](const Graph& graph) {
             if (!rule) internal::fail("the pass '", name, "' has no rule.");
-            return internal::replace_nodes(graph, name, [&](const Graph& part) {
+            return internal::replace_and_report(graph, name, [&](const Graph& part) {
               return internal::replacer_from(rule, part);
             });
           }};

@@ -1,6 +1,7 @@
 // Users' own rewriters. docs/passes.md is the manual.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <source_location>
@@ -15,6 +16,13 @@
 
 namespace plait {
 
+struct PassReport {
+  std::string pass;
+  // The nodes or patterns that it replaced. Nothing for a pass of another kind, such as `grad`.
+  std::optional<int64_t> matches = std::nullopt;
+  std::vector<std::string> warnings = {};
+};
+
 // A function from graph to graph, with a name for pipelines, errors and provenance.
 class Pass {
  public:
@@ -25,8 +33,9 @@ class Pass {
 
   const std::string& name() const { return name_; }
 
-  // Calls the function and verifies its result. Never throws.
-  absl::StatusOr<Graph> operator()(const Graph& graph) const;
+  // Calls the function and verifies its result. Never throws. A report covers the passes that the
+  // function calls. Without one, warnings go to standard error.
+  absl::StatusOr<Graph> operator()(const Graph& graph, PassReport* report = nullptr) const;
 
  private:
   std::string name_;
@@ -42,6 +51,9 @@ using NodeRule =
 Pass node_pass(const std::string& name, NodeRule rule);
 
 namespace internal {
+
+// Adds to the report of the pass that this thread is in.
+void add_to_report(const PassReport& part);
 
 std::vector<Tensor> rewrite_flat(const TransformCall& call, const FlatFunction& fn,
                                  const FlatArguments& arguments, const Pass& pass);

@@ -7,8 +7,8 @@
 #include <optional>
 #include <utility>
 
-#include "plait/rewrite/passes/node_replacement.h"
 #include "plait/rewrite/passes/pattern_matcher.h"
+#include "plait/rewrite/passes/reported_replacement.h"
 
 namespace plait::internal {
 namespace {
@@ -54,8 +54,9 @@ class TracedPatterns {
       inputs[i].type = types[i];
     }
     absl::StatusOr<LinkedGraph> pattern = guarded([&] { return trace_pattern(fn_, inputs); });
-    // A lack of memory says nothing about the types.
-    if (absl::IsResourceExhausted(pattern.status())) throw_if_error(pattern.status());
+    // A lack of memory or an interruption says nothing about the types.
+    const absl::Status& status = pattern.status();
+    if (absl::IsResourceExhausted(status) || absl::IsCancelled(status)) throw_if_error(status);
     return pattern.ok() ? std::optional(*std::move(pattern)) : std::nullopt;
   }
 
@@ -144,7 +145,8 @@ NodeReplacer match_replacer(TracedPatterns& patterns, const FlatFunction& replac
       const auto is_pinned = [&](NodeId matched) { return nodes[matched].pinned; };
       return Replacement{.values = {result},
                          .tensors = replacement(earlier.tensors_of(match->inputs)).values,
-                         .pinned = std::ranges::any_of(match->nodes, is_pinned)};
+                         .pinned = std::ranges::any_of(match->nodes, is_pinned),
+                         .earlier_nodes = match->nodes};
     }
     return Replacement{};
   };
@@ -161,7 +163,7 @@ Pass flat_pattern_pass(const std::string& name, const FlatFunction& pattern,
             } catch (const Error& error) {
               fail_with(error.code(), name, ": in the pattern: ", error.what());
             }
-            return replace_nodes(graph, name, [&](const Graph& part) {
+            return replace_and_report(graph, name, [&](const Graph& part) {
               return match_replacer(*patterns, replacement, part);
             });
           }};

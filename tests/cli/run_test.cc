@@ -4,7 +4,6 @@
 #include "plait/tests/cli/shell.h"
 #include "plait/tests/support/backends.h"
 #include "plait/tests/support/closeness.h"
-#include "plait/tools/cli/profile.h"
 
 namespace plait::test {
 namespace {
@@ -225,11 +224,6 @@ TEST_P(Checks, TheTraceHasEveryStepOfThePlan) {
   EXPECT_THAT(events[2]["name"].get<std::string>(), HasSubstr("tanh"));
   EXPECT_EQ(events[2]["ph"], "X");
   EXPECT_GE(events[2]["ts"], events[1]["ts"].get<double>() + events[1]["dur"].get<double>());
-}
-
-TEST(Profile, ListsTheSlowestStepFirstWithItsNumber) {
-  EXPECT_THAT(internal::cli::profile_as_text({{"exp", 1}, {"matmul", 7}, {"tanh", 2}}),
-              ::testing::ContainsRegex("2 +7.0 +70.0% +matmul\n +3 +2.0 +20.0% +tanh\n +1 +1.0"));
 }
 
 }  // namespace

@@ -166,5 +166,21 @@ TEST_F(GoldenFile, ALongGraphDoesNotBuryTheDiff) {
   EXPECT_THAT(printed, HasSubstr("and 985 more lines"));
 }
 
+TEST_F(GoldenFile, ArraysAreWrittenOnceAndThenHeldToATolerance) {
+  const auto pair = [](double last) { return value_of(Array::from_values({f32, {2}}, {1, last})); };
+  const std::map<std::string, Array> named = {{"a", pair(2)}, {"b", pair(3)}};
+  set("PLAIT_UPDATE_GOLDEN", "1");
+  EXPECT_EQ(complaint(pair(2), "new/one.npy"), "");
+  EXPECT_EQ(complaint(named, "new/two.safetensors"), "");
+  EXPECT_THAT(complaint(pair(2), "one.txt"), HasSubstr("must end in"));
+  set("PLAIT_UPDATE_GOLDEN", "0");
+  EXPECT_EQ(complaint(pair(2.000001), "new/one.npy"), "");
+  EXPECT_THAT(complaint(pair(2.1), "new/one.npy"), HasSubstr("Element [1] is 2.1, not 2"));
+  EXPECT_THAT(pair(2.1), matches_golden("new/one.npy", {.absolute = 0.2}));
+  EXPECT_EQ(complaint(named, "new/two.safetensors"), "");
+  EXPECT_THAT(complaint(std::map<std::string, Array>{{"a", pair(2)}}, "new/two.safetensors"),
+              HasSubstr("b: It is missing"));
+}
+
 }  // namespace
 }  // namespace plait::test

@@ -54,6 +54,7 @@ Samples function_samples() {
        PLAIT_RESULTS(squeeze(x[0]), flatten(x[0], 1, 2), move_axis(x[0], 0, 2),
                      ones_like(x[0]) - zeros_like(x[0]))},
       {"checked", {{{2, 3}}, {{4}}}, PLAIT_RESULTS(sin(checked(x[0], x[1] < 1e4, "too large")))},
+      {"tap", {{{2, 3}}}, PLAIT_RESULTS(sin(tap(x[0] * 2, "twice")))},
       {"dropout_with_mask", {{{2, 4}}, bools({2, 4})}, dropout_with_mask},
       {"sgd",
        {{{3}}, {{2, 3}}},

@@ -1,4 +1,5 @@
 #include "plait/tests/op_table/cells.h"
+#include "plait/graph/type_rules/subgraph.h"
 
 #include <algorithm>
 #include <exception>
@@ -140,19 +141,7 @@ std::string autocast_cell(Op op, const Specimen& specimen) {
   graph_of(under_autocast(specimen.whole, f16));  // It throws if autocast refuses the op.
   if (holds_graphs(op)) return "inside";
   if (float_inputs(specimen.whole).empty()) return "no floats";
-  switch (info(op).cast_class) {
-    case CastClass::lower:
-      return "lower";
-    case CastClass::float32:
-      return "float32";
-    case CastClass::promote:
-      return "promote";
-    case CastClass::follow_first:
-      return "follow_first";
-    case CastClass::keep_traced:
-      break;
-  }
-  return "keep_traced";
+  return internal::kCastClassNames.at(static_cast<size_t>(info(op).cast_class));
 }
 
 std::string reference_cell(Op op) {

@@ -51,10 +51,10 @@ fails_with() {
   [[ $output == *"$1"* ]] || fail "'$1' is not in: $output"
 }
 
-# Prints the first block of code in docs/install.md that starts with this text.
+# Prints the first block of code that starts with this text, in docs/install.md or the given page.
 block_in_manual() {
   awk -v start="$1" '/^```/ { if (found) exit; first = 1; next }
     first && index($0, start) == 1 { found = 1 }
     { first = 0 }
-    found' "$runfiles/docs/install.md" | grep '' || fail "docs/install.md has no block '$1'"
+    found' "$runfiles/${2:-docs/install.md}" | grep '' || fail "the manual has no block '$1'"
 }

@@ -21,6 +21,16 @@ END
 c++ -std=c++20 -Wall -Wextra -Werror -Wno-error=cpp -fPIC -shared -Wl,--no-undefined plugin.cc \
   "${cflags[@]}" "${libs[@]}" -o plugin.so
 
+# The command loads the manual's plugin, which has a Plait of its own.
+block_in_manual '// my_passes.cc' docs/passes.md >my_passes.cc
+eval "$(block_in_manual 'c++ ' docs/passes.md)"
+echo 'graph { input %x: f32[] %1 = round(%x) output y = %1 }' >round.txt
+rewrite=("$prefix/bin/plait" rewrite round.txt --plugin my_passes.so --passes)
+"${rewrite[@]}" 'straight_through | grad' -o grad.txt 2>report
+grep -q 'straight_through: 1 match' report || fail "the report is: $(cat report)"
+[[ $("$prefix/bin/plait" run grad.txt --random-inputs) == *'f32[]  1' ]] || fail "the gradient is not 1"
+fails_with "Did you mean 'straight_through'" "${rewrite[@]}" straight_thru
+
 fails_with "Plait needs C++20" c++ -std=c++17 -E main.cc "${cflags[@]}" -o /dev/null
 
 mkdir -p other/absl/base

@@ -20,13 +20,13 @@ X, INDICES = torch.randn(100000), torch.randint(4, [100000])
 @pytest.fixture
 def requests(monkeypatch, graph):
     """The index and `deterministic` of each compile, on a machine that claims to have GPUs."""
-    seen, compile = [], _core.compile
+    seen, options = [], _core.compile_options
 
-    def for_the_host(graph, kind, index, relaxed, tf32, deterministic, *rest):
+    def for_the_host(kind, index, relaxed, tf32, deterministic, *rest):
         seen.append((index, deterministic))
-        return compile(graph, "reference", 0, relaxed, tf32, deterministic, *rest)
+        return options("reference", 0, relaxed, tf32, deterministic, *rest)
 
-    monkeypatch.setattr(_core, "compile", for_the_host)
+    monkeypatch.setattr(_core, "compile_options", for_the_host)
     monkeypatch.setattr(_core, "default_device", lambda: "cuda:0")
     return seen
 

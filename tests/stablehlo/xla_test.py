@@ -7,7 +7,6 @@ import jax
 import jax.extend
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 STRICT = {"xla_allow_excess_precision": False}
 # Unoptimised machine code compiles sooner. XLA's own rewrites still run.
@@ -28,40 +27,15 @@ def run_module(text, inputs, flags):
         return [np.asarray(output) for output in outputs]
 
 
-def difference(actual, expected, allowed):
-    """Says how `actual` is wrong, or returns None."""
-    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
-        return f"{actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
-    wrong = actual != expected
-    if expected.dtype.kind not in "biu":
-        got, wanted = actual.astype(np.float64), expected.astype(np.float64)
-        with np.errstate(invalid="ignore"):
-            wrong &= ~(np.abs(got - wanted) <= allowed) & ~(np.isnan(got) & np.isnan(wanted))
-    if not wrong.any():
-        return None
-    return f"at {np.argwhere(wrong)[:4].tolist()}: {actual[wrong][:4]}, not {expected[wrong][:4]}"
-
-
 @pytest.fixture
-def check(built, tmp_path):
+def check(built, check_cases):
     def check_group(group, *flag_sets):
-        subprocess.run([built("tests/stablehlo/write_cases"), group, tmp_path], check=True)
-        graphs = sorted(tmp_path.glob("*.pb"))
-        assert graphs
-        faults = []
-        for graph in graphs:
+        def run(graph, inputs):
             dump = [built("tools/plait"), "dump", graph, "--format", "stablehlo"]
             text = subprocess.run(dump, check=True, stdout=subprocess.PIPE, text=True).stdout
-            arrays = load_file(graph.with_suffix(".safetensors"))
-            count = sum(name.startswith("input.") for name in arrays)
-            inputs = [arrays[f"input.{i}"] for i in range(count)]
-            names = graph.with_suffix(".txt").read_text().splitlines()
-            for flags in flag_sets:
-                outputs = run_module(text, inputs, flags)
-                for i, (name, y) in enumerate(zip(names, outputs, strict=True)):
-                    if fault := difference(y, arrays[f"expected.{i}"], arrays[f"allowed.{i}"]):
-                        faults.append(f"{name}: {fault}")
-        assert not faults, "\n".join(faults)
+            return [run_module(text, inputs, flags) for flags in flag_sets]
+
+        check_cases(group, run)
 
     return check_group
 

@@ -187,6 +187,29 @@ function difference() {
   expect(titles('.changed').join() === 'log', 'the change in the body');
 }
 
+function overlays() {
+  const choose = (key) => {
+    one('#overlay').value = key;
+    one('#overlay').dispatchEvent(new Event('change'));
+  };
+  const amountOf = (title) => box(title).querySelector('.amount')?.textContent;
+  const fillOf = (title) => getComputedStyle(box(title).querySelector('.body')).fill;
+  expect(amountOf('tanh') === '2.5 ms' && !amountOf('multiply'), 'the times at first');
+  expect(fillOf('tanh') !== fillOf('sum') && fillOf('multiply') === 'rgb(255, 255, 255)', 'shades');
+  expectText('#list button', 'tanh');
+  click(box('tanh'));
+  expectText('#cost', '2.5 ms', '12 B', '4.0e-3');
+  choose('memory');
+  expect(amountOf('checkpoint') === '24 B', 'the size of a result');
+  choose('error');
+  expect(amountOf('checkpoint') === 'overflow', 'an infinite error');
+  click(one('#fold-all'));
+  expect(amountOf('+ layer') === '5.0e-3', 'errors to add up as squares');
+  expect(box('+ layer').textContent.includes('f16[2]'), 'the shape that a scope gives');
+  choose('');
+  expect(!one('.amount') && !one('#legend').hidden, 'the types again');
+}
+
 function report(check) {
   const errors = [];
   addEventListener('error', (event) => errors.push(event.message));

@@ -1,9 +1,10 @@
 // Opens the pages in Chromium, where driver.js uses them, and gives the DOT to Graphviz.
-#include "plait/tools/view/view.h"
+#include "plait/debug/view/view.h"
 
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdlib>
 #include <filesystem>
 
@@ -120,6 +121,14 @@ class Browser : public ExternalProgram {
 };
 
 TEST_F(Browser, ExploresASmallGraph) { EXPECT_TRUE(passes(to_html(sample()), "smallGraph")); }
+
+TEST_F(Browser, ShadesNodesByTimeMemoryAndError) {
+  using Unit = internal::Overlay::Unit;
+  EXPECT_TRUE(passes(to_html(sample(), "graph",
+                             {{Unit::microseconds, {1, 2500, 30, 0, 7}},
+                              {Unit::relative_error, {3e-3, 4e-3, 0, 0, HUGE_VAL}}}),
+                     "overlays"));
+}
 
 TEST_F(Browser, ShowsAnEmptyGraph) { EXPECT_TRUE(passes(to_html(Graph()), "emptyGraph")); }
 

@@ -113,9 +113,9 @@ std::string profile(const Trial& trial) {
   const std::vector<Array> inputs = make_inputs(graph, trial.options.device, trial.data);
   std::string text;
   double total = 0;
-  for (const auto& [label, microseconds] : internal::profile_steps(graph, trial.options, inputs)) {
-    absl::StrAppendFormat(&text, "%9.1f us  %s\n", microseconds, label);
-    total += microseconds;
+  for (const internal::StepTime& step : internal::profile_steps(graph, trial.options, inputs)) {
+    absl::StrAppendFormat(&text, "%9.1f us  %s\n", step.microseconds, step.label);
+    total += step.microseconds;
   }
   absl::StrAppendFormat(&text, "%9.1f us  in all\n", total);
   return text;

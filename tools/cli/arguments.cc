@@ -1,6 +1,8 @@
 // Abseil's flags are global to a program, and so cannot differ from command to command.
 #include <algorithm>
+#include <cmath>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/nearest_name.h"
@@ -54,6 +56,22 @@ std::vector<std::string> Arguments::values(const std::string& flag) const {
 
 std::string Arguments::value(const std::string& flag, const std::string& fallback) const {
   return has(flag) ? flags.at(flag).back() : fallback;
+}
+
+std::optional<double> Arguments::number(const std::string& flag) const {
+  if (!has(flag)) return std::nullopt;
+  double number = 0;
+  if (!absl::SimpleAtod(value(flag), &number) || !std::isfinite(number) || number < 0) {
+    fail("--", flag, " must be a number from 0, such as 1e-3, not '", value(flag), "'.");
+  }
+  return number;
+}
+
+std::vector<Flag> joined_flags(const std::vector<std::vector<Flag>>& groups) {
+  std::vector<Flag> flags;
+  for (const std::vector<Flag>& group : groups)
+    flags.insert(flags.end(), group.begin(), group.end());
+  return flags;
 }
 
 void check_choice(const std::string& flag, const std::string& given,

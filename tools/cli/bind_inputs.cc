@@ -7,17 +7,17 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "plait/debug/values/table.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/element.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/nearest_name.h"
-#include "plait/graph/io/array_forms.h"
 #include "plait/graph/io/scanner.h"
 #include "plait/interop/onnx/import.h"
 #include "plait/interop/onnx/optional_inputs.h"
+#include "plait/tools/cli/array_streams.h"
 #include "plait/tools/cli/random_inputs.h"
 #include "plait/tools/cli/streams.h"
-#include "plait/tools/cli/table.h"
 
 namespace plait::internal::cli {
 namespace {
@@ -40,10 +40,6 @@ std::string listed(Names names) {
 
 bool has(const Names& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
-}
-
-NamedArrays read_arrays(const std::string& path) {
-  return decode_arrays(open_input(path, check_arrays_start), input_name(path));
 }
 
 // "NAME=FILE" gives the input NAME the file's one array, or the tree NAME all of its arrays.
@@ -167,6 +163,20 @@ uint64_t read_seed(const Arguments& arguments) {
 }
 
 }  // namespace
+
+std::vector<Flag> input_flags() {
+  return {{"inputs",
+           "[NAME=]FILE...",
+           "Safetensors, .npy or .npz files, one or more. With a NAME, a file is for that input, "
+           "or that tree of inputs.",
+           {},
+           'i',
+           true},
+          {"convert-inputs", "", "Casts arrays to the element types of their inputs."},
+          {"random-inputs", "",
+           "Makes up the inputs that are not given: floats from -1 to 1, and indices in range."},
+          {"seed", "N", "For --random-inputs. The default is 0."}};
+}
 
 BoundGraph bind_inputs(const Graph& graph, const Arguments& arguments) {
   const uint64_t seed = read_seed(arguments);

@@ -1,4 +1,4 @@
-// From the flags of `run` to an array for each of a graph's inputs.
+// From the flags of a command to an array for each of a graph's inputs.
 #pragma once
 
 #include <vector>
@@ -14,7 +14,8 @@ struct BoundGraph {
   std::vector<Array> inputs;
 };
 
-// Reads --inputs, --convert-inputs, --random-inputs and --seed.
+// --inputs, --convert-inputs, --random-inputs and --seed.
+std::vector<Flag> input_flags();
 BoundGraph bind_inputs(const Graph& graph, const Arguments& arguments);
 
 }  // namespace plait::internal::cli

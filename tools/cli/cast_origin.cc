@@ -21,6 +21,8 @@ const char* meaning_of(CastClass cast_class) {
       return "runs in the scope's half type";
     case CastClass::float32:
       return "runs in f32";
+    case CastClass::float16:
+      return "runs in f16";
     case CastClass::promote:
       return "runs in its widest operand's type";
     case CastClass::follow_first:
@@ -49,6 +51,8 @@ bool class_explains(CastClass cast_class, const Cast& cast, const Outline& outli
       return is_half(cast.to);
     case CastClass::float32:
       return cast.to == f32;
+    case CastClass::float16:
+      return cast.to == f16;
     case CastClass::promote:
       return std::ranges::any_of(reader.operands, widens_to_it);
     case CastClass::follow_first:

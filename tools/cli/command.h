@@ -32,6 +32,8 @@ struct Arguments {
   bool has(const std::string& flag) const { return flags.contains(flag); }
   std::vector<std::string> values(const std::string& flag) const;
   std::string value(const std::string& flag, const std::string& fallback = "") const;
+  // Fails unless the value is a number from 0.
+  std::optional<double> number(const std::string& flag) const;
 };
 
 struct Command {
@@ -51,7 +53,12 @@ Command rewrite_command();
 Command diff_command();
 Command plan_command();
 Command run_command();
+Command extract_command();
+Command minimize_command();
+Command tune_command();
 Command import_command();
+
+std::vector<Flag> joined_flags(const std::vector<std::vector<Flag>>& groups);
 
 // Takes the words after the command's name. Returns nothing if they ask for help.
 std::optional<Arguments> parse_arguments(const Command& command,

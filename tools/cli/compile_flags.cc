@@ -3,21 +3,17 @@
 #include "absl/strings/numbers.h"
 
 namespace plait::internal::cli {
-namespace {
-
-Device parse_device(const std::string& name) {
+Device parse_device(const std::string& flag, const std::string& name) {
   const std::string prefix = "cuda:";
   int index = 0;
   if (name.starts_with(prefix) && absl::SimpleAtoi(name.substr(prefix.size()), &index) &&
       index >= 0) {
     return cuda(index);
   }
-  check_choice("device", name, {"cpu", "cuda", "cuda:0", "reference"});
+  check_choice(flag, name, {"cpu", "cuda", "cuda:0", "reference"});
   if (name == "cuda") return cuda();
   return name == "cpu" ? cpu() : reference();
 }
-
-}  // namespace
 
 std::vector<Flag> with_compile_flags(std::vector<Flag> flags, const std::string& device_help) {
   flags.push_back({"device", "DEVICE", device_help});
@@ -31,7 +27,7 @@ std::vector<Flag> with_compile_flags(std::vector<Flag> flags, const std::string&
 }
 
 CompileOptions compile_options(const Arguments& arguments, std::optional<Device> fallback) {
-  if (arguments.has("device")) fallback = parse_device(arguments.value("device"));
+  if (arguments.has("device")) fallback = parse_device("device", arguments.value("device"));
   return {
       .device = fallback ? *fallback : default_device(),
       .numerics = arguments.value("numerics") == "relaxed" ? Numerics::relaxed : Numerics::exact,

@@ -10,6 +10,11 @@
 
 namespace plait::internal::cli {
 
+inline constexpr const char* kDeviceToRunOn =
+    "cpu, cuda, cuda:N or reference. By default cuda if there is a GPU.";
+
+Device parse_device(const std::string& flag, const std::string& name);
+
 // `flags`, and then --device with the help `device_help`, --numerics, --tf32 and --no-fuse.
 std::vector<Flag> with_compile_flags(std::vector<Flag> flags, const std::string& device_help);
 

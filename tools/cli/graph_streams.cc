@@ -45,6 +45,14 @@ Form form_named(const std::string& format) {
   return format == "text" ? Form::text : form_of_path("." + format);
 }
 
+std::vector<Flag> graph_output_flags() {
+  return {
+      {"output", "FILE", "Where to write, instead of standard output. It may be GRAPH.", {}, 'o'},
+      {.name = "format",
+       .help = "By default text, or with -o what the file's name ends in.",
+       .choices = {"text", "json", "pbtxt", "binary"}}};
+}
+
 void check_graph_output(const std::string& path, Form form) {
   check_output(path, form == Form::binary);
   if (!is_stream(path)) check_path_suits_graph(path);

@@ -21,6 +21,9 @@ GraphInput read_graph_input(const std::string& path, Reading reading = Reading::
 std::string output_format(const Arguments& arguments);
 Form form_named(const std::string& format);
 
+// --output and --format, for a command that makes a graph.
+std::vector<Flag> graph_output_flags();
+
 // Fails on what would keep write_graph_output from working.
 void check_graph_output(const std::string& path, Form form);
 

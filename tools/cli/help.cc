@@ -1,8 +1,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "plait/debug/values/table.h"
 #include "plait/tools/cli/command.h"
-#include "plait/tools/cli/table.h"
 
 namespace plait::internal::cli {
 namespace {

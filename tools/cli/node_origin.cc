@@ -3,50 +3,18 @@
 #include <optional>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
+#include "plait/debug/values/table.h"
 #include "plait/graph/core/fail.h"
-#include "plait/graph/core/nearest_name.h"
 #include "plait/graph/diff/outline.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/rewrite/passes/value_names.h"
 #include "plait/tools/cli/cast_origin.h"
-#include "plait/tools/cli/table.h"
 
 namespace plait::internal::cli {
 namespace {
 
 constexpr size_t kMaxListedReaders = 8;
-
-std::optional<ValueId> find_value(const GraphData& graph, const std::string& name) {
-  const std::string bare(absl::StripPrefix(name, "%"));
-  if (ValueId value = 0; is_all_digits(bare) && absl::SimpleAtoi(bare, &value)) {
-    if (value < std::ssize(graph.types)) return value;
-  }
-  for (const auto* list : {&graph.inputs, &graph.outputs}) {
-    for (const NamedValue& named : *list) {
-      if (named.name == bare || quote(named.name) == bare) return named.value;
-    }
-  }
-  return std::nullopt;
-}
-
-[[noreturn]] void fail_no_value(const GraphData& graph, const std::string& name) {
-  std::vector<std::string> names;
-  for (const auto* list : {&graph.inputs, &graph.outputs}) {
-    for (const NamedValue& named : *list) names.push_back(named.name);
-  }
-  const std::string bare(absl::StripPrefix(name, "%"));
-  fail("--node: there is no value '", name, "'.",
-       is_all_digits(bare) ? "" : did_you_mean(bare, names), " The graph has ",
-       counted(std::ssize(graph.types), "value"), ", numbered from %0 as 'plait dump' shows them.");
-}
-
-const Node* node_at(const Place& place) {
-  const GraphData& graph = place.graph.data();
-  const NodeId id = find_producers(graph)[place.value];
-  return id == kNoNode ? nullptr : &graph.nodes[id];
-}
 
 Graph subgraph_of(const Place& place, const std::string& attribute) {
   std::vector<std::string> names;
@@ -105,7 +73,7 @@ Place find_place(const Graph& graph, const std::string& name) {
     const size_t first = rest.find('/');
     const size_t second = rest.find('/', first + 1);
     const std::optional<ValueId> holder = find_value(place.graph.data(), rest.substr(0, first));
-    if (!holder) fail_no_value(place.graph.data(), rest);
+    if (!holder) value_named("--node", place.graph.data(), rest);  // fails
     if (second == std::string::npos) fail("--node: write a node in a subgraph as 7/body/3.");
     place.value = *holder;
     const std::string attribute = rest.substr(first + 1, second - first - 1);
@@ -113,27 +81,6 @@ Place find_place(const Graph& graph, const std::string& name) {
              absl::StrCat(place.prefix, *holder, "/", attribute, "/")};
     rest.erase(0, second + 1);
   }
-}
-
-std::string name_of(const Place& place) {
-  const GraphData& graph = place.graph.data();
-  return absl::StrCat("%", place.prefix,
-                      place.value < std::ssize(graph.inputs)
-                          ? quote_if_needed(graph.inputs[place.value].name)
-                          : absl::StrCat(place.value));
-}
-
-std::string brief_origin(const Place& place) {
-  const Node* node = node_at(place);
-  if (node == nullptr) return "the input " + name_of(place);
-  const auto brief = [&](const Node& which) {
-    const std::string line = source_line(which.provenance);
-    return absl::StrCat(name_of({place.graph, which.results.at(0), place.prefix}), " (",
-                        info(which.op).name, line.empty() ? "" : ", ", line, ")");
-  };
-  const NodeId forward = node->provenance.forward;
-  if (forward == kNoNode) return brief(*node);
-  return brief(*node) + ", in the derivative of " + brief(place.graph.data().nodes[forward]);
 }
 
 std::string origin_as_text(const Place& place) {

@@ -34,11 +34,6 @@ std::string locate_golden(const std::string& path) {
   return std::filesystem::path(workspace()) / path;
 }
 
-bool is_update_requested() {
-  const std::string value = absl::AsciiStrToLower(variable("PLAIT_UPDATE_GOLDEN"));
-  return value == "1" || value == "true" || value == "yes";
-}
-
 bool is_under_bazel_test() { return !variable("TEST_TARGET").empty() && workspace().empty(); }
 
 std::string update_command() {

@@ -8,8 +8,6 @@ namespace plait::internal {
 // Where the golden file `path` is for this process.
 std::string locate_golden(const std::string& path);
 
-bool is_update_requested();
-
 // `bazel test` shows a test only links to, or copies of, its declared data.
 bool is_under_bazel_test();
 

@@ -16,4 +16,9 @@ Tensor checked(const TensorArg& x, const Tensor& condition, const std::string& m
                           {{"message", message}});
 }
 
+Tensor tap(const TensorArg& x, const std::string& name) {
+  const internal::Call call("tap", x);
+  return internal::record(internal::Op::tap, {x}, {{"name", name}});
+}
+
 }  // namespace plait

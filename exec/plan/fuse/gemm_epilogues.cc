@@ -120,7 +120,9 @@ class EpilogueFuser {
 
     Step step{.arguments = matmul.arguments,
               .label = matmul.label + ", then " + reader.label,
-              .location = matmul.location};
+              .location = matmul.location,
+              .lines = matmul.lines};
+    step.lines.insert(reader.lines.begin(), reader.lines.end());
     step.arguments.erase(step.arguments.begin() + 2);
     std::ranges::copy_if(reader.arguments, std::back_inserter(step.arguments),
                          [&](const Argument& one) { return one.buffer != result.buffer; });

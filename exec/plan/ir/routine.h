@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -62,10 +63,11 @@ struct Control {
 struct Step {
   std::variant<Kernel, FusedGemm, LibraryCall, Control, Collective> work;
   std::vector<Argument> arguments;
-  std::string label;         // the ops that it stands for
-  std::string location;      // "model.cc:42: ", of the first of them
-  std::string why_separate;  // for a kernel: what keeps it from being part of an earlier one
-  size_t id = 0;             // its place in the order of `for_each_step`
+  std::string label;             // the ops that it stands for
+  std::string location;          // "model.cc:42: ", of the first of them
+  std::string why_separate;      // for a kernel: what keeps it from being part of an earlier one
+  size_t id = 0;                 // its place in the order of `for_each_step`
+  std::set<int32_t> lines = {};  // of its ops
 
   std::string description() const { return location + label; }
 

@@ -13,10 +13,12 @@
 
 namespace plait::internal {
 
-// The ops of the user's graph that some work belongs to, and the line of the first.
+// The ops of the user's graph that some work belongs to, the place of the first, and all their
+// lines.
 struct Label {
   std::set<std::string> ops;
   std::string location;
+  std::set<int32_t> lines = {};
 
   void add(const Label& other);
   void add(const Node& lowered);

@@ -92,6 +92,12 @@ Tangents linear_tangent(const JvpSite& s) {
   return {broadcast_to(total.has_value() ? *total : *bias, s.results[0].shape())};
 }
 
+Tangents tapped_tangent(const JvpSite& s) {
+  if (!s.tangents[0].has_value()) return {std::nullopt};
+  return {record(Op::tap, {*s.tangents[0], s.results[0]},
+                 {{"name", "tangent." + s.node.attributes.text("name")}})};
+}
+
 Tangents by_decomposition(const JvpSite& s) {
   return push_forward_through(decomposition_graph(s.node, kJvp, types_of(s.operands)), s.operands,
                               s.tangents);
@@ -146,6 +152,8 @@ JvpRule find_jvp_rule(Op op) {
       return bias_add_tangent;
     case Op::linear:
       return linear_tangent;
+    case Op::tap:
+      return tapped_tangent;
     case Op::max_pool:  // Its decomposition would share among ties, where grad takes the first.
       return by_transposed_vjp;
     default:

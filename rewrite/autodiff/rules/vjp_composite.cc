@@ -43,6 +43,12 @@ Tensor cross_entropy_cotangent(Site s) {
 
 Tensor under_same_mask(Site s) { return backward_op(s.node.op, {s.g, s.b}, s); }
 
+Cotangents tap_rule(Site s) {
+  Cotangents terms(s.operands.size());
+  terms[0] = record(Op::tap, {s.g, s.y}, {{"name", "grad." + s.node.attributes.text("name")}});
+  return terms;
+}
+
 Tensor cumsum_cotangent(Site s) {
   const int64_t axis = s.node.attributes.integer("axis");
   return flip(backward_op(Op::cumsum, {flip(s.g, axis)}, s), axis);
@@ -84,6 +90,7 @@ VjpTable composite_vjp_rules() {
       {Op::cross_entropy, partials(cross_entropy_cotangent)},
       {Op::dropout, partials(under_same_mask)},
       {Op::check, partials(under_same_mask)},
+      {Op::tap, tap_rule},
       {Op::group_norm, norm_rule(Op::group_norm_backward)},
       {Op::layer_norm, norm_rule(Op::layer_norm_backward)},
       {Op::instance_norm, norm_rule(Op::instance_norm_backward)},

@@ -52,6 +52,7 @@ TWINS: dict[str, Twin] = {
         torch.ones_like(x) - torch.zeros_like(x),
     ],
     "checked": lambda x, _: [x.sin()],
+    "tap": lambda x: [(x * 2).sin()],
     "dropout_with_mask": lambda x, mask: [x.masked_fill(~mask, 0) / (1 - 0.25)],
     "sgd": two_steps_of_sgd,
     "adamw": two_steps_of_adamw,

@@ -1,10 +1,10 @@
 #include "absl/strings/numbers.h"
+#include "plait/debug/view/view.h"
 #include "plait/graph/core/fail.h"
 #include "plait/interop/stablehlo/stablehlo.h"
 #include "plait/tools/cli/command.h"
 #include "plait/tools/cli/graph_streams.h"
 #include "plait/tools/cli/streams.h"
-#include "plait/tools/view/view.h"
 
 namespace plait::internal::cli {
 namespace {

@@ -2,17 +2,18 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
+#include "plait/debug/values/table.h"
 #include "plait/exec/report.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/io/json.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/tools/cli/array_streams.h"
 #include "plait/tools/cli/command.h"
 #include "plait/tools/cli/compile_flags.h"
 #include "plait/tools/cli/costs.h"
 #include "plait/tools/cli/graph_streams.h"
 #include "plait/tools/cli/node_origin.h"
 #include "plait/tools/cli/streams.h"
-#include "plait/tools/cli/table.h"
 
 namespace plait::internal::cli {
 namespace {
@@ -174,9 +175,32 @@ JsonObject as_json(const Summary& summary) {
           {"memory", joined({{"device", to_string(summary.device)}}, memory_as_json(summary))}};
 }
 
+int inspect_arrays(const NamedArrays& named, const Arguments& arguments) {
+  if (arguments.has("node")) fail("--node is for a graph, but the file holds arrays.");
+  std::vector<NamedType> types;
+  std::vector<Array> arrays;
+  for (const auto& [name, array] : named)
+    types.push_back({name, arrays.emplace_back(array).type()});
+  if (arguments.has("json")) {
+    print(print_json(JsonObject{{"arrays", json_list(types, json_of_named_type)}}));
+  } else if (arguments.has("print") || types.size() == 1) {
+    print(arrays_in_full(
+        named, arguments.has("print") ? arguments.values("print") : std::vector{types[0].name}));
+  } else {
+    print(absl::StrCat("Arrays: ", types.size(), "\n", arrays_as_table(types, arrays)));
+  }
+  return kFine;
+}
+
 int inspect(const Arguments& arguments) {
   const CompileOptions options = compile_options(arguments, cuda());
-  const Graph graph = read_graph_input(arguments.operands[0], Reading::on_use).graph;
+  const std::variant<Graph, NamedArrays> content =
+      read_graph_or_arrays(arguments.operands[0], Reading::on_use);
+  if (const auto* arrays = std::get_if<NamedArrays>(&content))
+    return inspect_arrays(*arrays, arguments);
+  if (arguments.has("print"))
+    fail("--print is for a file of arrays. 'plait run' prints a graph's outputs.");
+  const auto& graph = std::get<Graph>(content);
   const bool wants_json = arguments.has("json");
   if (arguments.has("node")) {
     const Place place = find_place(graph, arguments.value("node"));
@@ -194,7 +218,7 @@ Command inspect_command() {
   return {
       .name = "inspect",
       .operands = {"GRAPH"},
-      .summary = "Sums up a graph, or tells where one node came from.",
+      .summary = "Sums up a graph or a file of arrays, or tells where one node came from.",
       .details =
           R"(Gives the transforms applied, FLOPs and bytes by element type, peak memory, the count of each op,
 and the inputs and outputs. It needs no GPU, and does not read the weights.
@@ -208,6 +232,12 @@ its costlier branch, and a while_loop one iteration.)",
             "Gives a node's source line, scope, rewrite and forward node, and for a cast the rule "
             "that put it there. N is the 7 of %7 as 'plait dump' shows it, an input's or an "
             "output's name, or 7/body/3 for %3 in the body of %7."},
+           {"print",
+            "NAME...",
+            "Shows the elements of these arrays, or trees of them.",
+            {},
+            '\0',
+            true},
            {"json", "", "Prints JSON."}},
           "What peak memory is planned for: cuda, the default, or cpu."),
       .examples = {"plait inspect model.pb", "plait inspect model.pb --node 3 --json"},

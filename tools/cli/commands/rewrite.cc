@@ -8,6 +8,7 @@
 #include "plait/graph/io/file.h"
 #include "plait/tools/cli/command.h"
 #include "plait/tools/cli/graph_streams.h"
+#include "plait/tools/cli/pass_flags.h"
 #include "plait/tools/cli/streams.h"
 
 namespace plait::internal::cli {
@@ -29,10 +30,7 @@ int rewrite_file(const Arguments& arguments) {
         "rewrite needs --passes, such as --passes 'grad | simplify'.\n"
         "'plait rewrite --help' lists them.");
   }
-  Pipeline pipeline;
-  for (const std::string& text : arguments.values("passes")) {
-    pipeline.append(value_or_throw(Pipeline::parse(text)));
-  }
+  const Pipeline pipeline = read_pipeline(arguments);
   const std::string output = arguments.value("output", kStandardStream);
   const Form form = form_named(output_format(arguments));
   check_graph_output(output, form);
@@ -46,7 +44,7 @@ int rewrite_file(const Arguments& arguments) {
       return guarded([&] { keep_stage(folder, position + 1, pass.name(), result); });
     };
   }
-  write_graph_output(value_or_throw(pipeline(graph, observer)), output, form);
+  write_graph_output(apply_and_report(pipeline, graph, observer), output, form);
   return kFine;
 }
 
@@ -58,17 +56,11 @@ Command rewrite_command() {
       .operands = {"GRAPH"},
       .summary = "Applies passes such as autocast, grad and vmap, left to right.",
       .details = std::string(absl::StripTrailingAsciiWhitespace(Pipeline::help())),
-      .flags = {{"passes", "PIPELINE", "The passes. Quote them for the shell.", {}, 'p', true},
-                {"output",
-                 "FILE",
-                 "Where to write, instead of standard output. It may be GRAPH.",
-                 {},
-                 'o'},
-                {.name = "format",
-                 .help = "By default text, or with -o what the file's name ends in.",
-                 .choices = {"text", "json", "pbtxt", "binary"}},
-                {"dump-each", "FOLDER",
-                 "Keeps every stage there as text: 00-input.txt, 01-autocast.txt and so on."}},
+      .flags = joined_flags(
+          {pass_flags(),
+           graph_output_flags(),
+           {{"dump-each", "FOLDER",
+             "Keeps every stage there as text: 00-input.txt, 01-autocast.txt and so on."}}}),
       .examples = {"plait rewrite model.pb --passes 'autocast(dtype=f16) | grad(wrt=[x, w])' -o "
                    "grad.pb",
                    "plait rewrite model.pb --passes 'grad | vmap(size=4, axes={x: 0})' --dump-each "

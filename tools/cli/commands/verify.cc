@@ -1,9 +1,9 @@
 #include "absl/strings/match.h"
+#include "plait/debug/values/table.h"
 #include "plait/graph/core/fail.h"
 #include "plait/tools/cli/command.h"
 #include "plait/tools/cli/graph_streams.h"
 #include "plait/tools/cli/streams.h"
-#include "plait/tools/cli/table.h"
 
 namespace plait::internal::cli {
 namespace {

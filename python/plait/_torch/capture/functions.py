@@ -156,7 +156,8 @@ class Functions:
         for position, x in enumerate(operands):
             if all(found[position] is None for found in region.gradients.values()):
                 operands[position] = Node(aten.detach.default, [x], x.type, x.site)
-        outputs = iter(call_region(recorder, region, operands, [x.type for x in region.results]))
+        types = [x.type for x in region.results]
+        outputs = iter(call_region(recorder, region, operands, types, stays_a_node=True))
 
         def as_returned(item: Any) -> Any:
             if not _is_tensor(item):

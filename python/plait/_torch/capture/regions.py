@@ -41,10 +41,16 @@ def new_inputs(recorder: Recorder, types: list[Type], fixed: str) -> tuple[list[
 
 
 def call_region(
-    recorder: Recorder, region: Region, operands: list[Node], types: list[Type]
+    recorder: Recorder,
+    region: Region,
+    operands: list[Node],
+    types: list[Type],
+    *,
+    stays_a_node: bool = False,
 ) -> list[Any]:
-    # The ops inside have their own modes and scopes.
-    site = replace(recorder.site(), autocast=None, scope="")
+    # The ops inside have their own modes, and their own scopes once they are put in line.
+    site = replace(recorder.site(), autocast=None)
+    site = site if stays_a_node else replace(site, scope="")
     node = Node(region, operands, types, site)
     node.requires_grad = site.grad_enabled and any(x.requires_grad for x in node.operands())
     return [recorder.tensor_for(node.item(i)) for i in range(len(types))]
