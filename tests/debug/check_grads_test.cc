@@ -1,5 +1,8 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "plait/plait.h"
 #include "plait/tests/debug/verdicts.h"
 #include "plait/tests/support/arrays.h"
@@ -136,6 +139,38 @@ TEST_P(CheckGrads, BadArgumentsAreErrors) {
   EXPECT_TRUE(fails_with(check_grads(graph, {x_}, {.wrt = {"arg9"}}).status(), {"arg9"}));
   EXPECT_TRUE(
       fails_with(check([](Tensor x) { return argmax(x); }, x_).status(), {"a float output"}));
+}
+
+// exp(x) in f32, with rules that are off by the factors in its attributes.
+CustomOp exponential() {
+  const auto rule = [](const char* factor) {
+    return [=](const CustomSite& site, const std::vector<Tensor>& seeds) {
+      return std::vector{seeds[0] * site.results[0] * site.signature.attribute<double>(factor)};
+    };
+  };
+  return {.types = [](const CustomSignature& call) { return call.operands; },
+          .cpu =
+              [](const CustomSignature& call, const CustomBuffers& buffers) {
+                const auto* x = static_cast<const float*>(buffers.operands[0]);
+                std::transform(x, x + call.results[0].num_elements(),
+                               static_cast<float*>(buffers.results[0]), expf);
+              },
+          .vjp = rule("vjp"),
+          .jvp = rule("jvp")};
+}
+
+TEST(CheckCustomCall, BothRulesAreTestedInF32) {
+  require_ok(register_custom_call("checked_exp", exponential()));
+  const Array x = random_array({f32, {99}}, 1);
+  const auto check = [&](double vjp, double jvp) {
+    const auto model = [&](Tensor a) {
+      return relu(custom_call("checked_exp", {abs(a)}, {{"vjp", vjp}, {"jvp", jvp}})[0] - 2);
+    };
+    return check_grads(value_of(capture(model, x)), {x}, {{.device = cpu()}});
+  };
+  EXPECT_TRUE(passes(check(1, 1)));
+  EXPECT_TRUE(finds(check(1.2, 1), {"The rule of", "custom_call"}));
+  EXPECT_TRUE(finds(check(1, 1.2), {"The jvp rule of"}));
 }
 
 PLAIT_INSTANTIATE_ON_BACKENDS(CheckGrads);

@@ -77,6 +77,15 @@ def test_the_package_and_the_command_give_per_sample_gradients(request, source, 
     assert "f32[3,2,2]" in run(programs / "plait", "dump", "gradients.pb", cwd=tmp_path)
 
 
+def test_the_command_runs_a_pass_in_its_own_python(from_wheel, tmp_path):
+    (tmp_path / "g.txt").write_text("graph { input %x: f32[] %1 = exp(%x) output y = %1 }")
+    (tmp_path / "mine.py").write_text(
+        "from plait import ops, pattern_pass\nswap = pattern_pass(lambda x: ops.exp(x), ops.sin)"
+    )
+    words = ["rewrite", "g.txt", "--plugin", "mine.py", "--passes", "sin | grad"]
+    assert "cos(%x)" in run(from_wheel / "bin/plait", *words, cwd=tmp_path)
+
+
 def test_the_wheel_needs_neither_cuda_nor_the_builds_libraries(from_wheel, tmp_path):
     code = "import pathlib, plait; print(pathlib.Path('/proc/self/maps').read_text())"
     words = run(from_wheel / "bin/python", "-c", code, cwd=tmp_path).split()

@@ -4,6 +4,9 @@
 #include <limits>
 #include <map>
 
+#include "plait/graph/builtin_calls.h"
+#include "plait/graph/custom_signature.h"
+
 namespace plait::internal {
 namespace {
 
@@ -23,6 +26,14 @@ void add_arithmetic(const Step& step, StepTime& time) {
                  count({call->batch, call->heads, call->queries, call->keys,
                         call->width + call->value_width});
     time.dtype = call->dtype;
+  } else if (const auto* own = step.as<CustomCall>();
+             own != nullptr &&
+             own->name == absl::StrCat(std::string(kBuiltinPrefix), "attention")) {
+    // Each of the two backward kernels does as much as the forward one. Tokens come before heads.
+    const std::vector<TensorType>& x = own->signature->operands;
+    time.flops = (own->signature->attribute<bool>("causal") ? 1 : 2) *
+                 count(joined(head(x[0].shape, 3), {x[1].shape[1], x[0].shape[3] + x[2].shape[3]}));
+    time.dtype = x[0].dtype;
   } else if (kernel != nullptr && kernel->matmul) {
     time.flops = 2 * count({kernel->rows, kernel->columns});
     time.dtype = kernel->matmul->dtype;
