@@ -50,6 +50,7 @@
 #include "plait/rewrite/passes/pass.h"
 #include "plait/rewrite/passes/pattern.h"
 #include "plait/rewrite/passes/taps.h"
+#include "plait/rewrite/per_sample/clipped_grad.h"
 #include "plait/rewrite/sharding/data_parallel.h"
 #include "plait/rewrite/simplify/simplify.h"
 #include "plait/rewrite/subgraphs/checkpoint.h"

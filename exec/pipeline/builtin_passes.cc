@@ -13,6 +13,7 @@
 #include "plait/rewrite/passes/decompose_graph.h"
 #include "plait/rewrite/passes/extract.h"
 #include "plait/rewrite/passes/taps.h"
+#include "plait/rewrite/per_sample/clipped_grad.h"
 #include "plait/rewrite/sharding/data_parallel.h"
 #include "plait/rewrite/simplify/simplify.h"
 #include "plait/trace/ops/reduce.h"
@@ -86,6 +87,23 @@ Pass::Function configure_vmap(const PassOptions& given) {
   }
   if (const auto size = given.word("chunk_size")) options.chunk_size = given.integer(*size);
   return [options](const Graph& graph) { return vmap(graph, options); };
+}
+
+Pass::Function configure_clipped_grad(const PassOptions& given) {
+  constexpr const char* kExample = "clipped_grad(size=32, max_norm=1.0)";
+  given.require("size", kExample);
+  given.require("max_norm", kExample);
+  GraphClipOptions options = {.size = given.integer(given.word("size").value()),
+                              .max_norm = given.real(given.word("max_norm").value()),
+                              .wrt = texts_of(given.list("wrt")),
+                              .weights = given.word("weights").value_or(Word()).text,
+                              .share_keys = given.flag("share_keys").value_or(false)};
+  for (const auto& [input, axis] : given.pairs("axes"))
+    options.axes[input.text] = given.integer(axis);
+  for (const auto& [tree, max_norm] : given.pairs("groups"))
+    options.groups[tree.text] = given.real(max_norm);
+  if (const auto size = given.word("chunk_size")) options.chunk_size = given.integer(*size);
+  return [options](const Graph& graph) { return clipped_grad(graph, options); };
 }
 
 Pass::Function configure_data_parallel(const PassOptions& given) {
@@ -170,6 +188,15 @@ std::vector<BuiltinPass> builtin_passes() {
       {"out_axes", "{out: 1}", "The outputs' batch axes, or none. Default: 0."},
       {"chunk_size", "2", "Takes this many examples at a time. Default: all."},
       {"share_keys", "true", "Gives all examples the same random numbers."}};
+  const std::vector<OptionHelp> clip_options = {
+      vmap_options[0],
+      {"max_norm", "1.0", "The bound for one example's gradient. Required."},
+      wrt[0],
+      vmap_options[1],
+      {"groups", "{params.head: 0.5}", "Trees that are clipped by themselves, and their bounds."},
+      {"weights", "mask", "A new input that multiplies each example before it is clipped."},
+      vmap_options[3],
+      vmap_options[4]};
   const std::vector<OptionHelp> data_parallel_options = {
       {"ranks", "4", "The number of processes. Required."},
       {"axes", "{x: 0}", "The sharded inputs and their batch axes. Required."},
@@ -192,6 +219,8 @@ std::vector<BuiltinPass> builtin_passes() {
       {"hessian", "Gives hessian.<output>.<input>.<input>.", wrt, derivative<hessian>},
       {"vmap", "Maps the graph over a batch. Inputs that axes does not name are shared.",
        vmap_options, configure_vmap},
+      {"clipped_grad", "Gives the sum of a batch's clipped gradients, the outputs, and grad_norm.",
+       clip_options, configure_clipped_grad},
       {"data_parallel", "Gives one rank's part of a graph of the whole batch.",
        data_parallel_options, configure_data_parallel},
       {"sum",

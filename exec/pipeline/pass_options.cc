@@ -118,6 +118,13 @@ int64_t PassOptions::integer(const Word& word) const {
   return std::get<int64_t>(number->value());
 }
 
+double PassOptions::real(const Word& word) const {
+  const std::optional<Scalar> number = parse_scalar(word.text);
+  if (!number || number->is_bool())
+    fail_at(word.position, "expected a number, not '", word.text, "'.");
+  return number->to_double();
+}
+
 size_t PassOptions::choice(const Word& word, const std::vector<std::string>& choices) const {
   const auto found = std::ranges::find(choices, word.text);
   if (found == choices.end()) {

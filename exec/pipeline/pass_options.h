@@ -35,6 +35,7 @@ class PassOptions {
 
   void require(const std::string& option, const char* example) const;
   int64_t integer(const Word& word) const;
+  double real(const Word& word) const;
   // The position of `word` among `choices`.
   size_t choice(const Word& word, const std::vector<std::string>& choices) const;
   // `word`, after a check that it names an op.

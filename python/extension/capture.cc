@@ -25,21 +25,6 @@ using Rule = std::function<std::vector<std::optional<Tensor>>(Tensors)>;
 
 thread_local internal::Provenance python_origin;
 
-// The innermost that is not the package's own.
-internal::Provenance callers_line() {
-  static const std::string package =
-      nb::cast<std::string>(nb::module_::import_("plait").attr("__path__")[0]) + "/";
-  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-  for (; frame.is_valid() && !frame.is_none(); frame = frame.attr("f_back")) {
-    const nb::object name = frame.attr("f_code").attr("co_filename");
-    const auto bytes = nb::steal<nb::bytes>(PyUnicode_EncodeFSDefault(name.ptr()));
-    if (!bytes.is_valid()) throw nb::python_error();
-    const std::string file = bytes.c_str();
-    if (!file.starts_with(package)) return {file, nb::cast<int32_t>(frame.attr("f_lineno"))};
-  }
-  return {};
-}
-
 // `capture_flat` would turn a Python exception into a status, without its type and traceback.
 Graph capture_body(const Body& body, const Inputs& inputs) {
   std::vector<NamedType> types;
@@ -117,6 +102,20 @@ void bind_name_scope(nb::module_& core) {
 }
 
 }  // namespace
+
+internal::Provenance callers_line() {
+  static const std::string package =
+      nb::cast<std::string>(nb::module_::import_("plait").attr("__path__")[0]) + "/";
+  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  for (; frame.is_valid() && !frame.is_none(); frame = frame.attr("f_back")) {
+    const nb::object name = frame.attr("f_code").attr("co_filename");
+    const auto bytes = nb::steal<nb::bytes>(PyUnicode_EncodeFSDefault(name.ptr()));
+    if (!bytes.is_valid()) throw nb::python_error();
+    const std::string file = bytes.c_str();
+    if (!file.starts_with(package)) return {file, nb::cast<int32_t>(frame.attr("f_lineno"))};
+  }
+  return {};
+}
 
 PythonCall::PythonCall(const char* name) {
   if (!internal::Trace::any_open()) internal::fail(name, ": no function is being captured.");

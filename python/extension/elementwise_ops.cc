@@ -1,7 +1,6 @@
 // The elementwise ops that table_ops.cc leaves out, and the ops that make tensors.
 #include "plait/python/extension/bindings.h"
 #include "plait/python/extension/op_binder.h"
-#include "plait/rewrite/training/clipping.h"
 #include "plait/trace/ops.h"
 
 namespace plait::python {
@@ -49,12 +48,6 @@ void bind_elementwise_ops(nb::module_& ops) {
       "tap", +[](const TensorArg& x, const std::string& name) { return tap(x, name); }, "x"_a,
       "name"_a);
   def("check", checked, "value"_a, "condition"_a, "message"_a);
-  def(
-      "clip_and_sum",
-      +[](const std::vector<Tensor>& gradients, double max_norm) {
-        return clip_and_sum(gradients, max_norm);
-      },
-      "gradients"_a, "max_norm"_a);
   def("clamp", clamp, "x"_a, "low"_a, "high"_a);
   bind_creation(def);
   bind_random(def);

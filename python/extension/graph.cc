@@ -8,9 +8,11 @@
 #include "plait/graph/io/text.h"
 #include "plait/interop/stablehlo/stablehlo.h"
 #include "plait/python/extension/bindings.h"
+#include "plait/python/extension/op_binder.h"
 #include "plait/rewrite/autodiff/grad.h"
 #include "plait/rewrite/autodiff/vjp.h"
 #include "plait/rewrite/batching/vmap.h"
+#include "plait/rewrite/per_sample/clipped_grad.h"
 
 namespace plait::python {
 namespace {
@@ -61,6 +63,21 @@ void bind_transforms(nb::class_<Graph>& graph) {
         return std::pair(halves.forward, halves.backward);
       },
       "wrt"_a);
+  graph.def(
+      "clipped_grad",
+      [](const Graph& self, int64_t size, double max_norm, const Names& wrt,
+         const std::map<std::string, int64_t>& axes, const Names& shared,
+         const std::map<std::string, double>& groups, const std::string& weights,
+         std::optional<int64_t> chunk_size, bool share_keys) {
+        const GraphClipOptions options = {size,   max_norm, wrt,        axes,      shared,
+                                          groups, weights,  chunk_size, share_keys};
+        const internal::Provenance caller = callers_line();
+        return without_gil([&] {
+          return internal::guarded([&] { return clipped_graph(self, options, caller); });
+        });
+      },
+      "size"_a, "max_norm"_a, "wrt"_a, "axes"_a, "shared"_a, "groups"_a, "weights"_a,
+      "chunk_size"_a.none(), "share_keys"_a);
   graph.def(
       "vmap",
       [](const Graph& self, int64_t size, const std::map<std::string, int64_t>& axes,

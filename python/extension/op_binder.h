@@ -6,6 +6,9 @@
 
 namespace plait::python {
 
+// The innermost line of Python that is not the package's own.
+internal::Provenance callers_line();
+
 // While it lives, nodes and errors get `name`, and the line and scope given to `set_origin`.
 // Without those it is a user's own call, from the line that Python is at.
 class PythonCall {

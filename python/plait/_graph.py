@@ -1,18 +1,16 @@
 import functools
 import os
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from plait import _core
 from plait._arrays import TensorType, dtype_name
-from plait._clipping import clip_and_sum
 from plait._drawing import notebook_frame
 from plait._error import Error
 from plait._nodes import Node, Value
 from plait._program import Program, compile_options, parse_device
-from plait._trees import Signature, argument_of, is_within, listed
+from plait._trees import Signature, is_within
 
 if TYPE_CHECKING:
     from plait._torch.source import Source
@@ -175,6 +173,9 @@ class Graph:
         *,
         wrt: Names | None = None,
         axes: Axes | None = None,
+        groups: Mapping[str, float] | None = None,
+        weights: str | None = None,
+        chunk_size: int | None = None,
         share_keys: bool = False,
     ) -> "Graph":
         """From the loss of one example to the sum of `size` examples' clipped gradients.
@@ -184,27 +185,16 @@ class Graph:
         default leaves out the arguments that hold `wrt`. The outputs are "grad.<input>" in f32 or
         wider, then this graph's outputs for each example, and then "grad_norm", each example's norm
         before clipping.
+
+        `groups` gives trees within `wrt` bounds of their own. `weights` names a new input, which
+        multiplies each example before it is clipped. With a `chunk_size`, a loop takes that many
+        examples at a time, and keeps only their sum.
         """
-        if not max_norm > 0:
-            raise Error(f"clipped_grad: max_norm must be positive, but is {max_norm}.")
-        trees = _wrt(wrt)
-        gradients = self._core.grad(trees, with_value=True)
-        trees = trees or [argument_of(next(iter(self.inputs)))]
-        shared = [name for name in self.inputs if is_within(name, trees)]
-        if axes is None:
-            models = set(map(argument_of, shared))
-            axes = [name for name in self._free_data() if argument_of(name) not in models]
-        mapped = _axes(axes)
-        if both := [name for name in shared if is_within(name, mapped)]:
-            raise Error(
-                f"clipped_grad: all examples must share what is differentiated, but `axes` maps "
-                f"{listed(both)}."
-            )
-        per_example = gradients.vmap(size, mapped, {}, None, share_keys)
-        caller = sys._getframe(1)
-        origin = caller.f_code.co_filename, caller.f_lineno
-        summed = clip_and_sum(per_example, len(self.outputs), float(max_norm), origin)
-        return self._with(summed).with_roles(self.roles)
+        mapped = {} if axes is None else _axes(axes)
+        clipping = dict(groups or {}), weights or "", chunk_size, share_keys
+        return self._with(
+            self._core.clipped_grad(size, max_norm, _wrt(wrt), mapped, list(self._bound), *clipping)
+        )
 
     def autocast(
         self,

@@ -46,6 +46,16 @@ std::vector<Axis> axes_by_name(const std::vector<NamedValue>& values, const Axes
   return result;
 }
 
+int64_t batch_axis(int64_t axis, const std::string& name, const TensorType& example) {
+  const int64_t rank = example.rank() + 1;
+  if (axis < -rank || axis >= rank) {
+    Trace::current().fail_here("axis ", axis, " is out of range for '", name, "', which is ",
+                               to_string(example), " in one example. Use ", -rank, " to ", rank - 1,
+                               ".");
+  }
+  return axis < 0 ? axis + rank : axis;
+}
+
 AxesByKey data_axes(const GraphData& graph) {
   AxesByKey axes;
   for (const NamedValue& input : graph.inputs) {

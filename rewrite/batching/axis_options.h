@@ -24,6 +24,9 @@ void check_keys(const char* transform, const std::vector<NamedValue>& values, co
 std::vector<Axis> axes_by_name(const std::vector<NamedValue>& values, const AxesByKey& axes,
                                Axis otherwise);
 
+// `axis` counted from the start, in the batch of which `example` is one element.
+int64_t batch_axis(int64_t axis, const std::string& name, const TensorType& example);
+
 // Axis 0 for every input whose role is `data`.
 AxesByKey data_axes(const GraphData& graph);
 

@@ -23,17 +23,6 @@ struct BatchLayout {
   bool splits_keys = false;
 };
 
-// `axis` counted from the start, in the batch of which `example` is one element.
-int64_t batch_axis(int64_t axis, const std::string& name, const TensorType& example) {
-  const int64_t rank = example.rank() + 1;
-  if (axis < -rank || axis >= rank) {
-    Trace::current().fail_here("axis ", axis, " is out of range for '", name, "', which is ",
-                               to_string(example), " in one example. Use ", -rank, " to ", rank - 1,
-                               ".");
-  }
-  return axis < 0 ? axis + rank : axis;
-}
-
 Tensors add_batch_inputs(const GraphData& graph, const BatchLayout& layout) {
   Tensors inputs;
   for (size_t i = 0; i < graph.inputs.size(); ++i) {

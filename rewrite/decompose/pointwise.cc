@@ -102,6 +102,10 @@ Tensors check(const Tensors& operands, const Attributes& attributes) {
 
 Tensors tap(const Tensors& operands, const Attributes& /*attributes*/) { return {operands[0]}; }
 
+Tensors per_sample_gradient(const Tensors& operands, const Attributes& /*attributes*/) {
+  return operands;
+}
+
 Tensors dropout(const Tensors& operands, const Attributes& attributes) {
   const double kept_share = 1 - attributes.real("rate");
   return {where(operands[1], operands[0] * (kept_share == 0 ? 0 : 1 / kept_share), 0)};

@@ -1,12 +1,16 @@
 #include "plait/rewrite/training/clipping.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "plait/trace/ops.h"
 #include "plait/trace/trace.h"
 
 namespace plait::internal {
 
 std::pair<Tensors, Tensor> clip_and_sum_flat(const Tensors& gradients, double max_norm,
-                                             std::source_location location) {
+                                             std::source_location location,
+                                             const std::optional<Tensor>& weights) {
   const Call call("clip_and_sum", location);
   if (!(max_norm > 0)) call.fail("max_norm must be positive, but is ", max_norm, ".");
   if (gradients.empty()) call.fail("there is no gradient.");
@@ -24,17 +28,27 @@ std::pair<Tensors, Tensor> clip_and_sum_flat(const Tensors& gradients, double ma
   const AutocastScope keep_types({.enabled = false});
   Tensors widened;
   Tensor squares;
+  double elements = 0;
   for (const Tensor& gradient : gradients) {
     const Tensor& x =
         widened.emplace_back(Trace::current().cast_if_needed(gradient, wide, kRuleCast));
     const Tensor own = record(Op::sum, {square(x)}, {{"axes", range(1, x.rank())}});
     squares = widened.size() == 1 ? own : squares + own;
+    elements += static_cast<double>(product(tail(x.shape(), x.rank() - 1)));
   }
   const Tensor norms = sqrt(squares);
-  const Tensor counts = is_finite(norms);
+  // Squares that underflow must not make a norm too small for a tiny bound or a huge weight.
+  const double lost = elements * (wide == f64 ? 0x1p-1022 : 0x1p-126);
+  Tensor limits = sqrt(squares + lost);
+  const Tensor factors =
+      weights ? Trace::current().cast_if_needed(*weights, wide, kRuleCast) : Tensor();
+  if (weights) limits *= abs(factors);
+  const Tensor counts = is_finite(limits);
+  // A tiny bound is lifted by a power of 2 until the sum is made, or scaled terms would underflow.
+  const double lift = max_norm < 0x1p-30 ? std::exp2(std::min(-std::ilogb(max_norm), 100)) : 1;
   // Written so that an infinite `max_norm` gives 1, and a zero norm too.
-  const Tensor ratios = maximum(norms / max_norm, 1);
-  const Tensor scales = where(counts, reciprocal(ratios), 0);
+  const Tensor ratios = maximum(limits / (max_norm * lift), 1 / lift);
+  const Tensor scales = where(counts, weights ? factors / ratios : reciprocal(ratios), 0);
 
   Tensors sums;
   for (const Tensor& x : widened) {
@@ -42,6 +56,7 @@ std::pair<Tensors, Tensor> clip_and_sum_flat(const Tensors& gradients, double ma
     // A scale of 0 is not enough, since 0 x NaN is NaN.
     const Tensor kept = where(reshape(counts, by_example), x, 0);
     sums.push_back(sum(kept * reshape(scales, by_example), 0));
+    if (lift != 1) sums.back() *= 1 / lift;
   }
   return {sums, norms};
 }

@@ -1,6 +1,7 @@
 // The sum of clipped per-sample gradients. docs/per_sample.md is the manual.
 #pragma once
 
+#include <optional>
 #include <source_location>
 #include <utility>
 #include <vector>
@@ -11,9 +12,10 @@
 namespace plait {
 namespace internal {
 
-std::pair<std::vector<Tensor>, Tensor> clip_and_sum_flat(const std::vector<Tensor>& gradients,
-                                                         double max_norm,
-                                                         std::source_location location);
+// An example is multiplied by its weight before it is clipped. The norms are without the weights.
+std::pair<std::vector<Tensor>, Tensor> clip_and_sum_flat(
+    const std::vector<Tensor>& gradients, double max_norm, std::source_location location,
+    const std::optional<Tensor>& weights = std::nullopt);
 
 }  // namespace internal
 

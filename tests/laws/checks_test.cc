@@ -28,8 +28,11 @@ INSTANTIATE_TEST_SUITE_P(Laws, Checks, ::testing::ValuesIn(differentiable_sample
 
 TEST_P(Checks, RaiseNoFalseAlarm) {
   const Sample& sample = GetParam();
-  const CheckResult gradients =
-      value_of(check_grads(graph_of(sample), inputs_of(sample), options_));
+  // Some samples are gradients themselves, and for those the check wants to be told the inputs.
+  CheckOptions by_all = options_;
+  for (const size_t i : float_inputs(sample))
+    by_all.wrt.push_back(graph_of(sample).inputs()[i].name);
+  const CheckResult gradients = value_of(check_grads(graph_of(sample), inputs_of(sample), by_all));
   EXPECT_TRUE(gradients.passed || !sample.has_exact_gradient) << gradients.text;
   const CheckResult rounding =
       value_of(check_rounding(graph_of(sample), inputs_of(sample), options_));

@@ -1,4 +1,5 @@
 // Public functions that are made of other ops, and so are not in the op table.
+#include "plait/rewrite/per_sample/clipped_grad.h"
 #include "plait/rewrite/sharding/data_parallel.h"
 #include "plait/rewrite/training/optimizers.h"
 #include "plait/tests/laws/sample.h"
@@ -7,6 +8,12 @@
 
 namespace plait::test {
 namespace {
+
+Tensors clipped_gradient(const Tensors& x) {
+  const auto loss = [](const Tensor& w, const Tensor& row) { return sum(sin(w * row)); };
+  const auto [total, losses, norms] = clipped_grad(loss, {.max_norm = 0.9})(x[0], x[1]);
+  return {total, losses, norms};
+}
 
 // `dropout` draws its own mask, which no other system can reproduce.
 Tensors dropout_with_mask(const Tensors& x) {
@@ -55,6 +62,7 @@ Samples function_samples() {
                      ones_like(x[0]) - zeros_like(x[0]))},
       {"checked", {{{2, 3}}, {{4}}}, PLAIT_RESULTS(sin(checked(x[0], x[1] < 1e4, "too large")))},
       {"tap", {{{2, 3}}}, PLAIT_RESULTS(sin(tap(x[0] * 2, "twice")))},
+      {"clipped_grad", {{{3}}, {{4, 3}}}, clipped_gradient},
       {"dropout_with_mask", {{{2, 4}}, bools({2, 4})}, dropout_with_mask},
       {"sgd",
        {{{3}}, {{2, 3}}},

@@ -101,10 +101,7 @@ void fail_midway(const std::string& how, const CompileOptions& options) {
     if (fails && how == "stalls")
       std::this_thread::sleep_for(patience(options.device) + seconds(3));
     const bool is_bad = fails && how == "bad_index";
-    absl::StatusOr<Array> result = step(filled_array({i64, {1}}, is_bad ? 9 : 0));
-    // The rank exits without closing its links, which could overtake its news of the failure.
-    if (is_bad) std::this_thread::sleep_for(seconds(1));
-    value_of(std::move(result));
+    value_of(step(filled_array({i64, {1}}, is_bad ? 9 : 0)));
     if (i >= 2) std::printf("a step without the failed rank has given a result\n");
   }
 }

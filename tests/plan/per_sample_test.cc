@@ -17,7 +17,8 @@ namespace {
 using Tensors = std::vector<Tensor>;
 using Loss = std::function<Tensor(const Tensors& params, const Tensor& example)>;
 
-const std::set<std::string> kUnfactored = {"per_sample_norms", "per_sample_sums"};
+const std::set<std::string> kUnfactored = {"per_sample_norms", "per_sample_sums",
+                                           "per_sample_products"};
 
 // The clipped sum of each parameter's gradients, and then each example's norm.
 Tensors clipped_sum(const Tensors& gradients) {

@@ -32,11 +32,12 @@ def test_each_example_is_clipped_over_all_parameters(device, numerics, max_norm)
         assert_allclose(outputs["grad.params"][name], expected, atol=1e-5 * abs(expected).max())
 
 
+@pytest.mark.parametrize("numerics", ["exact", "relaxed"])
 @pytest.mark.parametrize("autocast", [False, True])
-def test_relaxed_numerics_never_make_the_per_example_gradients(tmp_path, built, autocast):
+def test_the_per_example_gradients_are_never_made(tmp_path, built, autocast, numerics):
     graph = linear_loss("f32", 64, 64)
     (graph.autocast("bf16") if autocast else graph).clipped_grad(8, 1).save(tmp_path / "g.pb")
-    command = [built("tools/plait"), "plan", tmp_path / "g.pb", "--numerics", "relaxed"]
+    command = [built("tools/plait"), "plan", tmp_path / "g.pb", "--numerics", numerics]
     plan = subprocess.check_output(command, text=True)
     assert "per-sample norm" in plan
     assert "per-sample sum" in plan
@@ -62,6 +63,20 @@ def test_a_scalar_parameter_and_gradients_of_zero_or_nan():
     total, _, norms = step(1.0, np.array([0, np.nan, 8]))
     assert total == 2
     assert_allclose(norms, [0, np.nan, 8])
+
+
+def test_groups_weights_and_chunks(device):
+    params, xs = linear_data(7, 24, 24)
+    mask = np.array([1, 1, 0, 1, 0.001, 0, 1], np.float32)
+    graph = linear_loss("f32", 24, 24).clipped_grad(
+        7, 2, groups={"params.bias": 0.5}, weights="mask", chunk_size=3
+    )
+    outputs = graph.compile(device)(params, xs, mask)
+    for (name, each), bound in zip(linear_gradients(params, xs).items(), (2, 0.5), strict=True):
+        norms = np.linalg.norm(each.reshape(7, -1), axis=1)
+        expected = np.tensordot(np.minimum(mask, bound / norms), each, 1)
+        assert_allclose(outputs["grad.params"][name], expected, atol=1e-5 * abs(expected).max())
+    assert_allclose(outputs["grad_norm"], clipped_sums(params, xs, 1)[1], rtol=1e-5)
 
 
 def test_bound_inputs_are_shared():

@@ -7,12 +7,15 @@ import sys
 from pathlib import Path
 
 import imported_agreement
+import per_sample_readers
 import pytest
 import save_graphs
 import torch
 from frameworks import Torch
 from imported_steps import PlaitStep
 from imported_workloads import IMPORTED
+
+from plait import from_torch
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -57,6 +60,22 @@ def test_a_full_plan_keeps_to_its_steps_traffic_and_memory(name, plait, tmp_path
     assert kernels + library_calls <= steps
     assert touched <= touched_mib << 20
     assert peak <= peak_mib << 20
+
+
+@pytest.mark.parametrize("name", per_sample_readers.READERS)
+def test_a_reader_of_per_sample_gradients_is_factored(name, plait, tmp_path):
+    reader, width = per_sample_readers.READERS[name], 200
+    torch.manual_seed(0)
+    weights = [torch.randn(width, width) / width**0.5 for _ in range(2)]
+    args = weights, torch.randn(21, min(reader.tokens, 3), width), torch.randn(width, width)
+    graph = from_torch(lambda w, xs, side: per_sample_readers.plain(reader, w, xs, side), *args)
+    expected = per_sample_readers.by_hand(reader, *args)
+    result = graph.compile("cpu", numerics="relaxed")(*args)
+    assert (result - expected).norm() < 0.02 * expected.norm()
+    graph.save(tmp_path / "graph.pb")
+    plan = plait("plan", tmp_path / "graph.pb", "--numerics=relaxed")
+    assert "per-sample product" in plan
+    assert f"[21,{width},{width}]" not in plan.replace(" ", "")
 
 
 def test_one_command_times_and_profiles_a_workload(built, tmp_path, monkeypatch):

@@ -46,7 +46,7 @@ def profile(step: PlaitStep, command: str, flags: list[str]) -> str:
         done = subprocess.run(words, capture_output=True, text=True)
     if done.returncode:
         raise BenchmarkError(done.stderr)
-    steps = done.stdout.rpartition("\n\n")[2]  # after the summary of the outputs
+    steps = done.stdout[done.stdout.index("The steps of") :]  # after the summary of the outputs
     return re.sub(r"/\S*/site-packages/", "", steps)
 
 

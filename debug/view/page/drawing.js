@@ -33,7 +33,12 @@ class Drawing {
     const zoom = Math.min(this.width / (right - left + 60), this.height / (height + 60));
     this.zoom = clamp(zoom, leastZoom, 1.2);
     const tooTall = this.height / (height + 60) < this.zoom;
-    this.moveTo((left + right) / 2, tooTall ? this.height / this.zoom / 2 - 30 : height / 2);
+    // The first rows of a wide graph may lie far from its middle.
+    const places = this.layout.rows.filter((row) => row.y < this.height / this.zoom)
+        .flatMap((row) => row.cells.filter((cell) => cell.kind === 'box').map((cell) => cell.x));
+    const tooWide = (right - left) * this.zoom > this.width && places.length > 0;
+    this.moveTo(tooWide ? places.sort((a, b) => a - b)[places.length >> 1] : (left + right) / 2,
+                tooTall ? this.height / this.zoom / 2 - 30 : height / 2);
   }
 
   // Brings a box into the window, unless it is readable there already.

@@ -17,8 +17,10 @@ function typeChip(page, type) {
 
 function itemLink(page, item, result = 0) {
   const name = result === 0 ? item.name : `%${Number(item.name.slice(1)) + result}`;
+  const amount = page.overlay?.valueOf([item]);
   return html('button', {class: classes('link entry', item.change), onclick: () => page.select(item)},
               html('span', {}, `${name} ${item.op}`),
+              amount > 0 && html('span', {class: 'cost'}, page.overlay.format(amount)),
               item.types.length > 0 && typeChip(page, item.types[result]));
 }
 

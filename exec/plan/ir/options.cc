@@ -23,6 +23,7 @@ const Switches& switches() {
       {"outputs_as_scratch", &Optimizations::outputs_as_scratch},
       {"per_sample_norms", &Optimizations::per_sample_norms},
       {"per_sample_sums", &Optimizations::per_sample_sums},
+      {"per_sample_products", &Optimizations::per_sample_products},
       {"product_bias", &Optimizations::product_bias},
       {"recompute", &Optimizations::recompute},
       {"sparse_sums", &Optimizations::sparse_sums},

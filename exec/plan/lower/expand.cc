@@ -20,7 +20,7 @@ bool needs_expanding(const GraphData& graph, const Node& node, const PlanOptions
       return !is_half(type.dtype) || type.num_elements() == 0;
     });
   }
-  if (node.op == Op::random_bits) return false;
+  if (node.op == Op::random_bits || node.op == Op::per_sample_gradient) return false;
   if (is_native_sort_or_scan(graph, node, options.target)) return false;
   const Family family = info(node.op).family;
   return family == Family::call || (family == Family::composite && node.op != Op::fold);

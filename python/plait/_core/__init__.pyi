@@ -36,6 +36,18 @@ class Graph:
     def with_roles(self, roles: Mapping[str, str]) -> Graph: ...
     def grad(self, wrt: Sequence[str], with_value: bool) -> Graph: ...
     def vjp(self, wrt: Sequence[str]) -> tuple[Graph, Graph]: ...
+    def clipped_grad(
+        self,
+        size: int,
+        max_norm: float,
+        wrt: Sequence[str],
+        axes: Mapping[str, int],
+        shared: Sequence[str],
+        groups: Mapping[str, float],
+        weights: str,
+        chunk_size: int | None,
+        share_keys: bool,
+    ) -> Graph: ...
     def vmap(
         self,
         size: int,

@@ -36,6 +36,13 @@ def embedding_with_padding(ids: Tensor, table: Tensor) -> list[Tensor]:
     ]
 
 
+def clipped_grad(w, rows):
+    gradients = (w * rows).cos() * rows
+    norms = gradients.square().sum(1).sqrt()
+    total = (gradients / (norms / 0.9).clamp(min=1)[:, None]).sum(0)
+    return [total, (w * rows).sin().sum(1), norms]
+
+
 TWINS: dict[str, Twin] = {
     "einsum": lambda a, b: [
         torch.einsum("bij,jk,lk->lib", a, b, b),
@@ -52,6 +59,7 @@ TWINS: dict[str, Twin] = {
         torch.ones_like(x) - torch.zeros_like(x),
     ],
     "checked": lambda x, _: [x.sin()],
+    "clipped_grad": clipped_grad,
     "tap": lambda x: [(x * 2).sin()],
     "dropout_with_mask": lambda x, mask: [x.masked_fill(~mask, 0) / (1 - 0.25)],
     "sgd": two_steps_of_sgd,

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "plait/exec/plan/ir/def_use.h"
 #include "plait/exec/plan/lower/per_sample/batch_sums.h"
 
 namespace plait::internal {
@@ -13,19 +12,16 @@ constexpr size_t kMaxVisits = 8192;
 // also keeps the search linear.
 constexpr int kMaxVisitsOfAValue = 16;
 
-// The axis of `to` that counts through the same elements as `axis` of `from` does, or -1.
-int64_t same_axis(const Shape& from, int64_t axis, const Shape& to) {
-  const int64_t outer = product(head(from, axis));
-  for (int64_t other = 0; other < std::ssize(to); ++other) {
-    if (to[other] == from[axis] && product(head(to, other)) == outer) return other;
-  }
-  return -1;
-}
-
 // The only one of `axes` that is longer than 1, or -1.
 int64_t only_long_axis(const Shape& shape, Ints axes) {
   std::erase_if(axes, [&](int64_t axis) { return shape[axis] == 1; });
   return axes.size() == 1 ? axes[0] : -1;
+}
+
+bool is_zero(const DefUse& links, ValueId value) {
+  const Node* node = links.producer(value);
+  return node != nullptr && (node->op == Op::full || node->op == Op::literal) &&
+         node->attributes.scalar("value").to_double() == 0;
 }
 
 // A value on the way from a sum back to its terms.
@@ -119,20 +115,9 @@ class SumFinder {
     return sum;
   }
 
-  bool is_zero(ValueId value) const {
-    const Node* node = producer(value);
-    return node != nullptr && (node->op == Op::full || node->op == Op::literal) &&
-           node->attributes.scalar("value").to_double() == 0;
-  }
-
   bool is_source(const Node& node, int64_t axis) const {
     if (node.op == Op::dot_general) return axis < std::ssize(node.attributes.ints("lhs_batch"));
-    if (node.op != Op::scatter_add) return false;
-    const int64_t rows = node.attributes.integer("axis");
-    const Shape& updates = type(node.operands[2]).shape;
-    return is_zero(node.operands[0]) && rows != axis &&
-           without(updates, {rows}) == without(type(node.results[0]).shape, {rows}) &&
-           product(without(type(node.operands[1]).shape, {axis, rows})) == 1;
+    return node.op == Op::scatter_add && scatters_rows_into_zeros(links_, node, axis);
   }
 
   // Leaves a negative axis if a reshape mixes the examples with other elements.
@@ -145,22 +130,12 @@ class SumFinder {
       visit.axis = node->attributes.ints("permutation")[visit.axis];
     } else if (node->op == Op::reshape) {
       visit.axis = same_axis(result.shape, visit.axis, source.shape);
-    } else if (!is_dispensable_cast(*node)) {
+    } else if (node->op != Op::per_sample_gradient && !is_dispensable_cast(graph_, *node)) {
       return false;
     }
     visit.path.push_back(node);
     visit.value = node->operands[0];
     return true;
-  }
-
-  // Under relaxed numerics a rounding may go, unless the user asked for it. So that a sum in f64 is
-  // not done in f32, a cast from or to f64 stays.
-  bool is_dispensable_cast(const Node& node) const {
-    if (node.op != Op::cast) return false;
-    const DType from = type(node.operands[0]).dtype;
-    const DType to = type(node.results[0]).dtype;
-    if (is_half(from) && to == f32) return true;
-    return from == f32 && is_half(to) && node.attributes.text("reason") != kUserCast;
   }
 
   // Goes on to operand `next`, if operand `factor` has one element for each example.
@@ -188,7 +163,7 @@ class SumFinder {
 
   bool step_through_mask(Visit& visit) const {
     const Node& node = *producer(visit.value);
-    return node.op == Op::where && is_zero(node.operands[2]) && step_past(visit, 0, 1);
+    return node.op == Op::where && is_zero(links_, node.operands[2]) && step_past(visit, 0, 1);
   }
 
   const GraphData& graph_;
@@ -205,6 +180,30 @@ std::vector<BatchSum> find_batch_sums(const GraphData& graph) {
     if (std::optional<BatchSum> sum = finder.at(id)) sums.push_back(*std::move(sum));
   }
   return sums;
+}
+
+int64_t same_axis(const Shape& from, int64_t axis, const Shape& to) {
+  const int64_t outer = product(head(from, axis));
+  for (int64_t other = 0; other < std::ssize(to); ++other) {
+    if (to[other] == from[axis] && product(head(to, other)) == outer) return other;
+  }
+  return -1;
+}
+
+bool scatters_rows_into_zeros(const DefUse& links, const Node& scatter, int64_t batch_axis) {
+  const int64_t rows = scatter.attributes.integer("axis");
+  const Shape& updates = links.type(scatter.operands[2]).shape;
+  return is_zero(links, scatter.operands[0]) && rows != batch_axis &&
+         without(updates, {rows}) == without(links.type(scatter.results[0]).shape, {rows}) &&
+         product(without(links.type(scatter.operands[1]).shape, {batch_axis, rows})) == 1;
+}
+
+bool is_dispensable_cast(const GraphData& graph, const Node& node) {
+  if (node.op != Op::cast) return false;
+  const DType from = graph.types[node.operands[0]].dtype;
+  const DType to = graph.types[node.results[0]].dtype;
+  if (is_half(from) && to == f32) return true;
+  return from == f32 && is_half(to) && node.attributes.text("reason") != kUserCast;
 }
 
 int64_t axis_after(const GraphData& graph, const Node& view, int64_t axis) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "plait/exec/plan/ir/def_use.h"
 #include "plait/exec/plan/lower/matmul.h"
 #include "plait/graph/ir.h"
 
@@ -39,6 +40,16 @@ struct BatchSum {
 };
 
 std::vector<BatchSum> find_batch_sums(const GraphData& graph);
+
+// The axis of `to` that counts through the same elements as `axis` of `from` does, or -1.
+int64_t same_axis(const Shape& from, int64_t axis, const Shape& to);
+
+// As the gradient of an embedding does.
+bool scatters_rows_into_zeros(const DefUse& links, const Node& scatter, int64_t batch_axis);
+
+// Under relaxed numerics a rounding may go, unless the user asked for it. So that a sum in f64 is
+// not done in f32, a cast from or to f64 stays.
+bool is_dispensable_cast(const GraphData& graph, const Node& node);
 
 // The axis that `axis` of its operand becomes in the result of a node of a term's path.
 int64_t axis_after(const GraphData& graph, const Node& view, int64_t axis);

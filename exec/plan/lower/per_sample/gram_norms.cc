@@ -29,10 +29,12 @@ double product_roundoff(DType dtype, const PlanOptions& options) {
 // The inner product of each token of `a` with each of `b`.
 struct Gram {
   Tensor values;
-  double error = 0;  // at most, as a share of the product of the two tokens' lengths
+  double error = 0;   // at most, as a share of the product of the two tokens' lengths
+  DType range = f32;  // that of the weighted sum
 };
 
 Gram gram_of(Tensor a, Tensor b, const PlanOptions& options) {
+  const DType range = accumulator_type(a.dtype());
   // f64 leaves next to no error, and costs a CPU only twice as much.
   DType dtype = options.target.is_gpu() ? a.dtype() : f64;
   if (b.dtype() != a.dtype()) dtype = accumulator_type(dtype);
@@ -42,7 +44,8 @@ Gram gram_of(Tensor a, Tensor b, const PlanOptions& options) {
   const int64_t width = a.size(2);
   const double roundoff = product_roundoff(dtype, options);
   if (width <= kMaxWholeWidth || dtype == f64) {
-    return {batched_matmul(a, swap_axes(b, 1, 2), wide), static_cast<double>(width) * roundoff};
+    return {batched_matmul(a, swap_axes(b, 1, 2), wide), static_cast<double>(width) * roundoff,
+            range};
   }
   // Slices, which a product reads where they lie.
   const int64_t parts = ceil_div(width, kPartWidth);
@@ -54,15 +57,17 @@ Gram gram_of(Tensor a, Tensor b, const PlanOptions& options) {
   };
   Tensor total = of_part(0);
   for (int64_t part = 1; part < parts; ++part) total += of_part(part);
-  return {total, static_cast<double>(kPartWidth + parts) * roundoff};
+  return {total, static_cast<double>(kPartWidth + parts) * roundoff, range};
 }
 
 // Each token's length, along `axis` of a tensor like `pairs`. The root follows the broadcast, so
 // that the kernel that reads the pairs takes it, and no other is launched.
 Tensor lengths_of(const Gram& gram, int64_t axis, const Tensor& pairs) {
   const int64_t tokens = gram.values.size(1);
-  const Tensor diagonal = slice(flatten(gram.values, 1), 1, 0, tokens * tokens, tokens + 1);
-  const double underflow = gram.values.dtype() == f64 ? 0x1p-1022 : 0x1p-126;
+  const Tensor squares = slice(flatten(gram.values, 1), 1, 0, tokens * tokens, tokens + 1);
+  // A square beyond the range must be infinite: such a factor would magnify the other's underflow.
+  const Tensor diagonal = converted(converted(squares, gram.range), squares.dtype());
+  const double underflow = gram.range == f64 ? 0x1p-1022 : 0x1p-126;
   return sqrt(broadcast_to(unsqueeze(diagonal, 3 - axis), pairs.shape()) + underflow);
 }
 
@@ -149,7 +154,7 @@ Tensor squared_norms(const std::optional<Factors>& dense, const std::optional<Fa
   const DType wide = updates.values.dtype();
   const Tensor rows = swap_axes(sparse->left, 1, 2);
   const Tensor same_row = converted(sparse->left == rows, wide);
-  const Gram shares = {updates.values, share * share};
+  const Gram shares = {updates.values, share * share, updates.range};
   const Tensor error = errors_of(updates, updates, updates);
   bound.add_pairs(same_row, 0, updates.values, error, errors_of(shares, updates, updates));
   if (dense) {

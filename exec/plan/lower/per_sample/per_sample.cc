@@ -1,10 +1,14 @@
-// Decides which sums over per-sample gradients are computed from their factors, so that the batch x
-// parameters tensor is never made. docs/per_sample.md has the method and its accuracy.
+// Decides which readers of per-sample gradients are computed from their factors, so that the batch
+// x parameters tensor is never made. docs/per_sample.md has the method and its accuracy.
 #include <algorithm>
+#include <functional>
 #include <map>
+#include <set>
 
 #include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/lower/per_sample/batch_sums.h"
+#include "plait/exec/plan/lower/per_sample/contraction_order.h"
+#include "plait/exec/plan/lower/per_sample/factored_readers.h"
 #include "plait/exec/plan/lower/per_sample/factored_sums.h"
 #include "plait/exec/plan/lower/rules.h"
 #include "plait/rewrite/simplify/final.h"
@@ -21,8 +25,7 @@ bool gram_matrices_are_cheaper(const GraphData& graph, const BatchSum& sum, cons
   const auto rows = static_cast<double>(all.rows);
   const auto columns = static_cast<double>(all.columns);
   const DType dtype = graph.types[sum.terms[0].source->results[0]].dtype;
-  const double move =
-      target.is_gpu() && is_half(dtype) ? 200 : 32;  // an element, to or from memory
+  const double move = move_cost(dtype, target);
   const auto is_scatter = [](const BatchTerm& term) { return term.source->op == Op::scatter_add; };
   if (std::ranges::all_of(sum.terms, is_scatter)) {
     // An embedding alone: its rows are compared and scattered, and never multiplied.
@@ -35,6 +38,10 @@ bool gram_matrices_are_cheaper(const GraphData& graph, const BatchSum& sum, cons
 }
 
 bool is_wanted(const GraphData& graph, const BatchSum& sum, const PlanOptions& options) {
+  const auto is_marked = [](const BatchTerm& term) {
+    return std::ranges::count(term.path, Op::per_sample_gradient, &Node::op) > 0;
+  };
+  if (!options.relaxed && !std::ranges::all_of(sum.terms, is_marked)) return false;
   if (sum.kind == BatchSum::Kind::total) {
     return options.optimizations.per_sample_sums && can_factor_total(graph, sum);
   }
@@ -42,25 +49,65 @@ bool is_wanted(const GraphData& graph, const BatchSum& sum, const PlanOptions& o
          gram_matrices_are_cheaper(graph, sum, options.target);
 }
 
-// By value, if these sums were factored.
-std::vector<bool> find_needed_values(const GraphData& graph,
-                                     const std::map<NodeId, BatchSum>& sums) {
+// A node that can be computed from the factors of the gradients that it reads.
+struct Rewrite {
+  const char* label;
+  std::vector<const Node*> sources;
+  ValueIds reads;
+  std::function<Tensor(const Replayer&)> record;
+};
+using Rewrites = std::map<NodeId, Rewrite>;
+
+Rewrite rewrite_of(const GraphData& graph, const BatchSum& sum, const PlanOptions& options) {
+  const bool totals = sum.kind == BatchSum::Kind::total;
+  Rewrite rewrite = {.label = totals ? "per-sample sum" : "per-sample norm",
+                     .record = [&graph, &options, sum, totals](const Replayer& values) {
+                       return totals ? factored_total(graph, sum, values)
+                                     : factored_squares(graph, sum, values, options);
+                     }};
+  for (const BatchTerm& term : sum.terms) {
+    rewrite.sources.push_back(term.source);
+    std::ranges::copy(term.source->operands, std::back_inserter(rewrite.reads));
+    for (const ExampleWeight& weight : term.weights) rewrite.reads.push_back(weight.value);
+  }
+  return rewrite;
+}
+
+Rewrites find_rewrites(const GraphData& graph, const PlanOptions& options) {
+  Rewrites rewrites;
+  std::set<NodeId> batch_sums;
+  std::set<const Node*> with_norms;
+  for (const BatchSum& sum : find_batch_sums(graph)) {
+    batch_sums.insert(sum.node);
+    if (!is_wanted(graph, sum, options)) continue;
+    const Rewrite& added = rewrites[sum.node] = rewrite_of(graph, sum, options);
+    if (sum.kind == BatchSum::Kind::squares)
+      with_norms.insert(added.sources.begin(), added.sources.end());
+  }
+  if (!options.relaxed || !options.optimizations.per_sample_products) return rewrites;
+  for (const FactoredReader& reader : find_factored_readers(graph, options.target)) {
+    // A factored norm allows only for the rounding of `factored_total`.
+    const auto has_norm = [&](const Node* source) { return with_norms.contains(source); };
+    if (batch_sums.contains(reader.node) ||
+        (reader.sums_examples() && std::ranges::any_of(reader.sources(), has_norm)))
+      continue;
+    rewrites[reader.node] = {"per-sample product", reader.sources(), reader.factors(),
+                             [&graph, &options, reader](const Replayer& values) {
+                               return record_reader(graph, reader, values, options.target);
+                             }};
+  }
+  return rewrites;
+}
+
+// By value, if these nodes were rewritten.
+std::vector<bool> find_needed_values(const GraphData& graph, const Rewrites& rewrites) {
   std::vector<bool> needed(graph.types.size());
-  const auto need = [&](const ValueIds& values) {
-    for (const ValueId value : values) needed[value] = true;
-  };
   for (const NamedValue& output : graph.outputs) needed[output.value] = true;
   for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
     const Node& node = graph.nodes[id];
     if (std::ranges::none_of(node.results, [&](ValueId value) { return needed[value]; })) continue;
-    if (!sums.contains(id)) {
-      need(node.operands);
-      continue;
-    }
-    for (const BatchTerm& term : sums.at(id).terms) {
-      need(term.source->operands);
-      for (const ExampleWeight& weight : term.weights) needed[weight.value] = true;
-    }
+    for (const ValueId value : rewrites.contains(id) ? rewrites.at(id).reads : node.operands)
+      needed[value] = true;
   }
   return needed;
 }
@@ -68,30 +115,27 @@ std::vector<bool> find_needed_values(const GraphData& graph,
 }  // namespace
 
 GraphData factor_per_sample_sums(GraphData graph, const PlanOptions& options) {
-  std::map<NodeId, BatchSum> sums;
-  for (BatchSum& sum : find_batch_sums(graph)) {
-    if (is_wanted(graph, sum, options)) sums.emplace(sum.node, std::move(sum));
+  const bool has_marks = std::ranges::count(graph.nodes, Op::per_sample_gradient, &Node::op) > 0;
+  if (!options.relaxed && !has_marks) return graph;
+  Rewrites rewrites = find_rewrites(graph, options);
+  // A tensor that is made anyway serves all its readers. That is faster, and its norms are then
+  // those of exactly what is added up.
+  for (size_t dropped = 1; dropped > 0 && !rewrites.empty();) {
+    const std::vector<bool> needed = find_needed_values(graph, rewrites);
+    const auto is_made = [&](const Node* source) { return needed[source->results[0]]; };
+    dropped = std::erase_if(rewrites, [&](const auto& entry) {
+      return std::ranges::any_of(entry.second.sources, is_made);
+    });
   }
-  // A tensor that is made anyway serves all its sums. That is faster, and its norms are then those
-  // of exactly what is added up.
-  for (size_t dropped = 1; dropped > 0 && !sums.empty();) {
-    const std::vector<bool> needed = find_needed_values(graph, sums);
-    const auto is_made = [&](const BatchTerm& term) { return needed[term.source->results[0]]; };
-    dropped = std::erase_if(
-        sums, [&](const auto& entry) { return std::ranges::any_of(entry.second.terms, is_made); });
-  }
-  if (sums.empty()) return graph;
+  if (rewrites.empty() && !has_marks) return graph;
 
   GraphData factored = replace_nodes(graph, [&](const Node& node, const Replayer& values) {
-    const auto entry = sums.find(static_cast<NodeId>(&node - graph.nodes.data()));
-    if (entry == sums.end()) return Tensors{};
-    const BatchSum& sum = entry->second;
-    const bool totals = sum.kind == BatchSum::Kind::total;
-    const Rewriting in_place_of(node, totals ? "per-sample sum" : "per-sample norm");
+    if (node.op == Op::per_sample_gradient) return values.tensors_of(node.operands);
+    const auto entry = rewrites.find(static_cast<NodeId>(&node - graph.nodes.data()));
+    if (entry == rewrites.end()) return Tensors{};
+    const Rewriting in_place_of(node, entry->second.label);
     const TensorType& type = graph.types[node.results[0]];
-    const Tensor result =
-        totals ? factored_total(graph, sum, values) : factored_squares(graph, sum, values, options);
-    return Tensors{converted(reshape(result, type.shape), type.dtype)};
+    return Tensors{converted(reshape(entry->second.record(values), type.shape), type.dtype)};
   });
   return simplify_for_execution(std::move(factored), /*relaxed=*/false);
 }
