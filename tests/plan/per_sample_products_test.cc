@@ -153,6 +153,14 @@ TEST_P(PerSampleProducts, AgreeWithTheReferenceAndNeverMakeTheGradients) {
   }
 }
 
+TEST_P(PerSampleProducts, BothSidesOfAProjectionGoIntoTheFactors) {
+  if (device() == reference()) GTEST_SKIP() << "it has no plan";
+  const std::string plan = internal::plan_report(
+      graph_of(models()[1], readers().at("projection"), f32), relaxed(device()));
+  // What the first side alone would give: 5 rows of 130 for each example.
+  EXPECT_EQ(plan.find("[" + std::to_string(kBatch * 5 * 130) + "]"), std::string::npos) << plan;
+}
+
 TEST_P(PerSampleProducts, TheDiagonalFisherOfOneTokenIsOneMatmul) {
   if (device() == reference()) GTEST_SKIP() << "it has no plan";
   const Reader fisher = [](const Tensors& g, const Tensors&) {

@@ -184,15 +184,17 @@ class Contraction {
             internal::record(Op::sum, {converted(*part.tensor, wide_)}, {{"axes", axes}})};
   }
 
-  Part record_subset(size_t subset) const {
+  Part record_subset(size_t subset, bool goes_to_matmul = false) const {
     const Choice& choice = best_[subset];
     if (std::has_single_bit(subset))
       return summed_to(parts_[std::countr_zero(subset)], choice.labels);
     // The larger side comes first, so that its layout goes on.
     const size_t other = subset ^ choice.left;
     const bool flips = count(best_[choice.left].labels) < count(best_[other].labels);
-    const Part left = record_subset(flips ? other : choice.left);
-    const Part right = record_subset(flips ? choice.left : other);
+    const bool is_matmul =
+        Pairing(best_[choice.left].labels, best_[other].labels, choice.labels).is_matmul();
+    const Part left = record_subset(flips ? other : choice.left, is_matmul);
+    const Part right = record_subset(flips ? choice.left : other, is_matmul);
     const Pairing pair(left.labels, right.labels, choice.labels);
     if (!pair.is_matmul()) {
       const Ints all = either(left.labels, right.labels);
@@ -209,11 +211,13 @@ class Contraction {
                       positions_of(columns, part.labels));
     };
     const Ints labels = joined(pair.stack, pair.rows, pair.columns);
-    const bool averages_out =
-        narrow_ == bf16 && count(except(labels, network_.kept_labels())) >= kLongSum;
+    // The next matmul would round it anyway, and a long sum averages the errors out.
+    const bool is_rounded =
+        narrow_ == bf16 &&
+        (goes_to_matmul || count(except(labels, network_.kept_labels())) >= kLongSum);
     const Tensor result =
         batched_matmul(matrices(left, pair.rows, pair.summed),
-                       matrices(right, pair.summed, pair.columns), averages_out ? narrow_ : wide_);
+                       matrices(right, pair.summed, pair.columns), is_rounded ? narrow_ : wide_);
     return {labels, reshape(result, picked(network_.sizes, labels))};
   }
 

@@ -81,7 +81,11 @@ class ReaderFinder {
         }
       }
     }
-    return those_that_pay();
+    std::vector<FactoredReader> readers = those_that_pay();
+    for (size_t i = 0; i < readers.size(); ++i) {
+      if (auto next = next_matmul(readers[i])) readers.push_back(*std::move(next));
+    }
+    return readers;
   }
 
  private:
@@ -311,6 +315,43 @@ class ReaderFinder {
     return total;
   }
 
+  // Given its operands.
+  double cost_as_written(const FactoredReader& reader) const {
+    const Node& node = graph_.nodes[reader.node];
+    double cost = contraction_flops(graph_, node) / 2;
+    for (const ValueId operand : node.operands)
+      cost += move_of(reader) * static_cast<double>(type(operand).num_elements());
+    return cost;
+  }
+
+  double move_of(const FactoredReader& reader) const {
+    return move_cost(type(reader.sources()[0]->results[0]).dtype, target_);
+  }
+
+  // A matmul that alone reads the reader's result may be cheaper from the factors too, as is the
+  // second side of a projection.
+  std::optional<FactoredReader> next_matmul(const FactoredReader& reader) {
+    Maybe value = reader.result;
+    for (ValueId at = graph_.nodes[reader.node].results[0]; value;) {
+      const Node* next = links_.sole_reader(at);
+      const auto is_factored = [&](ValueId operand) { return factored_.contains(operand); };
+      if (next == nullptr || type(next->results[0]).num_elements() == 0 ||
+          std::ranges::any_of(next->operands, is_factored) ||
+          !(only_rearranges(next->op) || next->op == Op::cast || next->op == Op::dot_general))
+        break;
+      factored_[at] = *value;
+      value = follow(*next);
+      factored_.erase(at);
+      at = next->results[0];
+      if (!value || next->op != Op::dot_general) continue;
+      const FactoredReader longer = {static_cast<NodeId>(next - graph_.nodes.data()), *value};
+      const double in_two = cost_from_factors(reader).value() + cost_as_written(longer);
+      return cost_from_factors(longer).value_or(HUGE_VAL) < in_two ? std::optional(longer)
+                                                                   : std::nullopt;
+    }
+    return std::nullopt;
+  }
+
   // The readers of one gradient share the making of it. Each reads it, and does its own arithmetic.
   std::vector<FactoredReader> those_that_pay() {
     std::map<const Node*, double> readers;
@@ -318,11 +359,8 @@ class ReaderFinder {
       for (const Node* source : reader.sources()) ++readers[source];
     }
     std::erase_if(candidates_, [&](const FactoredReader& reader) {
-      const Node& node = graph_.nodes[reader.node];
-      double as_written = contraction_flops(graph_, node) / 2;
-      const double move = move_cost(type(reader.sources()[0]->results[0]).dtype, target_);
-      for (const ValueId operand : node.operands)
-        as_written += move * static_cast<double>(type(operand).num_elements());
+      double as_written = cost_as_written(reader);
+      const double move = move_of(reader);
       for (const Node* source : reader.sources()) {
         double moved = static_cast<double>(type(source->results[0]).num_elements());
         for (const ValueId factor : source->operands)
