@@ -59,6 +59,7 @@
 #include "plait/rewrite/training/clipping.h"
 #include "plait/rewrite/training/loss_scale.h"
 #include "plait/rewrite/training/optimizers.h"
+#include "plait/rewrite/training/secure_noise.h"
 #include "plait/trace/capture.h"
 #include "plait/trace/control_flow.h"
 #include "plait/trace/custom_call.h"

@@ -9,6 +9,7 @@
 #include "plait/graph/core/nearest_name.h"
 #include "plait/graph/type_rules/subgraph.h"
 #include "plait/trace/custom_registry.h"
+#include "plait/trace/secure_noise_op.h"
 #include "plait/trace/subgraph.h"
 
 namespace plait {
@@ -17,7 +18,7 @@ namespace {
 
 struct Registry {
   std::mutex mutex;
-  std::map<std::string, CustomOp> ops;
+  std::map<std::string, CustomOp> ops = {{kSecureNoise, secure_noise_op()}};
 };
 
 // Never destroyed, since programs point into it.

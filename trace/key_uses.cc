@@ -4,14 +4,20 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "plait/trace/secure_noise_op.h"
 #include "plait/trace/subgraph.h"
 
 namespace plait::internal {
 namespace {
 
-constexpr const char* kAdvice =
-    ", so the numbers would repeat.\nGet a key for each draw from random_split. If they are meant "
-    "to repeat, draw from reuse_key(key).";
+std::string advice_for(const TensorType& key) {
+  return absl::StrCat(
+      ", so the numbers would repeat.\n",
+      key.rank() > 0 && key.shape.back() == std::tuple_size_v<SecureKey>
+          ? "Give all leaves to one call, or get a key for each from make_secure_key."
+          : "Get a key for each draw from random_split. If they are meant to repeat, draw from "
+            "reuse_key(key).");
+}
 
 // The position of a key among a node's operands, and the stream that is read.
 using Draws = std::set<std::pair<size_t, int64_t>>;
@@ -23,6 +29,10 @@ bool is_view_of_a_key(const GraphData& graph, const Node& node) {
 
 Draws draws_of(const Node& node) {
   if (node.op == Op::random_bits) return {{0, node.attributes.integer("stream")}};
+  if (node.op == Op::custom_call && node.attributes.text("name") == kSecureNoise &&
+      node.operands.size() > 1) {
+    return {{1, signature_of(node.attributes, {}).attribute<int64_t>("stream")}};
+  }
   Draws draws;
   for (const char* name : body_names(node.op)) {
     const GraphData& body = subgraph_of(node.attributes, name);
@@ -58,8 +68,9 @@ std::optional<std::string> KeyUses::add(const GraphData& graph, int64_t call) {
   // A derivative draws again what its forward pass drew.
   if (node.provenance.made_by == "grad") return std::nullopt;
   for (const auto& [position, stream] : draws_of(node)) {
+    const TensorType& key = graph.types[node.operands[position]];
     if (is_shared_by_steps(node, position)) {
-      return absl::StrCat("every step of the loop draws from the same key", kAdvice);
+      return absl::StrCat("every step of the loop draws from the same key", advice_for(key));
     }
     const Use use = {call, static_cast<NodeId>(graph.nodes.size() - 1)};
     const Use& first =
@@ -68,7 +79,7 @@ std::optional<std::string> KeyUses::add(const GraphData& graph, int64_t call) {
     const Provenance& place = graph.nodes[first.node].provenance;
     return absl::StrCat("the key was used already",
                         place.file.empty() ? "" : absl::StrCat(" at ", place.file, ":", place.line),
-                        kAdvice);
+                        advice_for(key));
   }
   return std::nullopt;
 }

@@ -1,16 +1,15 @@
 // DP-SGD: Poisson batches, a clipped gradient for each example, and Gaussian noise on their sum.
 // Checks the clipping bound, the noise, the padding of batches, and that the model learns.
 //
-// This shows the computation, and protects nobody as it stands: its seeds are public, its
-// generators are not cryptographic, and it does not account for the privacy spent. docs/training.md
-// says how to feed noise of your own.
+// The checks use seeded keys, and the training secret ones. It does not account for the privacy
+// spent.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <functional>
 #include <map>
 #include <numeric>
-#include <random>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <tuple>
@@ -57,23 +56,14 @@ Tensor total_norm(const Tensors& tree) {
 // padding.
 Tensors clipped_sum(const Tensors& params, const Tensors& data, const Tensors& batch) {
   const auto rows_of = [&](const Tensor& column) { return take(column, 0, batch.at("rows")); };
-  const Tensors grads = vmap(grad(loss), {.in_axes = {none, 0}})(params, tree_map(rows_of, data));
-  const auto unless_padding = vmap([](const Tensor& g, const Tensor& is_real) {
-    return where(is_real, g, 0);  // not a product, which would keep a NaN
-  });
-  const auto masked = [&](const Tensor& g) { return unless_padding(g, batch.at("mask")); };
-  return clip_and_sum(tree_map(masked, grads), kClipNorm).first;
+  const ClipOptions options = {.max_norm = kClipNorm, .weights = batch.at("mask")};
+  return std::get<0>(clipped_grad(loss, options)(params, tree_map(rows_of, data)));
 }
 
 // The divisor is the expected batch size. The real one is private, and may be 0.
-Tensors noisy_mean(const Tensors& total, const Tensor& key) {
-  const Tensor keys = random_split(key, std::ssize(total));
-  int64_t next = 0;
-  const auto add_noise = [&](const Tensor& leaf) {
-    const Tensor noise = random_normal(select(keys, 0, next++), leaf.shape());
-    return (leaf + kNoiseDeviation * noise) / kExpectedBatch;
-  };
-  return tree_map(add_noise, total);
+Tensors noisy_mean(const Tensors& total, const Tensors& noise) {
+  return tree_map([](const Tensor& leaf) { return leaf / kExpectedBatch; },
+                  add_secure_noise(total, noise.at("deviation"), noise.at("key")));
 }
 
 // The parameters, the optimiser's state, and the clipped sum of the batch's parts so far.
@@ -83,11 +73,11 @@ using State = std::tuple<Map, Map, Map>;
 // Dropping examples from an overfull batch would void the privacy analysis. So such a batch comes
 // in parts, and only the "last" one adds the noise and moves the parameters.
 State<Tensors> train_step(const State<Tensors>& state, const Tensors& data, const Tensors& batch,
-                          const Tensor& rate, const Tensor& key) {
+                          const Tensor& rate, const Tensors& noise) {
   const auto& [params, momentum, pending] = state;
   const Tensors total = tree_map(std::plus(), pending, clipped_sum(params, data, batch));
   const auto [next_params, next_momentum] =
-      kOptimizer.update(params, noisy_mean(total, key), momentum, rate);
+      kOptimizer.update(params, noisy_mean(total, noise), momentum, rate);
   const State<Tensors> finished = {next_params, next_momentum, tree_map(zeros_like, total)};
   const auto choose = [&](const Tensor& a, const Tensor& b) {
     return where(batch.at("last"), a, b);
@@ -123,15 +113,6 @@ State<Arrays> initial_state() {
   return check(draw(make_key(1)));
 }
 
-// Every example is in it with the same probability, whatever the others do.
-Rows poisson_batch(std::mt19937& random) {
-  Rows rows;
-  for (int64_t row = 0; row < kExamples; ++row) {
-    if (std::ldexp(random(), -32) < kExpectedBatch / kExamples) rows.push_back(row);
-  }
-  return rows;
-}
-
 // Shapes are static, so each part is padded to `capacity`. An empty batch has one part too:
 // skipping its step would reveal that it was empty.
 std::vector<Arrays> padded_parts(const Rows& rows, int64_t capacity) {
@@ -150,12 +131,16 @@ std::vector<Arrays> padded_parts(const Rows& rows, int64_t capacity) {
   return parts;
 }
 
+Arrays noise_of(const Array& key, double deviation = kNoiseDeviation) {
+  return {{"key", key}, {"deviation", check(Array::from_values({f64, {}}, {deviation}))}};
+}
+
 // The new state takes the old one's memory. No batch, rate or key causes another compilation.
 State<Arrays> take_step(State<Arrays> state, const Arrays& data, const Rows& rows, double rate,
-                        uint64_t seed, int64_t capacity = kCapacity) {
+                        const Arrays& noise, int64_t capacity = kCapacity) {
   static const auto step = jit(train_step, {.donate = {{"arg0", "out"}}});
   for (const Arrays& part : padded_parts(rows, capacity)) {
-    state = check(step(state, data, part, rate, make_key(seed)));
+    state = check(step(state, data, part, rate, noise));
   }
   return state;
 }
@@ -168,18 +153,20 @@ double distance(const Arrays& from, const Arrays& to) {
   return number(compiled(from, to));
 }
 
-// The parameters after a first step with this rate have moved by the noisy sum itself.
-Arrays after_first_step(const Arrays& data, const Rows& rows, uint64_t seed,
-                        int64_t capacity = kCapacity) {
-  return std::get<0>(take_step(initial_state(), data, rows, kExpectedBatch, seed, capacity));
+// The parameters after a first step with this rate have moved by the sum itself. Without a seed it
+// has no noise.
+Arrays after_first_step(const Arrays& data, const Rows& rows,
+                        std::optional<uint64_t> seed = std::nullopt, int64_t capacity = kCapacity) {
+  const Arrays noise = noise_of(check(make_secure_key(seed)), seed ? kNoiseDeviation : 0);
+  return std::get<0>(take_step(initial_state(), data, rows, kExpectedBatch, noise, capacity));
 }
 
-// With the same noise, one more example may move the step by at most the clipping norm.
+// One more example may move the step by at most the clipping norm.
 void check_clipping(const Arrays& data) {
-  const Arrays without = after_first_step(data, {0, 1, 2}, 7);
+  const Arrays without = after_first_step(data, {0, 1, 2});
   double largest = 0;
   for (int64_t row = 3; row < 19; ++row) {
-    largest = std::max(largest, distance(without, after_first_step(data, {0, 1, 2, row}, 7)));
+    largest = std::max(largest, distance(without, after_first_step(data, {0, 1, 2, row})));
   }
   std::printf("One example moves the sum by at most %.5f; the bound is %g\n", largest, kClipNorm);
   require(largest <= kClipNorm * 1.0001, "An example exceeds the clipping bound.");
@@ -192,8 +179,8 @@ void check_broken_example(const Arrays& data) {
     columns["x"] = where(unsqueeze(iota(kExamples), 1) == 0, std::nan(""), columns["x"]);
     return columns;
   });
-  const Arrays broken = after_first_step(check(with_a_nan(data)), {0, 1, 2}, 7);
-  require(distance(broken, after_first_step(data, {1, 2}, 7)) < kClipNorm / 1000,
+  const Arrays broken = after_first_step(check(with_a_nan(data)), {0, 1, 2});
+  require(distance(broken, after_first_step(data, {1, 2})) < kClipNorm / 1000,
           "An example whose gradient is NaN changed the step.");
 }
 
@@ -214,8 +201,8 @@ void check_noise(const Arrays& data) {
 void check_overfull_batch(const Arrays& data) {
   Rows rows(2 * kCapacity + 5);
   std::iota(rows.begin(), rows.end(), 100);
-  const Arrays unpadded = after_first_step(data, rows, 7, std::ssize(rows));
-  const double difference = distance(unpadded, after_first_step(data, rows, 7));
+  const Arrays unpadded = after_first_step(data, rows, std::nullopt, std::ssize(rows));
+  const double difference = distance(unpadded, after_first_step(data, rows));
   std::printf("A batch in three padded parts is %.1e away from the whole\n", difference);
   require(difference < kClipNorm / 1000, "Splitting or padding a batch changed the step.");
 }
@@ -225,11 +212,12 @@ Tensor accuracy(const Tensors& params, const Tensors& data) {
 }
 
 void check_learning(const Arrays& data) {
-  std::mt19937 random(2);
   State<Arrays> state = initial_state();
   for (int i = 0; i < kSteps; ++i) {
     const double rate = kFirstRate * (kSteps - i) / kSteps;
-    state = take_step(state, data, poisson_batch(random), rate, 1000 + i);
+    const Array key = check(make_secure_key());
+    const Rows rows = check(poisson_batch(kExamples, kExpectedBatch / kExamples, key));
+    state = take_step(state, data, rows, rate, noise_of(key));
   }
   const Arrays held_out = check(jit(draw_data)(make_key(3)));
   const double correct = number(jit(accuracy)(std::get<0>(state), held_out));

@@ -1,6 +1,7 @@
 // The elementwise ops that table_ops.cc leaves out, and the ops that make tensors.
 #include "plait/python/extension/bindings.h"
 #include "plait/python/extension/op_binder.h"
+#include "plait/rewrite/training/secure_noise.h"
 #include "plait/trace/ops.h"
 
 namespace plait::python {
@@ -36,6 +37,7 @@ void bind_random(const OpBinder& def) {
   def("random_bernoulli", random_bernoulli, "key"_a, "shape"_a, "probability"_a);
   def("random_integers", random_integers, "key"_a, "shape"_a, "low"_a, "high"_a, "dtype"_a = "i64");
   def("dropout", dropout, "x"_a, "rate"_a, "key"_a);
+  def("add_secure_noise", internal::add_secure_noise_flat, "tensors"_a, "deviation"_a, "key"_a);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "plait/exec/devices.h"
 #include "plait/exec/program.h"
 #include "plait/python/extension/bindings.h"
+#include "plait/rewrite/training/secure_noise.h"
 #include "plait/version.h"
 
 namespace plait::python {
@@ -19,6 +20,16 @@ void raise_as_plait_error(const std::exception_ptr& exception, void* error_class
 void bind_build(nb::module_& core) {
   const nb::call_guard<nb::gil_scoped_release> released;
   core.def("version", [] { return kVersion; });
+  core.def(
+      "make_secure_key",
+      [](std::optional<uint64_t> seed) { return internal::value_or_throw(make_secure_key(seed)); },
+      nb::arg("seed").none());
+  core.def(
+      "poisson_batch",
+      [](int64_t examples, double rate, const Array& key) {
+        return internal::value_or_throw(poisson_batch(examples, rate, key));
+      },
+      nb::arg("examples"), nb::arg("rate"), nb::arg("key"));
   core.def("cuda_version", cuda_version);
   core.def("gpu_count", gpu_count, released);
   core.def(

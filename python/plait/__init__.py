@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from plait import _core, ops
-from plait._arrays import TensorType, make_key
+from plait._arrays import TensorType, make_key, make_secure_key, poisson_batch
 from plait._capture import capture, custom_vjp, replay
 from plait._checks import (
     CheckFailed,
@@ -59,11 +59,13 @@ __all__ = [
     "from_torch",
     "load",
     "make_key",
+    "make_secure_key",
     "minimize",
     "name_scope",
     "node_pass",
     "ops",
     "pattern_pass",
+    "poisson_batch",
     "profile",
     "replay",
     "tune",

@@ -158,6 +158,21 @@ def to_ndarray(array: _core.Array) -> Any:
     return copy
 
 
+def make_secure_key(seed: int | None = None) -> Any:
+    """A secret key for one step of private training: eight uint32 from the operating system.
+
+    A seed is for tests: its key protects nobody.
+    """
+    if seed is not None and not 0 <= seed < 2**64:
+        raise Error(f"make_secure_key: the seed must be from 0 to 2**64 - 1, but is {seed}.")
+    return to_ndarray(_core.make_secure_key(seed))
+
+
+def poisson_batch(examples: int, rate: float, key: Any) -> Any:
+    """The rows of a batch, as a NumPy array. Each example is in it with the probability `rate`."""
+    return np.array(_core.poisson_batch(examples, rate, to_array(key)), np.int64)
+
+
 def make_key(seed: int) -> Any:
     """The key of random numbers that C++'s make_key gives: a NumPy array of two uint32."""
     if not 0 <= seed < 2**64:

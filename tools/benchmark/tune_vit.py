@@ -69,7 +69,8 @@ def main() -> None:
         size = sum(float(g.double().square().sum()) for g in expected)
         for program, found in zip(programs, errors, strict=True):
             pairs = zip(program(*unseen), expected, strict=True)
-            found.append((sum(float((a - b).square().sum()) for a, b in pairs) / size) ** 0.5)
+            squares: list[float] = [float((a - b).square().sum()) for a, b in pairs]
+            found.append((sum(squares) / size) ** 0.5)
     print(f"\nOn {options.unseen} other batches: policy, median, worst, above the tolerance")
     for position, found in enumerate(errors):
         above = sum(error > options.tolerance for error in found)

@@ -36,7 +36,7 @@ def embedding_with_padding(ids: Tensor, table: Tensor) -> list[Tensor]:
     ]
 
 
-def clipped_grad(w, rows):
+def clipped_grad(w: Tensor, rows: Tensor) -> list[Tensor]:
     gradients = (w * rows).cos() * rows
     norms = gradients.square().sum(1).sqrt()
     total = (gradients / (norms / 0.9).clamp(min=1)[:, None]).sum(0)
