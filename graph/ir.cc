@@ -10,7 +10,7 @@
 namespace plait::internal {
 
 std::string location_prefix(const Provenance& provenance) {
-  const std::string scope = provenance.scope.empty() ? "" : "in " + provenance.scope + ": ";
+  std::string scope = provenance.scope.empty() ? "" : "in " + provenance.scope + ": ";
   if (provenance.file.empty()) return scope;
   return absl::StrCat(provenance.file, ":", provenance.line, scope.empty() ? ": " : ", ", scope);
 }

@@ -69,7 +69,7 @@ PLAIT_SHARED void add_block(const Real* x, const uint32_t* key, double deviation
       const int64_t at = 8 * block + 2 * static_cast<int64_t>(pair) + i;
       if (at >= size) return;
       result[at] =
-          deviation > 0 ? static_cast<Real>(rint((x[at] + noise[i]) * per_unit) * grid) : x[at];
+          deviation != 0 ? static_cast<Real>(rint((x[at] + noise[i]) * per_unit) * grid) : x[at];
     }
   }
 })

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
+#include <utility>
 
 #include "plait/graph/core/element.h"
 #include "plait/trace/ops.h"
@@ -16,7 +17,7 @@ namespace {
 
 using internal::fail;
 
-// The leaves' streams count up from 0.
+// Noise has the streams 0 and 1.
 constexpr uint64_t kBatchStream = uint64_t{1} << 63;
 // Beyond these, the grid or the sum could leave the range of f64.
 constexpr double kMinDeviation = 1e-100;
@@ -40,7 +41,9 @@ Tensor checked_deviation(const internal::Call& call, const Operand& deviation) {
   const Tensor wide =
       internal::Trace::current().cast_if_needed(deviation.tensor(), f64, internal::kRuleCast);
   const Tensor is_in_range = logical_and(wide >= kMinDeviation, wide <= kMaxDeviation);
-  return checked(wide, logical_or(wide == 0, is_in_range), kBadDeviation);
+  const Tensor is_valid = logical_or(wide == 0, is_in_range);
+  // A failed check gives 0, and results that are taken before the error must not lack their noise.
+  return checked(wide, is_valid, kBadDeviation) + where(is_valid, zeros_like(wide), std::nan(""));
 }
 
 }  // namespace
@@ -86,13 +89,29 @@ std::vector<Tensor> internal::add_secure_noise_flat(const std::vector<Tensor>& l
   if (call.type_of(key) != TensorType{u32, {8}}) call.fail(bad_key(key.type()));
   const AutocastScope keep_types({.enabled = false});
   const Tensor scale = checked_deviation(call, deviation);
-  Tensors noisy;
   for (const Tensor& leaf : leaves) {
     const TensorType& type = call.type_of(leaf);
     if (!is_float(type.dtype)) call.fail("a leaf is ", to_string(type), ", but must be a float.");
-    const Tensor x = Trace::current().cast_if_needed(leaf, accumulator_type(type.dtype), kRuleCast);
-    const CustomAttributes stream = {{"stream", int64_t{std::ssize(noisy)}}};
-    noisy.push_back(custom_call(kSecureNoise, {x, key, scale}, stream)[0]);
+  }
+  // All leaves of a type go through one kernel, since each takes a quarter of a second to compile.
+  Tensors noisy = leaves;
+  for (const DType dtype : {f32, f64}) {
+    std::vector<size_t> members;
+    Tensors flat;
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      if (accumulator_type(leaves[i].dtype()) != dtype) continue;
+      members.push_back(i);
+      flat.push_back(reshape(Trace::current().cast_if_needed(leaves[i], dtype, kRuleCast),
+                             {leaves[i].type().num_elements()}));
+    }
+    if (flat.empty()) continue;
+    const CustomAttributes stream = {{"stream", int64_t{dtype == f64 ? 1 : 0}}};
+    const Tensor all = custom_call(kSecureNoise, {concat(flat), key, scale}, stream)[0];
+    int64_t end = 0;
+    for (const size_t i : members) {
+      const int64_t start = std::exchange(end, end + leaves[i].type().num_elements());
+      noisy[i] = reshape(slice(all, 0, start, end), leaves[i].shape());
+    }
   }
   return noisy;
 }

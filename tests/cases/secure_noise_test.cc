@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <numbers>
@@ -36,28 +37,36 @@ class SecureNoise : public BackendTest {
   static absl::StatusOr<Arrays> noisy(const Arrays& leaves, double deviation, const Array& key) {
     const auto add = [](const std::vector<Tensor>& tree, const Tensor& scale,
                         const Tensor& secret) { return add_secure_noise(tree, scale, secret); };
-    return jit(add, {.device = device()})(leaves, make_array({f64, {}}, {deviation}), key);
+    const auto results =
+        jit(add, {.device = device()})(leaves, make_array({f64, {}}, {deviation}), key);
+    // On CUDA a run's error comes with its values.
+    const absl::Status status =
+        results.ok() ? results->at(0).to_vector<double>().status() : results.status();
+    return status.ok() ? results : status;
   }
 };
 
 PLAIT_INSTANTIATE_ON_BACKENDS(SecureNoise);
 
-TEST_P(SecureNoise, EachLeafHasItsOwnStreamOfBlocks) {
+TEST_P(SecureNoise, NoTwoElementsShareTheirBits) {
   const Arrays leaves = {random_array({f32, {3, 7}}, 1), filled_array({f32, {0}}, 0),
                          random_array({f64, {2053}}, 2), random_array({bf16, {}}, 3)};
   const Arrays results = value_of(noisy(leaves, 3, key_of(9)));
   EXPECT_EQ(results[3].type().dtype, f32);
+  std::array<size_t, 2> drawn = {};  // by stream
   for (size_t leaf = 0; leaf < leaves.size(); ++leaf) {
     const std::vector<double> x = values_of(leaves[leaf]);
     const std::vector<double> actual = values_of(results[leaf]);
     for (size_t i = 0; i < x.size(); ++i) {
-      const auto words = internal::chacha20_block({9}, i / 8, leaf);
+      const size_t stream = leaves[leaf].type().dtype == f64 ? 1 : 0;
+      const size_t n = drawn.at(stream)++;
+      const auto words = internal::chacha20_block({9}, n / 8, stream);
       const auto fraction = [&](size_t at) {
         return words[at + 1] * 0x1p-32 + words[at] * 0x1p-64;
       };
-      const double angle = 2 * std::numbers::pi * fraction(i % 8 / 2 * 4 + 2);
-      const double normal = std::sqrt(-2 * std::log(fraction(i % 8 / 2 * 4))) *
-                            (i % 2 == 0 ? std::cos(angle) : std::sin(angle));
+      const double angle = 2 * std::numbers::pi * fraction(n % 8 / 2 * 4 + 2);
+      const double normal = std::sqrt(-2 * std::log(fraction(n % 8 / 2 * 4))) *
+                            (n % 2 == 0 ? std::cos(angle) : std::sin(angle));
       ASSERT_EQ(actual[i], std::round((x[i] + 3 * normal) * 512) / 512) << leaf << " " << i;
     }
   }

@@ -8,6 +8,7 @@ weights, so any GPU can time them:
 """
 
 import argparse
+import math
 import statistics
 import time
 from pathlib import Path
@@ -66,11 +67,11 @@ def main() -> None:
     for _ in range(options.unseen):
         unseen = batch(2, options.device)
         expected = exact(*unseen)
-        size = sum(float(g.double().square().sum()) for g in expected)
+        whole = sum(float(g.double().square().sum()) for g in expected)
         for program, found in zip(programs, errors, strict=True):
             pairs = zip(program(*unseen), expected, strict=True)
-            squares: list[float] = [float((a - b).square().sum()) for a, b in pairs]
-            found.append((sum(squares) / size) ** 0.5)
+            squares = sum(float((a - b).square().sum()) for a, b in pairs)
+            found.append(math.sqrt(squares / whole))
     print(f"\nOn {options.unseen} other batches: policy, median, worst, above the tolerance")
     for position, found in enumerate(errors):
         above = sum(error > options.tolerance for error in found)

@@ -132,7 +132,7 @@ class Contraction {
       const auto found =
           std::ranges::find_if(parts_, [](const Part& part) { return !part.row.empty(); });
       if (found == parts_.end()) return true;
-      const Part indices = *found;
+      const Part indices = std::move(*found);
       parts_.erase(found);
       const Ints& row = indices.row;
       if (row.size() != 1 || contains(network_.kept_labels(), row[0])) return false;

@@ -202,7 +202,8 @@ class ReaderFinder {
 
   static Maybe follow_reshape(FactoredValue value, const Shape& from, const Shape& to) {
     const int64_t old = value.axis;
-    if (old >= 0 && (value.axis = same_axis(from, old, to)) < 0) return std::nullopt;
+    if (old >= 0) value.axis = same_axis(from, old, to);
+    if (old >= 0 && value.axis < 0) return std::nullopt;
     return with_each_term(value, [&](Network term) {
       Shape shape = to;
       if (old >= 0) shape[value.axis] = term.shape()[old];
@@ -362,7 +363,7 @@ class ReaderFinder {
       double as_written = cost_as_written(reader);
       const double move = move_of(reader);
       for (const Node* source : reader.sources()) {
-        double moved = static_cast<double>(type(source->results[0]).num_elements());
+        auto moved = static_cast<double>(type(source->results[0]).num_elements());
         for (const ValueId factor : source->operands)
           moved += static_cast<double>(type(factor).num_elements());
         as_written += (contraction_flops(graph_, *source) / 2 + move * moved) / readers[source];
