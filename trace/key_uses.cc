@@ -13,7 +13,7 @@ namespace {
 std::string advice_for(const TensorType& key) {
   return absl::StrCat(
       ", so the numbers would repeat.\n",
-      key.rank() > 0 && key.shape.back() == std::tuple_size_v<SecureKey>
+      key.rank() > 0 && std::cmp_equal(key.shape.back(), SecureKey().size())
           ? "Give all leaves to one call, or get a key for each from make_secure_key."
           : "Get a key for each draw from random_split. If they are meant to repeat, draw from "
             "reuse_key(key).");

@@ -60,6 +60,7 @@ void convert(nb::handle object, std::optional<TensorArg>& value) {
 ShapeTuple shape_tuple(const Shape& shape) { return nb::tuple(nb::cast(shape)); }
 
 nb::str lenient_text(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size
   PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace");
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);

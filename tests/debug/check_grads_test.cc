@@ -99,7 +99,7 @@ TEST_P(CheckGrads, OnlyAStopGradientThatMattersIsBlamed) {
 TEST_P(CheckGrads, KinksMasksAndFlatFunctionsRaiseNoFalseAlarm) {
   EXPECT_TRUE(passes(
       check([](Tensor x) { return relu(x) + abs(x) + amax(x); }, filled_array({f32, {7}}, 0))));
-  const Array mask = make_array({f32, {5}}, {0, -INFINITY, 0, -3e38, 0});
+  const Array mask = make_array({f32, {5}}, {0, -HUGE_VAL, 0, -3e38, 0});
   EXPECT_TRUE(passes(check([](Tensor x, Tensor bias) { return softmax(x + bias); }, x_, mask)));
   EXPECT_TRUE(passes(check([](Tensor x) { return sum(softmax(x)) + sum(floor(x * 3)); }, x_)));
   EXPECT_TRUE(passes(
