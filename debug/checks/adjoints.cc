@@ -33,7 +33,15 @@ RandomDirections::RandomDirections(Trace& trace, size_t count)
 
 Tensor RandomDirections::next_like(const Tensor& tensor) {
   const Tensor uniform = random_uniform(select(keys_, 0, used_++), tensor.shape());
-  return converted((uniform - 0.5) * std::sqrt(12.0), tensor.dtype());
+  return kept_cast((uniform - 0.5) * std::sqrt(12.0), tensor.dtype());
+}
+
+Tensors add_numbered_inputs(Trace& trace, const std::vector<NamedType>& types) {
+  Tensors inputs;
+  for (const NamedType& input : types) {
+    inputs.push_back(trace.add_input(absl::StrCat("in", inputs.size()), input.type));
+  }
+  return inputs;
 }
 
 Tensor finite_part(const Tensor& tensor) { return where(is_finite(tensor), tensor, 0); }

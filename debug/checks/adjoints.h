@@ -28,6 +28,9 @@ class RandomDirections {
   int64_t used_ = 0;
 };
 
+// Adds inputs of these types, under names that no further input will want.
+Tensors add_numbered_inputs(Trace& trace, const std::vector<NamedType>& types);
+
 // With zeros for infinities and NaNs.
 Tensor finite_part(const Tensor& tensor);
 

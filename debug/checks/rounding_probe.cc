@@ -37,7 +37,7 @@ bool rounds(const GraphData& graph, const Node& node, ValueId result, DType wide
 }
 
 Tensor weighed_rounding(const Tensor& value, const Tensor& adjoint, DType dtype) {
-  const Tensor error = converted(converted(value, dtype), value.dtype()) - value;
+  const Tensor error = kept_cast(kept_cast(value, dtype), value.dtype()) - value;
   // A mask may overflow where nothing depends on it.
   return sum(square(where(logical_and(is_finite(value), adjoint != 0), adjoint * error, 0)));
 }
@@ -68,17 +68,14 @@ OutputTrees output_trees(const char* caller, const Graph& graph,
 Graph distance_graph(const OutputTrees& trees, const Graph& actual, const Graph& expected) {
   Trace trace(Trace::Kind::root);
   const Rewriting without_a_line(Node{});
-  Tensors arrays;
-  for (const NamedType& output : chained(actual.outputs(), expected.outputs())) {
-    arrays.push_back(trace.add_input(absl::StrCat("in", arrays.size()), output.type));
-  }
+  const Tensors arrays = add_numbered_inputs(trace, chained(actual.outputs(), expected.outputs()));
   Tensors errors;
   for (const auto& [name, positions] : trees) {
     Tensor off = zeros({}, f64);
     Tensor size = off;
     for (const size_t i : positions) {
-      const Tensor got = converted(arrays[i], f64);
-      const Tensor wanted = converted(arrays[arrays.size() / 2 + i], f64);
+      const Tensor got = kept_cast(arrays[i], f64);
+      const Tensor wanted = kept_cast(arrays[arrays.size() / 2 + i], f64);
       off = off + sum(square(where(got == wanted, 0, got - wanted)));  // A mask's infinities agree.
       size = size + sum(square(finite_part(wanted)));
     }
@@ -94,10 +91,7 @@ RoundingProbe::RoundingProbe(const Graph& graph, const OutputTrees& trees, DType
 Graph RoundingProbe::build(const Graph& graph, const OutputTrees& trees, DType wide) {
   Trace trace(Trace::Kind::root);
   const Rewriting without_a_line(Node{});
-  Tensors inputs;
-  for (const NamedType& input : graph.inputs()) {
-    inputs.push_back(trace.add_input(absl::StrCat("in", inputs.size()), input.type));
-  }
+  const Tensors inputs = add_numbered_inputs(trace, graph.inputs());
   // Adding it gives a value an adjoint, even one that is made of constants.
   const Tensor zero = trace.add_input("zero", {wide, {}});
   RandomDirections directions(trace, graph.outputs().size());
@@ -128,7 +122,7 @@ Graph RoundingProbe::build(const Graph& graph, const OutputTrees& trees, DType w
     objective = objective + along * stop_gradient(where(squares > 0, rsqrt(squares), 0));
   }
   return adjoint_graph(
-      trace, converted(objective, wide), watched, {inputs.size()},
+      trace, kept_cast(objective, wide), watched, {inputs.size()},
       [&](const Tensors& values, const SparseTensors& adjoints) {
         Tensors sums;
         for (size_t i = 0; i < values.size(); ++i) {

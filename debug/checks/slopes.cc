@@ -27,10 +27,7 @@ class SlopeGraph {
 
   Graph build() && {
     const Rewriting without_a_line(Node{});
-    Tensors point;
-    for (const NamedType& input : subject_.graph.inputs()) {
-      point.push_back(trace_.add_input(absl::StrCat("in", point.size()), input.type));
-    }
+    Tensors point = add_numbered_inputs(trace_, subject_.graph.inputs());
     const Tensor step = trace_.add_input("step", {f64, {2}});
     size_ = stop_gradient(select(step, 0, 0));
     zero_ = select(step, 0, 0) * 0;
@@ -39,7 +36,7 @@ class SlopeGraph {
     Tensors below = point;
     Tensors moves;
     for (const size_t i : subject_.wrt) {
-      const Tensor x = converted(point[i], f64);
+      const Tensor x = kept_cast(point[i], f64);
       // In proportion, so that a small positive input stays positive.
       moves.push_back(stop_gradient(directions.next_like(x) * (abs(finite_part(x)) + 0.01)));
       point[i] = x + moves.back() * stop_gradient(select(step, 0, 1));

@@ -92,12 +92,12 @@ class Widener {
     if (node.op == Op::tap || (node.op == Op::stop_gradient && options_.follows_values))
       return {operands[0]};
     if (node.op == Op::cast)
-      return {converted(operands[0], wide_type(node.attributes.dtype("dtype")))};
+      return {kept_cast(operands[0], wide_type(node.attributes.dtype("dtype")))};
     Attributes attributes = node.attributes;
     if (node.op == Op::custom_call) {
       const Types types = site.place.graph.data().types_of(node.operands);
       for (size_t i = 0; i < types.size(); ++i)
-        operands[i] = converted(operands[i], types[i].dtype);
+        operands[i] = kept_cast(operands[i], types[i].dtype);
     } else {
       for (const auto& [name, value] : node.attributes) {
         if (const auto* dtype = std::get_if<DType>(&value)) attributes.set(name, wide_type(*dtype));
@@ -115,12 +115,12 @@ class Widener {
 
 }  // namespace
 
-Tensor converted(const Tensor& tensor, DType dtype) {
+Tensor kept_cast(const Tensor& tensor, DType dtype) {
   return Trace::current().cast_if_needed(tensor, dtype, kUserCast);
 }
 
 Tensor Widening::widened(const Tensor& tensor) const {
-  return is_float(tensor.dtype()) ? converted(tensor, promote_types(tensor.dtype(), dtype))
+  return is_float(tensor.dtype()) ? kept_cast(tensor, promote_types(tensor.dtype(), dtype))
                                   : tensor;
 }
 

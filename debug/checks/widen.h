@@ -32,6 +32,6 @@ struct Widening {
 };
 
 // A cast that no numerics may skip.
-Tensor converted(const Tensor& tensor, DType dtype);
+Tensor kept_cast(const Tensor& tensor, DType dtype);
 
 }  // namespace plait::internal

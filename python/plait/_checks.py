@@ -5,7 +5,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from plait import _arrays, _core
 from plait._error import Error
-from plait._graph import Graph, Names
+from plait._graph import Graph, Names, _names
 from plait._program import compile_options, input_array, parse_device
 
 
@@ -80,8 +80,7 @@ def _run(
     wrt: Names = (),
 ) -> Report:
     (inputs,), compiling = bound_samples(graph, [arguments], options)
-    names = [wrt] if isinstance(wrt, str) else list(wrt)
-    core = check(graph._core, inputs, _core.CheckOptions(compiling, tolerance, names))
+    core = check(graph._core, inputs, _core.CheckOptions(compiling, tolerance, _names(wrt)))
     report = Report(core)
     if not core.passed():
         failure = CheckFailed(report.text.rstrip())

@@ -1,24 +1,37 @@
 """A graph's nodes and values, read-only."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from plait import _core
 from plait._arrays import TensorType, to_ndarray
 
 # Makes the public graph of a subgraph. Graph's module imports this one.
 GraphOf = Callable[[_core.Graph], Any]
+View = TypeVar("View", _core.ValueView, _core.NodeView)
 
 
-class Value:
+class _Viewed(Generic[View]):
+    """Equal to any other of the same place in the same graph."""
+
+    __slots__ = ("_graph_of", "_view")
+
+    def __init__(self, view: View, graph_of: GraphOf) -> None:
+        self._view: View = view
+        self._graph_of = graph_of
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and self._view.is_same(other._view)
+
+    def __hash__(self) -> int:
+        return self._view.index()
+
+
+class Value(_Viewed[_core.ValueView]):
     """An input of a graph, or a result of one of its nodes."""
 
     __module__ = "plait"
-    __slots__ = ("_graph_of", "_view")
-
-    def __init__(self, view: _core.ValueView, graph_of: GraphOf) -> None:
-        self._view = view
-        self._graph_of = graph_of
+    __slots__ = ()
 
     @property
     def index(self) -> int:
@@ -49,27 +62,17 @@ class Value:
         """Its value, if it is a number like the 2 in `x * 2`."""
         return self._view.number()
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Value) and self._view.is_same(other._view)
-
-    def __hash__(self) -> int:
-        return self.index
-
     def __repr__(self) -> str:
         node = self.producer
         origin = "an input" if node is None else f"from node {node.index} ({node.op})"
         return f"<plait.Value {self.type}, {origin}>"
 
 
-class Node:
+class Node(_Viewed[_core.NodeView]):
     """One op of a graph. Ops and attributes have the names that the text form shows."""
 
     __module__ = "plait"
-    __slots__ = ("_graph_of", "_view")
-
-    def __init__(self, view: _core.NodeView, graph_of: GraphOf) -> None:
-        self._view = view
-        self._graph_of = graph_of
+    __slots__ = ()
 
     @property
     def index(self) -> int:
@@ -121,12 +124,6 @@ class Node:
     def made_by(self) -> str:
         """The rewrite that made it, or ""."""
         return self._view.made_by()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Node) and self._view.is_same(other._view)
-
-    def __hash__(self) -> int:
-        return self.index
 
     def __repr__(self) -> str:
         operands = ", ".join(str(value.type) for value in self.operands)

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from plait import _core
 from plait._arrays import dtype_name
 from plait._checks import RunOptions, bound_samples
-from plait._graph import Graph, Names
+from plait._graph import Graph, Names, _names
 
 
 class TunedPolicy:
@@ -64,7 +64,6 @@ def tune(
     passes that follow autocast, such as "grad". docs/autocast.md describes the other options.
     """
     inputs, compiling = bound_samples(graph, samples, options)
-    names = [outputs] if isinstance(outputs, str) else list(outputs)
     chosen, curve, ranking, text = _core.tune(
         graph._core,
         inputs,
@@ -72,7 +71,7 @@ def tune(
         tolerance,
         headroom,
         then,
-        names,
+        _names(outputs),
         allow_f16,
         curve_points,
         compiling,

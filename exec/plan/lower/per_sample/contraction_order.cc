@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "plait/exec/plan/lower/matmul.h"
+#include "plait/exec/plan/lower/per_sample/factored_sums.h"
 #include "plait/exec/plan/lower/rules.h"
 #include "plait/graph/core/element.h"
 #include "plait/trace/ops.h"
@@ -112,13 +113,8 @@ class Contraction {
 
   Tensor tensor_of(const GraphData& graph, const NetworkFactor& factor,
                    const Replayer& values) const {
-    Tensor x = values.tensors_of({factor.value})[0];
-    if (const Node* scatter = factor.scatter) {
-      const Rewriting in_place_of(*scatter);
-      const int64_t rows =
-          graph.types[scatter->results[0]].shape[scatter->attributes.integer("axis")];
-      x = internal::record(Op::check_index, {x}, {{"size", rows}});
-    }
+    Tensor x = factor.scatter != nullptr ? checked_rows(graph, *factor.scatter, values)
+                                         : values.tensors_of({factor.value})[0];
     for (const auto& [shape, axis, start, size] : factor.cutouts)
       x = slice(reshape(x, shape), axis, start, start + size);
     x = reshape(x, picked(network_.sizes, factor.labels));

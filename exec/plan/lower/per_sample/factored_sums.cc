@@ -43,18 +43,11 @@ const BatchTerm& leading_term(const BatchSum& sum) {
   return scatter == sum.terms.end() ? sum.terms[0] : *scatter;
 }
 
-// Norms only compare the rows, so nothing else may be left to report a bad one.
-Tensor checked_rows(const Node& scatter, const Tensors& operands) {
-  const Rewriting in_place_of(scatter);
-  const int64_t size = operands[0].size(scatter.attributes.integer("axis"));
-  return record(Op::check_index, {operands[1]}, {{"size", size}});
-}
-
 Factors factors_of(const GraphData& graph, const BatchTerm& term, const Replayer& values) {
   const Tensors operands = values.tensors_of(term.source->operands);
   if (is_scatter(term)) {
     const TermAxes axes = axes_of(graph, term);
-    const Tensor ids = broadcast_to(checked_rows(*term.source, operands),
+    const Tensor ids = broadcast_to(checked_rows(graph, *term.source, values),
                                     with_ones_at(operands[2].shape(), axes.columns));
     return {converted(as_stack(ids, {term.axis}, axes.rows, axes.columns), i64),
             as_stack(operands[2], {term.axis}, axes.rows, axes.columns)};
@@ -172,6 +165,12 @@ Tensor along_path(const GraphData& graph, const BatchTerm& term, Tensor total) {
 }
 
 }  // namespace
+
+Tensor checked_rows(const GraphData& graph, const Node& scatter, const Replayer& values) {
+  const Rewriting in_place_of(scatter);
+  const int64_t size = graph.types[scatter.results[0]].shape[scatter.attributes.integer("axis")];
+  return record(Op::check_index, {values.tensors_of({scatter.operands[1]})[0]}, {{"size", size}});
+}
 
 FactorSizes sizes_of(const GraphData& graph, const BatchSum& sum) {
   const BatchTerm& leader = leading_term(sum);

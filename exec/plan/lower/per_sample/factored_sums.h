@@ -16,6 +16,9 @@ struct FactorSizes {
 
 FactorSizes sizes_of(const GraphData& graph, const BatchSum& sum);
 
+// A scatter_add's indices. Once it is factored, nothing else may be left to report a bad one.
+Tensor checked_rows(const GraphData& graph, const Node& scatter, const Replayer& values);
+
 bool can_factor_squares(const GraphData& graph, const BatchSum& sum);
 bool can_factor_total(const GraphData& graph, const BatchSum& sum);
 
