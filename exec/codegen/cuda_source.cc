@@ -31,7 +31,7 @@ std::string parameter_list(const Kernel& kernel, const std::vector<Argument>& ar
   return absl::StrJoin(parameters, ", ");
 }
 
-std::string parameter_list(const CustomSignature& call) {
+std::string parameter_list(const CustomSignature& call, size_t tensor_maps) {
   std::vector<std::string> parameters;
   for (const auto& [types, qualifier] :
        {std::pair(call.operands, "const "), std::pair(call.results, "")}) {
@@ -40,6 +40,8 @@ std::string parameter_list(const CustomSignature& call) {
           absl::StrCat(qualifier, memory_type(type.dtype), "* __restrict__ p", parameters.size()));
     }
   }
+  for (size_t i = 0; i < tensor_maps; ++i)
+    parameters[i] = absl::StrCat("const GRID_CONSTANT TensorMap p", i);
   return absl::StrJoin(parameters, ", ");
 }
 
@@ -58,6 +60,7 @@ KernelBody write_builtin(const CustomCall& call, const Target& target) {
   if (call.name == "plait.sort_tiles") return write_sort_tiles(*call.signature);
   if (call.name == "plait.merge_runs") return write_merge_runs(*call.signature);
   if (call.name == "plait.scan_segments") return write_scan_segments(*call.signature);
+  if (call.name == "plait.weighted_matmul") return write_weighted_matmul(*call.signature, target);
   fail_internal("there is no kernel '", call.name, "'.");
 }
 
@@ -80,7 +83,8 @@ Function write_function(const Step& step, const Target& target) {
     return {parameter_list(*fused, step), write_gemm_kernel(*fused, target)};
   }
   if (const auto* builtin = step.as<CustomCall>()) {
-    return {parameter_list(*builtin->signature), write_builtin(*builtin, target)};
+    const KernelBody body = write_builtin(*builtin, target);
+    return {parameter_list(*builtin->signature, body.tensor_maps.size()), body};
   }
   const auto& kernel = std::get<Kernel>(step.work);
   Function function = {parameter_list(kernel, step.arguments), write_body(kernel, target)};
@@ -99,7 +103,7 @@ std::string attributes_of(const KernelBody& body) {
 struct Definition {
   std::string attributes;
   std::string text;       // after the name
-  bool is_alone = false;  // as a FusedGemm is, whose module its timing has compiled already
+  bool is_alone = false;  // as a Hopper matmul is, which its timing may have compiled already
   size_t module = 0;
   std::string name = {};
 };
@@ -150,16 +154,13 @@ CudaSource generate_cuda_source(const Plan& plan) {
     std::string text = absl::StrCat("(", parameters, ") {\n", body.text, "}\n");
     const auto [entry, is_new] = known.try_emplace(text, definitions.size());
     if (is_new)
-      definitions.push_back(
-          {attributes_of(body), std::move(text), step.as<FusedGemm>() != nullptr});
+      definitions.push_back({attributes_of(body), std::move(text), !body.tensor_maps.empty()});
     CudaLaunch launch;
     launch.module = entry->second;  // until there are modules
     launch.blocks = static_cast<uint32_t>(body.blocks);
     launch.threads = static_cast<uint32_t>(body.threads);
     launch.shared_bytes = static_cast<uint32_t>(body.shared_bytes);
-    if (const auto* fused = step.as<FusedGemm>()) {
-      launch.tensor_maps = tensor_map_shapes(*fused, plan.target);
-    }
+    launch.tensor_maps = body.tensor_maps;
     source.launches.emplace_back(std::move(launch));
   });
   source.modules = put_in_modules(definitions);

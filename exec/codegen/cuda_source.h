@@ -1,23 +1,15 @@
 // CUDA C++ for a plan's kernels. It is only text, so every build can make it.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "plait/exec/codegen/kernel_body.h"
 #include "plait/exec/plan/ir/routine.h"
 
 namespace plait::internal {
-
-// How Hopper's copy engine sees a tensor of halves, from the axis along which they are adjacent. It
-// fetches a box at a time, with the swizzle for 128 bytes.
-struct TensorMapShape {
-  std::array<uint64_t, 3> extents;
-  std::array<uint64_t, 2> byte_strides;  // of the last two axes
-  std::array<uint32_t, 3> box;
-};
 
 // The kernel is `extern "C"`. It takes a pointer for each of its step's arguments. If it checks
 // indices, `long long* error` follows. On a bad index it sets error[1] to the index and error[0] to

@@ -21,12 +21,9 @@ constexpr int64_t kBarriersAndAlignmentBytes = 256 + 1024;
 // Loads in flight wait in the L1 cache, which has what shared memory leaves.
 constexpr int64_t kMaxStages = 4;
 
-// Two blocks share the rhs if fetching takes a good part of a tile's time.
+// Sharing pays if fetching takes a good part of a tile's time.
 int64_t cluster_of(const FusedGemm& fused, const Target& target) {
-  return fused.gemm.k > 4 * kGemmTileDepth && target.multiprocessors % 2 == 0 &&
-                 (fused.tiles_down() % 2 == 0 || fused.tiles_down() > 16)
-             ? 2
-             : 1;
+  return fused.gemm.k > 4 * kGemmTileDepth ? cluster_blocks(fused.tiles_down(), target) : 1;
 }
 
 struct Factor {
@@ -206,8 +203,6 @@ class EpilogueWriter {
   int64_t turns_ = 1;  // in a round
 };
 
-}  // namespace
-
 std::vector<TensorMapShape> tensor_map_shapes(const FusedGemm& fused, const Target& target) {
   const auto shape_of = [&](const Factor& factor, int64_t tile, int64_t blocks) {
     const bool along_depth = factor.is_along_depth();
@@ -227,6 +222,8 @@ std::vector<TensorMapShape> tensor_map_shapes(const FusedGemm& fused, const Targ
           shape_of(rhs, fused.tile_width, cluster_of(fused, target))};
 }
 
+}  // namespace
+
 KernelBody write_gemm_kernel(const FusedGemm& fused, const Target& target) {
   const Gemm& gemm = fused.gemm;
   const int64_t cluster = cluster_of(fused, target);
@@ -240,31 +237,32 @@ KernelBody write_gemm_kernel(const FusedGemm& fused, const Target& target) {
 
   Lines lines;
   lines.add(index_types(fused.epilogue));
-  lines.open("struct G");
-  for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int64_t>>{
-           {"PARTS", fused.parts()},
-           {"COLUMNS", gemm.n},
-           {"DEPTH", gemm.k},
-           {"LINES", fused.part_lines()},
-           {"WIDTH", fused.tile_width},
-           {"CLUSTER", cluster},
-           {"CLUSTER_TILES", tiles},
-           {"BLOCKS", blocks},
-           {"STAGES", stages},
-           {"BF16", gemm.dtype == bf16},
-           {"BIAS", gemm.adds_bias},
-           {"LHS_ALONG_DEPTH", lhs.is_along_depth()},
-           {"RHS_ALONG_DEPTH", rhs.is_along_depth()},
-           {"LHS_BATCHED", lhs.batch_stride != 0},
-           {"RHS_BATCHED", rhs.batch_stride != 0}}) {
-    lines.add("enum { ", name, " = ", value, " };");
-  }
-  lines.close(";");
+  lines.add_constants("G", {{"PARTS", fused.parts()},
+                            {"COLUMNS", gemm.n},
+                            {"DEPTH", gemm.k},
+                            {"LINES", fused.part_lines()},
+                            {"WIDTH", fused.tile_width},
+                            {"CLUSTER", cluster},
+                            {"CLUSTER_TILES", tiles},
+                            {"BLOCKS", blocks},
+                            {"STAGES", stages},
+                            {"BF16", gemm.dtype == bf16},
+                            {"BIAS", gemm.adds_bias},
+                            {"LHS_ALONG_DEPTH", lhs.is_along_depth()},
+                            {"RHS_ALONG_DEPTH", rhs.is_along_depth()},
+                            {"LHS_BATCHED", lhs.batch_stride != 0},
+                            {"RHS_BATCHED", rhs.batch_stride != 0}});
   lines.open("const auto epilogue = [&](Place at, Square square)");
   EpilogueWriter(fused, lines).write();
   lines.close(";");
   lines.add("run_gemm<G>(lhs, rhs, ", gemm.adds_bias ? "bias" : "nullptr", ", epilogue);");
-  return {lines.text(), blocks, kThreads, stages * stage_bytes + other_bytes, 1, cluster};
+  return {lines.text(),
+          blocks,
+          kThreads,
+          stages * stage_bytes + other_bytes,
+          1,
+          cluster,
+          tensor_map_shapes(fused, target)};
 }
 
 }  // namespace plait::internal

@@ -31,6 +31,21 @@ FN void arrive_in_block(u32 barrier, u32 block) {
   asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
                "mbarrier.arrive.shared::cluster.b64 _, [there]; }" :: "r"(barrier), "r"(block) : "memory");
 }
+// A warp's arrival in each of BLOCKS.
+template <int BLOCKS> FN void arrive_in_cluster(u32 barrier) {
+  if (threadIdx.x % 32 >= BLOCKS) return;
+  if constexpr (BLOCKS == 1) arrive(barrier);
+  else arrive_in_block(barrier, threadIdx.x % 32);
+}
+FN void expect_bytes(u32 barrier, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier), "r"(bytes) : "memory");
+}
+// After the barriers are initialised.
+template <int BLOCKS> FN void meet_cluster() {
+  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async;" ::: "memory");
+  __syncthreads();
+  if constexpr (BLOCKS > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
 
 // To the same place in each of BLOCKS. What lies outside the tensor arrives as zeros.
 template <int BLOCKS> FN void fetch_box(u32 to, const TensorMap& map, int x, int y, int z, u32 barrier) {
@@ -73,10 +88,10 @@ template <int N> struct Ring {
   FN void advance() { if (++at == N) at = 0, lap ^= 1; }
 };
 
-// Of the 96 that each thread starts with.
-template <int COUNT> FN void set_registers() {
-  if constexpr (COUNT > 96) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(COUNT));
-  if constexpr (COUNT < 96) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(COUNT));
+// Of the START that each thread starts with.
+template <int COUNT, int START = 96> FN void set_registers() {
+  if constexpr (COUNT > START) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(COUNT));
+  if constexpr (COUNT < START) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(COUNT));
 }
 
 struct Square {
@@ -106,7 +121,7 @@ template <class G> struct Pipeline {
       for (int k = 0; k < G::DEPTH; k += 64, ring.advance()) {
         const u32 full = stage_full(ring.at), to = stage(ring.at);
         wait_for(stage_free(ring.at), ring.lap ^ 1);
-        asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(full), "n"(STAGE_BYTES) : "memory");
+        expect_bytes(full, STAGE_BYTES);
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
           fetch_tile<64, G::LHS_ALONG_DEPTH, 1>(
@@ -118,12 +133,6 @@ template <class G> struct Pipeline {
     }
     // The block must outlive the arrivals of its cluster.
     for (int i = 0; i < G::STAGES; ++i, ring.advance()) wait_for(stage_free(ring.at), ring.lap ^ 1);
-  }
-
-  FN void release(u32 stage) const {
-    if (threadIdx.x % 32 >= G::CLUSTER) return;
-    if constexpr (G::CLUSTER == 1) arrive(stage_free(stage));
-    else arrive_in_block(stage_free(stage), threadIdx.x % 32);
   }
 
   template <int WIDTH> FN static void add_products(float* sums, int column, u32 stage, int warp, int k, int step) {
@@ -159,7 +168,7 @@ template <class G> struct Pipeline {
         }
         // The other part's warps keep the tensor cores busy meanwhile.
         asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
-        release(ring.at);
+        arrive_in_cluster<G::CLUSTER>(stage_free(ring.at));
       }
 #pragma unroll
       for (float& sum : sums) asm volatile("" : "+f"(sum) :: "memory");
@@ -215,10 +224,8 @@ FN void run_gemm(const TensorMap& lhs, const TensorMap& rhs, const u16* bias, Ep
     init_barrier(pipeline.stage_free(threadIdx.x), 8 * G::CLUSTER);
     init_barrier(pipeline.square_full(threadIdx.x), 4);
     init_barrier(pipeline.square_free(threadIdx.x), 1);
-    asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async;" ::: "memory");
   }
-  __syncthreads();
-  if constexpr (G::CLUSTER > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  meet_cluster<G::CLUSTER>();
   constexpr int FOR_SUMS = G::WIDTH > 128 ? G::WIDTH / 2 + 32 : 96;
   if (warp < 8) {
     set_registers<FOR_SUMS>();
@@ -289,7 +296,7 @@ FN u32 square_offset(u32 line, u32 column) { return line * 64 + (column ^ line %
 
 const std::string& gemm_hardware_prelude() {
   static const auto* const text =
-      new std::string(wgmma_function(64) + wgmma_function(128) + kPipeline);
+      new std::string(wgmma_function(64) + wgmma_function(128) + wgmma_function(192) + kPipeline);
   return *text;
 }
 

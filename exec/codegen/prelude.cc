@@ -176,7 +176,8 @@ constexpr std::array kFormulas = {
 std::string cuda_prelude(const std::string& kernels) {
   std::string text = absl::StrCat(kHardwarePrelude, kCommon);
   if (absl::StrContains(kernels, "Tile<")) text += kMatmulPrelude;
-  if (absl::StrContains(kernels, "run_gemm<")) text += kGemmTilePrelude + gemm_hardware_prelude();
+  if (absl::StrContains(kernels, "_gemm<")) text += kGemmTilePrelude + gemm_hardware_prelude();
+  if (absl::StrContains(kernels, "weighted_gemm<")) text += kWeightedMatmulPrelude;
   if (absl::StrContains(kernels, "attend<")) text += kAttentionPrelude;
   if (absl::StrContains(kernels, "merge_items(")) text += kSortPrelude;
   if (absl::StrContains(kernels, "op_random_bits<")) text += kRandom;

@@ -79,6 +79,8 @@ PlanPasses task_passes() {
   return {
       {"store", make_tasks, kAlways,
        "Gives some values a buffer, and a loop or a call that fills it. Readers compute the rest."},
+      {"hoist", hoist_small_statements, kOnGpu,
+       "Moves a small loop before the large reductions that it does not depend on."},
   };
 }
 

@@ -27,6 +27,7 @@ const std::map<std::string, Budget> kBudgets = {
     {"resnet_unclipped", {184, 5269, 826}},
     {"gpt2_grad", {338, 20322, 3993}},
     {"gpt2_clipped", {692, 17075, 2666}},
+    {"gpt2_clipped_1024", {692, 37075, 6666}},
     {"gpt2_unclipped", {339, 11220, 2364}},
     {"ensemble", {13, 296, 149}},
     {"pinn", {74, 1113, 180}},

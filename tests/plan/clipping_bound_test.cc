@@ -139,6 +139,32 @@ TEST_P(ClippingBound, AnExampleThatIsNotFiniteAddsNothing) {
   }
 }
 
+// So many tokens that the head's gradient is made in full. The embedding's rows take it away again,
+// but for a share `rest`.
+TEST_P(ClippingBound, HoldsWhereAnEmbeddingCancelsItsHead) {
+  constexpr int64_t kRows = 2000;
+  constexpr int64_t kTokens = 96;
+  const auto step = [](const Tensor& ids, const Tensor& g, const Tensor& rest) {
+    const Tensor head = einsum("btr,btc->brc", {cast(ids == iota(kRows), f32), g});
+    const Tensor table = zeros({2, kRows, g.size(2)});
+    return clip_and_sum(head + scatter_add(table, 1, ids, g * (rest - 1)), 1);
+  };
+  Arrays inputs = {random_array({i64, {2, kTokens, 1}}, 1, 0, 40),
+                   random_array({f32, {2, kTokens, 40}}, 2, -1e6, 1e6), filled_array({f32, {}}, 0)};
+  Values g = values_of(inputs[1]);
+  std::fill(g.begin() + kTokens * 40, g.end(), 0);
+  inputs[1] = make_array(inputs[1].type(), g);
+  const Graph graph = value_of(capture(step, inputs[0], inputs[1], inputs[2]));
+  for (const double rest : {3.0, 1e-2, 1e-4, 1e-6, 0.0}) {
+    inputs[2] = filled_array({f32, {}}, rest);
+    const Arrays results = run_factored(graph, inputs);
+    EXPECT_LE(norm_of(results[0]), kLimit) << rest;
+    if (rest == 3) {
+      EXPECT_TRUE(is_close(results, run_reference(graph, inputs)));
+    }
+  }
+}
+
 // A sum of 4,096 alike examples in bf16 moves in steps of more than 3.
 TEST_P(ClippingBound, HoldsForHalfPrecisionParameters) {
   const auto total = [](const Tensor& gradients) { return clip_and_sum(gradients, 1).first; };

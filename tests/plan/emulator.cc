@@ -15,6 +15,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "plait/exec/codegen/builtins/builtins.h"
 #include "plait/exec/codegen/prelude.h"
 #include "plait/exec/formula.h"
 #include "plait/graph/core/fail.h"
@@ -134,6 +135,7 @@ std::string host_source(const internal::CudaSource& source) {
         source.modules[i],
         {{internal::kHardwarePrelude, ""},
          {internal::gemm_hardware_prelude(), kEmulatedGemm},
+         {internal::kWeightedMatmulPrelude, kEmulatedWeightedMatmul},
          // The sanitizer checks a reference, but not the plain copy of a struct.
          {"Pack { T at[N]; };",
           "Pack { T at[N]; void operator=(const Pack& p) { memcpy(at, p.at, sizeof at); } };"},

@@ -200,4 +200,27 @@ void run_gemm(const TensorMap& lhs, const TensorMap& rhs, const u16* bias, Epilo
 }
 )cuda";
 
+// For kWeightedMatmulPrelude: the threads share out the elements of the block's tiles.
+inline constexpr const char* kEmulatedWeightedMatmul = R"cuda(
+template <class G>
+void weighted_gemm(const TensorMap& lhs, const TensorMap& rhs, const float* weights, const u8* counts, float* result) {
+  const auto widened = G::BF16 ? from_bf16 : from_f16;
+  if (G::EACH % (64 / G::RUN) != 0) __builtin_trap();
+  for (int turn = 0; has_tile<G>(turn); ++turn) {
+    const Place at = place_tile<G>(turn);
+    for (int element = threadIdx.x; element < 128 * G::WIDTH; element += 384) {
+      const int row = at.part * 64 + element / G::WIDTH, column = at.column + element % G::WIDTH;
+      if (row >= G::ROWS || column >= G::COLUMNS) continue;
+      float total = 0;
+      for (int example = at.batch * G::EACH; example < (at.batch + 1) * G::EACH && example < G::EXAMPLES; ++example) {
+        float sum = 0;
+        for (int k = 0; k < G::TOKENS; ++k) sum += widened(lhs.at(row, k, example, false)) * widened(rhs.at(column, k, example, false));
+        if (counts[example]) total += weights[example] * sum;
+      }
+      result[(i64(at.batch) * G::ROWS + row) * G::COLUMNS + column] = total;
+    }
+  }
+}
+)cuda";
+
 }  // namespace plait::test

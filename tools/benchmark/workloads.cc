@@ -116,6 +116,10 @@ absl::StatusOr<Graph> gpt2_clipped(Variant variant) {
   return capture_task(clipped_sum, gpt2_task(variant, 32, 128), variant);
 }
 
+absl::StatusOr<Graph> gpt2_clipped_1024(Variant variant) {
+  return capture_task(clipped_sum, gpt2_task(variant, 8, 1024), variant);
+}
+
 absl::StatusOr<Graph> gpt2_unclipped(Variant variant) {
   return capture_task(over_batch, gpt2_task(variant, 32, 128), variant);
 }
@@ -172,6 +176,7 @@ std::vector<Workload> workloads() {
           {"resnet_unclipped", resnet_unclipped},
           {"gpt2_grad", gpt2_grad},
           {"gpt2_clipped", gpt2_clipped},
+          {"gpt2_clipped_1024", gpt2_clipped_1024},
           {"gpt2_unclipped", gpt2_unclipped},
           {"ensemble", ensemble},
           {"pinn", pinn}};

@@ -150,6 +150,9 @@ WORKLOADS = {
     "gpt2_clipped": Workload(
         partial(clipped_sum, gpt2), partial(inputs.gpt2, 32, 128), "jax", sums_samples=True
     ),
+    "gpt2_clipped_1024": Workload(
+        partial(clipped_sum, gpt2), partial(inputs.gpt2, 8, 1024), "jax", sums_samples=True
+    ),
     "gpt2_unclipped": Workload(partial(over_batch, gpt2), partial(inputs.gpt2, 32, 128), "compile"),
     "ensemble": Workload(ensemble, inputs.ensemble, "jax"),
     "pinn": Workload(pinn, inputs.pinn, "jax", uses_half=False),

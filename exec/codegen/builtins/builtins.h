@@ -24,6 +24,14 @@ extern const char* const kAttentionPrelude;
 // It has the attributes `stride`, `padding` and `dilation`.
 KernelBody write_depthwise(const CustomSignature& call, const Target& target);
 
+// On Hopper, the sum over examples of weight * L'R, as f32 terms [parts, rows, columns] that are to
+// be summed. It takes halves L [examples, tokens, at least rows] and R [examples, tokens, at least
+// columns], whose widths are multiples of 8, f32 weights, and bools that say which examples count.
+// A part is `examples_each` examples, a multiple of 4 if they have at most 32 tokens. It has the
+// attribute `tile_width`.
+KernelBody write_weighted_matmul(const CustomSignature& call, const Target& target);
+extern const char* const kWeightedMatmulPrelude;
+
 // An item is 32 bits that order as its key does, and then the key's position. Items of all ones
 // fill the last tile. Both kernels have `threads` threads for each `tile` of items.
 //

@@ -12,6 +12,7 @@ inline bool has_a_donor(const PlannedBuffer& buffer, const Donors& donors) {
 }
 
 void make_tasks(Draft& draft);
+void hoist_small_statements(Draft& draft);
 void fuse_tasks(Draft& draft);
 void fuse_gemm_epilogues(Draft& draft);
 void complete_collectives(Draft& draft);

@@ -188,11 +188,11 @@ void Storage::store_reduction(const Node& node) {
   finish(std::move(statement), *values_.stored[node.results[0]]);
 }
 
-// The row-major result of a product or a scatter_add, which nothing but `value`'s one reader needs.
+// The row-major result of a call or a scatter_add, which nothing but `value`'s one reader needs.
 std::optional<int> Storage::buffer_only_for(ValueId value) const {
   while (values_.sole_reader(value) != nullptr && values_.producer(value) != nullptr) {
     const Node& node = *values_.producer(value);
-    if (node.op == Op::dot_general || node.op == Op::scatter_add) {
+    if (node.op == Op::dot_general || node.op == Op::scatter_add || node.op == Op::custom_call) {
       const std::optional<StoredValue>& stored = values_.stored[value];
       return stored ? std::optional(stored->buffer) : std::nullopt;
     }

@@ -24,6 +24,7 @@ const Switches& switches() {
       {"per_sample_norms", &Optimizations::per_sample_norms},
       {"per_sample_sums", &Optimizations::per_sample_sums},
       {"per_sample_products", &Optimizations::per_sample_products},
+      {"weighted_matmuls", &Optimizations::weighted_matmuls},
       {"product_bias", &Optimizations::product_bias},
       {"recompute", &Optimizations::recompute},
       {"sparse_sums", &Optimizations::sparse_sums},

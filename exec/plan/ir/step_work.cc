@@ -15,6 +15,11 @@ double count(const Ints& sizes) { return static_cast<double>(product(sizes)); }
 void add_arithmetic(const Step& step, StepTime& time) {
   const auto* fused = step.as<FusedGemm>();
   const auto* kernel = step.as<Kernel>();
+  const auto builtin = [&](const char* name) {
+    const auto* call = step.as<CustomCall>();
+    const bool matches = call != nullptr && call->name == std::string(kBuiltinPrefix) + name;
+    return matches ? call->signature.get() : nullptr;
+  };
   if (const Gemm* gemm = fused != nullptr ? &fused->gemm : step.as<Gemm>()) {
     time.flops = 2 * count({gemm->batch, gemm->m, gemm->n, gemm->k});
     time.dtype = gemm->dtype;
@@ -26,12 +31,14 @@ void add_arithmetic(const Step& step, StepTime& time) {
                  count({call->batch, call->heads, call->queries, call->keys,
                         call->width + call->value_width});
     time.dtype = call->dtype;
-  } else if (const auto* own = step.as<CustomCall>();
-             own != nullptr &&
-             own->name == absl::StrCat(std::string(kBuiltinPrefix), "attention")) {
+  } else if (const CustomSignature* weighted = builtin("weighted_matmul")) {
+    time.flops = 2 * count(joined(head(weighted->operands[0].shape, 2),
+                                  tail(weighted->results[0].shape, 2)));
+    time.dtype = weighted->operands[0].dtype;
+  } else if (const CustomSignature* own = builtin("attention")) {
     // Each of the two backward kernels does as much as the forward one. Tokens come before heads.
-    const std::vector<TensorType>& x = own->signature->operands;
-    time.flops = (own->signature->attribute<bool>("causal") ? 1 : 2) *
+    const std::vector<TensorType>& x = own->operands;
+    time.flops = (own->attribute<bool>("causal") ? 1 : 2) *
                  count(joined(head(x[0].shape, 3), {x[1].shape[1], x[0].shape[3] + x[2].shape[3]}));
     time.dtype = x[0].dtype;
   } else if (kernel != nullptr && kernel->matmul) {

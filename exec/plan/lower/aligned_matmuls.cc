@@ -5,6 +5,7 @@
 #include <array>
 #include <limits>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -27,16 +28,58 @@ constexpr int64_t kMinExtent = 128;
 
 bool is_odd(int64_t size) { return size % kAlignment != 0; }
 
-int64_t padded_size(int64_t size) {
-  const int64_t multiple = size >= kLongAxis ? kTile : kAlignment;
-  return ceil_div(size, multiple) * multiple;
+Tensor with_padding_set(const Tensor& widened, int64_t size, double value) {
+  return where(iota(widened.size(-1)) < size, widened, value);
 }
 
 // For some values, the same with a padded last axis. The padding holds anything.
-using Widened = std::map<ValueId, Tensor>;
+class Widened : public std::map<ValueId, Tensor> {
+ public:
+  explicit Widened(const DefUse& links) : links_(links) {}
 
-Tensor with_padding_set(const Tensor& widened, int64_t size, double value) {
-  return where(iota(widened.size(-1)) < size, widened, value);
+  // Set before any reshape, so that all readers of a factor share one copy.
+  Tensor with_zeros(ValueId value) const {
+    const ValueId root = before_reshapes(value);
+    const Tensor x = with_padding_set(at(root), links_.type(root).shape.back(), 0);
+    return reshape(x, at(value).shape());
+  }
+  bool is_computed(ValueId value) const {
+    return !is_matmul(links_.producer(before_reshapes(value))->op);
+  }
+
+  // A function of the position, as a one-hot label is, can go on into the padding. A pad of it
+  // would put a guard on each of its loads.
+  std::optional<Tensor> continued(ValueId value, const Replayer& values, int64_t size,
+                                  int depth = 3) const {
+    const Node* node = links_.producer(value);
+    if (node == nullptr || depth == 0) return std::nullopt;
+    if (node->op == Op::iota) return iota(size);
+    if (info(node->op).family != Family::elementwise || node->op == Op::check_index)
+      return std::nullopt;
+    Tensors operands = values.tensors_of(node->operands);
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (operands[i].rank() == 0 || operands[i].size(-1) == 1) continue;
+      const std::optional<Tensor> wider = continued(node->operands[i], values, size, depth - 1);
+      if (!wider) return std::nullopt;
+      operands[i] = *wider;
+    }
+    return Trace::current().append(node->op, operands, node->attributes)[0];
+  }
+
+ private:
+  ValueId before_reshapes(ValueId value) const {
+    const Node* view = links_.producer(value, Op::reshape);
+    return view != nullptr && contains(view->operands[0]) ? before_reshapes(view->operands[0])
+                                                          : value;
+  }
+
+  const DefUse& links_;
+};
+
+bool appends_zeros(const Node& pad) {
+  const Ints none(pad.attributes.ints("low").size());
+  return pad.attributes.ints("low") == none && pad.attributes.ints("interior") == none &&
+         pad.attributes.scalar("value").to_double() == 0;
 }
 
 // An operand as a transpose of the value that is stored. Padding that value serves all its readers.
@@ -52,13 +95,13 @@ struct Stored {
 
   bool is_innermost(int64_t axis) const { return axes[axis] + 1 == std::ssize(axes); }
   void pad_axis(int64_t axis, int64_t size) {
-    widths[axes[axis]].second = padded_size(size) - size;
+    widths[axes[axis]].second = aligned_extent(size) - size;
   }
   Tensor padded(const Replayer& values, const Widened& widened) const {
     Tensor x = values.tensors_of({value})[0];
     auto missing = widths;
     if (widened.contains(value) && missing.back().second > 0) {
-      x = with_padding_set(widened.at(value), x.size(-1), 0);
+      x = widened.with_zeros(value);
       missing.back().second = 0;
     }
     const bool pads = std::ranges::any_of(missing, [](auto width) { return width.second > 0; });
@@ -166,6 +209,16 @@ Tensors on_padded_rows(const GraphData& graph, const Node& node, const Replayer&
     const double neutral = node.op == Op::sum ? 0 : node.op == Op::amax ? -kInfinity : kInfinity;
     return {record(node.op, {with_padding_set(source, size, neutral)}, node.attributes)};
   }
+  // Other readers of a factor take it from the copy that its matmuls have.
+  if (is_half(type.dtype) && first == node.operands.begin()) {
+    if ((node.op == Op::slice || node.op == Op::gather) && widened.is_computed(*first)) {
+      Tensors operands = values.tensors_of(node.operands);
+      operands[0] = slice(widened.with_zeros(*first), -1, 0, size);
+      return Trace::current().append(node.op, operands, node.attributes);
+    }
+    if (node.op == Op::pad && type.shape == source.shape() && appends_zeros(node))
+      return {widened.with_zeros(*first)};
+  }
   if (type.rank() == 0 || type.shape.back() != size) return {};
   Shape shape = type.shape;
   shape.back() = source.size(-1);
@@ -178,7 +231,9 @@ Tensors on_padded_rows(const GraphData& graph, const Node& node, const Replayer&
       if (has_padding(node.operands[i])) {
         operands[i] = widened.at(node.operands[i]);
       } else if (operands[i].rank() > 0 && operands[i].size(-1) == size) {
-        operands[i] = padded_like(operands[i], shape);
+        const std::optional<Tensor> wider =
+            widened.continued(node.operands[i], values, shape.back());
+        operands[i] = wider ? *wider : padded_like(operands[i], shape);
       }
     }
     result = Trace::current().append(node.op, operands, node.attributes)[0];
@@ -191,6 +246,11 @@ Tensors on_padded_rows(const GraphData& graph, const Node& node, const Replayer&
 
 }  // namespace
 
+int64_t aligned_extent(int64_t size) {
+  const int64_t multiple = size >= kLongAxis && is_odd(size) ? kTile : kAlignment;
+  return ceil_div(size, multiple) * multiple;
+}
+
 GraphData align_matmuls(GraphData graph, const PlanOptions& options) {
   const auto has_odd_axis = [](const TensorType& type) {
     return is_half(type.dtype) && std::ranges::any_of(type.shape, [](int64_t size) {
@@ -199,7 +259,7 @@ GraphData align_matmuls(GraphData graph, const PlanOptions& options) {
   };
   if (std::ranges::none_of(graph.types, has_odd_axis)) return graph;
   const DefUse links(graph);
-  Widened widened;
+  Widened widened(links);
   return without_dead_nodes(replace_nodes(graph, [&](const Node& node, const Replayer& values) {
     return is_matmul(node.op) ? aligned_matmul(graph, links, node, values, widened, options.target)
                               : on_padded_rows(graph, node, values, widened);

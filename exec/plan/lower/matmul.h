@@ -34,6 +34,9 @@ Tensor batched_matmul(const Tensor& lhs, const Tensor& rhs, DType dtype);
 // The same, as elementwise products and their sum.
 Tensor matmul_as_sum(const Tensor& lhs, const Tensor& rhs, DType dtype);
 
+// To what an odd axis of a half factor is padded, so that its rows start at multiples of 16 bytes.
+int64_t aligned_extent(int64_t size);
+
 // Nodes that keep each element, in the order in which they apply: reshapes, transposes and casts.
 using ViewPath = std::vector<const Node*>;
 

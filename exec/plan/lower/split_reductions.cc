@@ -23,10 +23,13 @@ int64_t reduction_parts(const Shape& shape, const Ints& axes, const Target& targ
   const int64_t parts = std::min({wanted_rows / rows, columns / least_columns, int64_t{512}});
   // With a part for each block that fits the device, a kernel of rows can take the sum along.
   constexpr int64_t kLeastGroup = 16;
-  const bool keeps_the_last_axis = rows == shape.back() && axes.back() + 2 == std::ssize(shape);
-  return keeps_the_last_axis && rows <= kMaxColumnsToSum &&
-                 columns >= kLeastGroup * target.multiprocessors * 3 / 4 && target.is_gpu()
-             ? std::max(parts, std::min(2 * target.multiprocessors, columns / kLeastGroup))
+  // Each example of a batch has its share of them.
+  const bool keeps_the_last_axis = axes.back() + 2 == std::ssize(shape) &&
+                                   product(head(shape, axes[0])) * shape.back() == rows;
+  const int64_t batch = keeps_the_last_axis ? rows / shape.back() : 1;
+  return keeps_the_last_axis && shape.back() <= kMaxColumnsToSum &&
+                 batch * columns >= kLeastGroup * target.multiprocessors * 3 / 4 && target.is_gpu()
+             ? std::max(parts, std::min(2 * target.multiprocessors / batch, columns / kLeastGroup))
              : parts;
 }
 

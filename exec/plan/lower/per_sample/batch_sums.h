@@ -25,7 +25,11 @@ struct BatchTerm {
   int64_t axis = 0;  // of the batch, in the source's result
   ViewPath path;     // from there to the tensor
   std::vector<ExampleWeight> weights;
+  // A product that is read in full, while the scatters beside it are factored.
+  bool is_made = false;
 };
+
+inline bool is_scatter(const BatchTerm& term) { return term.source->op == Op::scatter_add; }
 
 struct BatchSum {
   enum class Kind : uint8_t {

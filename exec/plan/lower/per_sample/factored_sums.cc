@@ -1,16 +1,15 @@
 #include <algorithm>
 #include <optional>
 
+#include "plait/exec/plan/ir/layout.h"
 #include "plait/exec/plan/lower/per_sample/factored_sums.h"
-#include "plait/exec/plan/lower/per_sample/gram_norms.h"
+#include "plait/exec/plan/lower/per_sample/weighted_matmul.h"
 #include "plait/exec/plan/lower/rules.h"
 #include "plait/graph/core/element.h"
 #include "plait/trace/ops.h"
 
 namespace plait::internal {
 namespace {
-
-bool is_scatter(const BatchTerm& term) { return term.source->op == Op::scatter_add; }
 
 // The axes of a term's source besides the batch. Each group holds a matrix of its own.
 struct TermAxes {
@@ -37,6 +36,16 @@ Index arrangement_of(const GraphData& graph, const BatchTerm& term, bool transpo
                         term.path);
 }
 
+// Whether each example's matrix, or its transpose, lies there in row-major order.
+bool lies_in_order(const GraphData& graph, const BatchTerm& term, bool transposed) {
+  const auto [groups, rows, columns] = axes_of(graph, term);
+  const Shape& shape = graph.types[term.source->results[0]].shape;
+  const Shape extents = {product(picked(shape, groups)),
+                         product(picked(shape, transposed ? columns : rows)),
+                         product(picked(shape, transposed ? rows : columns))};
+  return arrangement_of(graph, term, transposed) == row_major_layout(extents);
+}
+
 // The term whose rows and columns the others follow. A scatter_add cannot be transposed.
 const BatchTerm& leading_term(const BatchSum& sum) {
   const auto scatter = std::ranges::find_if(sum.terms, is_scatter);
@@ -61,26 +70,6 @@ Factors factors_of(const GraphData& graph, const BatchTerm& term, const Replayer
 }
 
 Tensor wide(const Tensor& x) { return converted(x, accumulator_type(x.dtype())); }
-
-// What a term's weights come to, each as [batch, 1, 1].
-struct Weighting {
-  std::optional<Tensor> scale;
-  std::optional<Tensor> keeps;
-
-  // `x` has the batch as the outer part of axis 0.
-  Tensor scaled(const Tensor& x) const {
-    return scale ? like(x, by_example(wide(x), *scale) * *scale) : x;
-  }
-  Tensor masked(const Tensor& x) const {
-    return keeps ? like(x, where(*keeps, by_example(x, *keeps), 0)) : x;
-  }
-
- private:
-  static Tensor by_example(const Tensor& x, const Tensor& weight) {
-    return reshape(x, {weight.size(0), -1, x.size(2)});
-  }
-  static Tensor like(const Tensor& model, const Tensor& x) { return reshape(x, model.shape()); }
-};
 
 Weighting weighting_of(const BatchTerm& term, int64_t size, const Replayer& values) {
   Weighting all;
@@ -110,42 +99,29 @@ std::optional<Factors> with_all_tokens(const std::vector<Factors>& terms) {
   return Factors{concat(left, 1), concat(right, 1)};
 }
 
-// [batch x groups, tokens, width] to [groups, batch x tokens, width].
-Tensor with_batch_as_tokens(const Tensor& factor, int64_t size) {
-  return as_stack(reshape(factor, {size, -1, factor.size(1), factor.size(2)}), {1}, {0, 2}, {3});
+// A term that is made in full, as [batch x groups, rows, columns].
+Tensor made_term(const GraphData& graph, const BatchTerm& term, const Replayer& values) {
+  const auto [groups, rows, columns] = axes_of(graph, term);
+  const Tensor made = values.tensors_of(term.source->results)[0];
+  return wide(as_stack(made, joined({term.axis}, groups), rows, columns));
 }
 
-// The sum over the batch of weight * L'R, as [groups, rows, columns].
-Tensor total_of_products(Factors factors, const Weighting& weighting, int64_t size) {
-  const DType dtype = factors.left.dtype();
-  const bool scales_left = factors.left.size(2) < factors.right.size(2);
-  Tensor& narrow = scales_left ? factors.left : factors.right;
-  const bool is_split = weighting.scale && is_half(dtype);
-  narrow = weighting.scaled(narrow);
-  // Both, since 0 x NaN is NaN.
-  factors = {weighting.masked(factors.left), weighting.masked(factors.right)};
-  if (is_split) {
-    // Tokens may cancel, and then a factor that is rounded again breaks the clipping bound. The
-    // rest that rounding leaves over goes through the same product.
-    const Tensor high = converted(narrow, dtype);
-    narrow = concat({high, converted(narrow - wide(high), dtype)}, 2);
+// A product's sum over the batch, as [groups, rows, columns].
+Tensor total_of_product(const GraphData& graph, const BatchTerm& term, const Weighting& weighting,
+                        int64_t size, const Replayer& values, const PlanOptions& options) {
+  if (term.is_made) {
+    const Tensor terms = weighting.scaled(weighting.masked(made_term(graph, term, values)));
+    return sum(reshape(terms, {size, -1, terms.size(1), terms.size(2)}), 0);
   }
-  const Tensor left = swap_axes(with_batch_as_tokens(factors.left, size), 1, 2);
-  Tensor total =
-      batched_matmul(left, with_batch_as_tokens(factors.right, size), accumulator_type(dtype));
-  if (!is_split) return total;
-  const int64_t axis = scales_left ? 1 : 2;
-  const int64_t half = total.size(axis) / 2;
-  const Tensor high = slice(total, axis, 0, half);
-  return high + slice(total, axis, half, 2 * half);
+  const Factors factors = factors_of(graph, term, values);
+  if (!is_better_transposed(graph, term)) return weighted_matmul(factors, weighting, size, options);
+  return swap_axes(weighted_matmul({factors.right, factors.left}, weighting, size, options), 1, 2);
 }
 
-Tensor total_of_rows(const Factors& factors, const Weighting& weighting, int64_t rows) {
+Tensor with_rows_added(const Tensor& table, const Factors& factors, const Weighting& weighting) {
   const Tensor updates = weighting.masked(weighting.scaled(wide(factors.right)));
-  const int64_t columns = updates.size(2);
-  const Tensor table = zeros({rows, columns}, updates.dtype());
   const Tensor ids = reshape(factors.left, {-1, 1});
-  return scatter_add(table, 0, ids, reshape(updates, {-1, columns}));
+  return scatter_add(table, 0, ids, reshape(updates, {-1, table.size(1)}));
 }
 
 // Takes a term's total along its path, as if the batch had one example.
@@ -164,7 +140,26 @@ Tensor along_path(const GraphData& graph, const BatchTerm& term, Tensor total) {
   return total;
 }
 
+int64_t tokens_of(const GraphData& graph, const BatchTerm& term) {
+  const Node& node = *term.source;
+  return is_scatter(term) ? graph.types[node.operands[2]].shape[node.attributes.integer("axis")]
+                          : product(picked(graph.types[node.operands[0]].shape,
+                                           node.attributes.ints("lhs_contract")));
+}
+
 }  // namespace
+
+bool is_better_transposed(const GraphData& graph, const BatchTerm& term) {
+  return !is_scatter(term) && !lies_in_order(graph, term, false) &&
+         lies_in_order(graph, term, true);
+}
+
+bool has_weighted_sums(const GraphData& graph, const BatchTerm& term, const PlanOptions& options) {
+  const TensorType& type = graph.types[term.source->results[0]];
+  return weighs_the_sums(graph.types[term.source->operands[0]].dtype,
+                         product(picked(type.shape, axes_of(graph, term).groups)),
+                         tokens_of(graph, term), options);
+}
 
 Tensor checked_rows(const GraphData& graph, const Node& scatter, const Replayer& values) {
   const Rewriting in_place_of(scatter);
@@ -177,19 +172,18 @@ FactorSizes sizes_of(const GraphData& graph, const BatchSum& sum) {
   const TermAxes axes = axes_of(graph, leader);
   const Shape& shape = graph.types[leader.source->results[0]].shape;
   FactorSizes sizes{0, product(picked(shape, axes.rows)), product(picked(shape, axes.columns))};
-  for (const BatchTerm& term : sum.terms) {
-    const Node& node = *term.source;
-    sizes.tokens += is_scatter(term)
-                        ? graph.types[node.operands[2]].shape[node.attributes.integer("axis")]
-                        : product(picked(graph.types[node.operands[0]].shape,
-                                         node.attributes.ints("lhs_contract")));
-  }
+  for (const BatchTerm& term : sum.terms) sizes.tokens += term.is_made ? 0 : tokens_of(graph, term);
   return sizes;
 }
 
 bool can_factor_squares(const GraphData& graph, const BatchSum& sum) {
   const BatchTerm& leader = leading_term(sum);
   const Index arrangement = arrangement_of(graph, leader, false);
+  const auto scatters = std::ranges::count_if(sum.terms, is_scatter);
+  if (std::ranges::any_of(sum.terms, &BatchTerm::is_made) &&
+      (scatters == 0 || scatters + 1 != std::ssize(sum.terms))) {
+    return false;
+  }
   return std::ranges::all_of(sum.terms, [&](const BatchTerm& term) {
     return term.weights == leader.weights &&
            (arrangement_of(graph, term, false) == arrangement ||
@@ -198,11 +192,12 @@ bool can_factor_squares(const GraphData& graph, const BatchSum& sum) {
 }
 
 // f16 has too small a range for a factor that is scaled by an unknown weight.
-bool can_factor_total(const GraphData& graph, const BatchSum& sum) {
+bool can_factor_total(const GraphData& graph, const BatchSum& sum, const PlanOptions& options) {
   return std::ranges::none_of(sum.terms, [&](const BatchTerm& term) {
     const auto scales = [](const ExampleWeight& weight) { return weight.op != Op::where; };
-    return std::ranges::any_of(term.weights, scales) && !is_scatter(term) &&
-           graph.types[term.source->operands[0]].dtype == f16;
+    return std::ranges::any_of(term.weights, scales) && !is_scatter(term) && !term.is_made &&
+           graph.types[term.source->operands[0]].dtype == f16 &&
+           !has_weighted_sums(graph, term, options);
   });
 }
 
@@ -212,28 +207,48 @@ Tensor factored_squares(const GraphData& graph, const BatchSum& sum, const Repla
   const Index arrangement = arrangement_of(graph, leader, false);
   std::vector<Factors> products;
   std::vector<Factors> scatters;
+  std::optional<Tensor> made;
   for (const BatchTerm& term : sum.terms) {
+    const bool is_transposed = arrangement_of(graph, term, false) != arrangement;
+    if (term.is_made) {
+      const Tensor own = made_term(graph, term, values);
+      made = is_transposed ? swap_axes(own, 1, 2) : own;
+      continue;
+    }
     Factors factors = factors_of(graph, term, values);
-    if (arrangement_of(graph, term, false) != arrangement) std::swap(factors.left, factors.right);
+    if (is_transposed) std::swap(factors.left, factors.right);
     (is_scatter(term) ? scatters : products).push_back(std::move(factors));
   }
   const Tensor by_group =
-      squared_norms(with_all_tokens(products), with_all_tokens(scatters), options);
+      made ? squared_norms_of_made(*made, with_all_tokens(scatters).value(), options)
+           : squared_norms(with_all_tokens(products), with_all_tokens(scatters), options);
   const Tensor squares = reshape(plait::sum(reshape(by_group, {sum.size, -1}), 1), {-1, 1, 1});
   const Weighting weighting = weighting_of(leader, sum.size, values);
   return weighting.masked(weighting.scaled(weighting.scaled(squares)));
 }
 
-Tensor factored_total(const GraphData& graph, const BatchSum& sum, const Replayer& values) {
+Tensor factored_total(const GraphData& graph, const BatchSum& sum, const Replayer& values,
+                      const PlanOptions& options) {
+  std::vector<BatchTerm> terms = sum.terms;
+  std::ranges::stable_sort(terms, {}, is_scatter);
   std::optional<Tensor> total;
-  for (const BatchTerm& term : sum.terms) {
-    const Factors factors = factors_of(graph, term, values);
-    const Weighting weight = weighting_of(term, sum.size, values);
-    const Shape& shape = graph.types[term.source->results[0]].shape;
-    const Tensor part = along_path(
-        graph, term,
-        is_scatter(term) ? total_of_rows(factors, weight, shape[axes_of(graph, term).rows[0]])
-                         : total_of_products(factors, weight, sum.size));
+  for (const BatchTerm& term : terms) {
+    const Weighting weighting = weighting_of(term, sum.size, values);
+    Tensor part;
+    if (is_scatter(term)) {
+      const Factors factors = factors_of(graph, term, values);
+      const Shape shape = {graph.types[term.source->results[0]].shape[axes_of(graph, term).rows[0]],
+                           factors.right.size(2)};
+      // The rows go straight into the sum so far.
+      const bool continues = total && lies_in_order(graph, term, /*transposed=*/false);
+      const Tensor table = continues ? reshape(*total, shape)
+                                     : zeros(shape, accumulator_type(factors.right.dtype()));
+      part = with_rows_added(table, factors, weighting);
+      if (continues) total.reset();
+    } else {
+      part = total_of_product(graph, term, weighting, sum.size, values, options);
+    }
+    part = along_path(graph, term, part);
     total = total ? *total + part : part;
   }
   return total.value();

@@ -9,7 +9,7 @@
 namespace plait::internal {
 
 struct FactorSizes {
-  int64_t tokens = 0;  // of all terms together
+  int64_t tokens = 0;  // of all factored terms together
   int64_t rows = 0;
   int64_t columns = 0;
 };
@@ -20,11 +20,16 @@ FactorSizes sizes_of(const GraphData& graph, const BatchSum& sum);
 Tensor checked_rows(const GraphData& graph, const Node& scatter, const Replayer& values);
 
 bool can_factor_squares(const GraphData& graph, const BatchSum& sum);
-bool can_factor_total(const GraphData& graph, const BatchSum& sum);
+bool can_factor_total(const GraphData& graph, const BatchSum& sum, const PlanOptions& options);
+// As in `weighs_the_sums`.
+bool has_weighted_sums(const GraphData& graph, const BatchTerm& term, const PlanOptions& options);
+// Whether a product with its operands exchanged would lie as the sum does.
+bool is_better_transposed(const GraphData& graph, const BatchTerm& term);
 
 // These record the sum, in f32 or wider and in any shape with the right order of elements.
 Tensor factored_squares(const GraphData& graph, const BatchSum& sum, const Replayer& values,
                         const PlanOptions& options);
-Tensor factored_total(const GraphData& graph, const BatchSum& sum, const Replayer& values);
+Tensor factored_total(const GraphData& graph, const BatchSum& sum, const Replayer& values,
+                      const PlanOptions& options);
 
 }  // namespace plait::internal

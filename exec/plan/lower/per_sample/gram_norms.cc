@@ -97,6 +97,12 @@ class NormBound {
     add(excess_, from_left + from_right + missed * (1 / d_));
   }
 
+  // Terms of S, each with an error of at most `share` of itself.
+  void add_terms(const Tensor& terms, double share) {
+    add(squares_, terms);
+    add(excess_, abs(terms) * share);
+  }
+
   Tensor squares() const {
     const double factor = (1 + d_) / ((1 + kAllowedError) * (1 + kAllowedError));
     return maximum(squares_.value(), relu(squares_.value() + excess_.value()) * factor);
@@ -122,16 +128,49 @@ double share_lost_in_total(DType dtype, int64_t tokens, const PlanOptions& optio
   return scaling + static_cast<double>(tokens) * product_roundoff(dtype, options);
 }
 
+// The best d if the tokens' products are orthogonal and alike in size. Up to a part of the allowed
+// error, a larger one costs nothing and is better where they cancel.
+double best_d(double share, int64_t tokens) {
+  return std::max(share * std::sqrt(static_cast<double>(tokens)), 0.75 * kAllowedError);
+}
+
+// The pairs of a scatter_add's tokens. `missed` is the share of a pair's lengths that it adds to
+// M^2.
+Gram add_pairs_of_rows(NormBound& bound, const Factors& sparse, double missed,
+                       const PlanOptions& options) {
+  Gram updates = gram_of(sparse.right, sparse.right, options);
+  const Tensor same_row =
+      converted(sparse.left == swap_axes(sparse.left, 1, 2), updates.values.dtype());
+  const Gram shares = {updates.values, missed, updates.range};
+  const Tensor error = errors_of(updates, updates, updates);
+  bound.add_pairs(same_row, 0, updates.values, error, errors_of(shares, updates, updates));
+  return updates;
+}
+
 }  // namespace
+
+Tensor squared_norms_of_made(const Tensor& made, const Factors& sparse,
+                             const PlanOptions& options) {
+  const int64_t tokens = sparse.right.size(1);
+  const double share = static_cast<double>(tokens + 2) * unit_roundoff(made.dtype());
+  const double d = best_d(share, tokens);
+  NormBound bound(d);
+  // M is the share of |made| plus that of the tokens' lengths, and (a + b)^2 <= 2 a^2 + 2 b^2.
+  const double missed = 2 * share * share;
+  add_pairs_of_rows(bound, sparse, missed, options);
+  const double rounding = static_cast<double>(made.size(2) + 2) * unit_roundoff(made.dtype());
+  bound.add_terms(unsqueeze(sum(square(made), 2), 2), rounding + missed / d);
+  const Tensor at_rows = converted(gather(made, 1, sparse.left), f64);
+  bound.add_terms(2 * at_rows * converted(sparse.right, f64), 0x1p-30);
+  return converted(bound.squares(), made.dtype());
+}
 
 Tensor squared_norms(const std::optional<Factors>& dense, const std::optional<Factors>& sparse,
                      const PlanOptions& options) {
   const int64_t tokens = (dense ? dense->right.size(1) : 0) + (sparse ? sparse->right.size(1) : 0);
   const DType dtype = dense ? dense->right.dtype() : accumulator_type(sparse->right.dtype());
   const double share = share_lost_in_total(dtype, tokens, options);
-  // The best choice if the tokens' products are orthogonal and alike in size. Up to a part of
-  // the allowed error, a larger one costs nothing and is better where they cancel.
-  NormBound bound(std::max(share * std::sqrt(static_cast<double>(tokens)), 0.75 * kAllowedError));
+  NormBound bound(best_d(share, tokens));
 
   Gram left;
   Gram right;
@@ -150,13 +189,9 @@ Tensor squared_norms(const std::optional<Factors>& dense, const std::optional<Fa
   }
   if (!sparse) return converted(bound.squares(), right.values.dtype());
 
-  const Gram updates = gram_of(sparse->right, sparse->right, options);
+  const Gram updates = add_pairs_of_rows(bound, *sparse, share * share, options);
   const DType wide = updates.values.dtype();
   const Tensor rows = swap_axes(sparse->left, 1, 2);
-  const Tensor same_row = converted(sparse->left == rows, wide);
-  const Gram shares = {updates.values, share * share, updates.range};
-  const Tensor error = errors_of(updates, updates, updates);
-  bound.add_pairs(same_row, 0, updates.values, error, errors_of(shares, updates, updates));
   if (dense) {
     const Gram both = gram_of(dense->right, sparse->right, options);
     const Tensor at_rows = 2 * converted(gather(dense->left, 2, rows), wide);

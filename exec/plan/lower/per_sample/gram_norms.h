@@ -20,5 +20,7 @@ struct Factors {
 // factors, has a norm of at most 1.001.
 Tensor squared_norms(const std::optional<Factors>& dense, const std::optional<Factors>& sparse,
                      const PlanOptions& options);
+// The same where the first term is made in full, as [stack, rows, columns] in f32 or wider.
+Tensor squared_norms_of_made(const Tensor& made, const Factors& sparse, const PlanOptions& options);
 
 }  // namespace plait::internal

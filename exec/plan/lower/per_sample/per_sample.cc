@@ -13,28 +13,53 @@
 #include "plait/exec/plan/lower/rules.h"
 #include "plait/rewrite/simplify/final.h"
 #include "plait/trace/ops/shape.h"
+#include "plait/trace/subgraph.h"
 
 namespace plait::internal {
 namespace {
 
 // In multiply-adds for one example. Made in full, a gradient is written once and read twice. From
-// its factors, it takes a Gram matrix of each, and a scaled copy of the narrower one in two parts.
-bool gram_matrices_are_cheaper(const GraphData& graph, const BatchSum& sum, const Target& target) {
+// its factors, it takes a Gram matrix of each, and perhaps a scaled copy of the narrower one in two
+// parts.
+bool gram_matrices_are_cheaper(const GraphData& graph, const BatchSum& sum,
+                               const PlanOptions& options) {
   const FactorSizes all = sizes_of(graph, sum);
   const auto tokens = static_cast<double>(all.tokens);
   const auto rows = static_cast<double>(all.rows);
   const auto columns = static_cast<double>(all.columns);
   const DType dtype = graph.types[sum.terms[0].source->results[0]].dtype;
-  const double move = move_cost(dtype, target);
-  const auto is_scatter = [](const BatchTerm& term) { return term.source->op == Op::scatter_add; };
-  if (std::ranges::all_of(sum.terms, is_scatter)) {
+  const double move = move_cost(dtype, options.target);
+  const auto is_product = [](const BatchTerm& term) { return !is_scatter(term) && !term.is_made; };
+  const auto first = std::ranges::find_if(sum.terms, is_product);
+  if (first == sum.terms.end()) {
     // An embedding alone: its rows are compared and scattered, and never multiplied.
     return tokens * ((tokens + 4 * move) * columns + 8 * move * tokens) < 3 * move * rows * columns;
   }
   const double in_full = (tokens + 3 * move) * rows * columns;
   const double gram = tokens * (tokens + move) * (rows + columns) + 8 * move * tokens * tokens;
-  const double total = 2 * tokens * rows * columns + 3 * move * tokens * std::min(rows, columns);
+  const double total =
+      has_weighted_sums(graph, *first, options)
+          ? 1.2 * tokens * rows * columns
+          : 2 * tokens * rows * columns + 3 * move * tokens * std::min(rows, columns);
   return gram + total < in_full;
+}
+
+// A tied embedding stays factored where the head's gradient is better made. Adding the two up would
+// take a tensor of twice the size, and several passes over it.
+void make_heads_in_full(const GraphData& graph, std::vector<BatchSum>& sums,
+                        const PlanOptions& options) {
+  std::set<const Node*> heads;
+  for (const BatchSum& sum : sums) {
+    if (sum.kind != BatchSum::Kind::squares || sum.terms.size() < 2 ||
+        std::ranges::count_if(sum.terms, is_scatter) + 1 != std::ssize(sum.terms) ||
+        gram_matrices_are_cheaper(graph, sum, options)) {
+      continue;
+    }
+    heads.insert(std::ranges::find_if_not(sum.terms, is_scatter)->source);
+  }
+  for (BatchSum& sum : sums) {
+    for (BatchTerm& term : sum.terms) term.is_made = heads.contains(term.source);
+  }
 }
 
 bool is_wanted(const GraphData& graph, const BatchSum& sum, const PlanOptions& options) {
@@ -43,10 +68,10 @@ bool is_wanted(const GraphData& graph, const BatchSum& sum, const PlanOptions& o
   };
   if (!options.relaxed && !std::ranges::all_of(sum.terms, is_marked)) return false;
   if (sum.kind == BatchSum::Kind::total) {
-    return options.optimizations.per_sample_sums && can_factor_total(graph, sum);
+    return options.optimizations.per_sample_sums && can_factor_total(graph, sum, options);
   }
   return options.optimizations.per_sample_norms && can_factor_squares(graph, sum) &&
-         gram_matrices_are_cheaper(graph, sum, options.target);
+         gram_matrices_are_cheaper(graph, sum, options);
 }
 
 // A node that can be computed from the factors of the gradients that it reads.
@@ -62,22 +87,24 @@ Rewrite rewrite_of(const GraphData& graph, const BatchSum& sum, const PlanOption
   const bool totals = sum.kind == BatchSum::Kind::total;
   Rewrite rewrite = {.label = totals ? "per-sample sum" : "per-sample norm",
                      .record = [&graph, &options, sum, totals](const Replayer& values) {
-                       return totals ? factored_total(graph, sum, values)
+                       return totals ? factored_total(graph, sum, values, options)
                                      : factored_squares(graph, sum, values, options);
                      }};
   for (const BatchTerm& term : sum.terms) {
-    rewrite.sources.push_back(term.source);
-    std::ranges::copy(term.source->operands, std::back_inserter(rewrite.reads));
+    if (!term.is_made) rewrite.sources.push_back(term.source);
+    std::ranges::copy(term.is_made ? term.source->results : term.source->operands,
+                      std::back_inserter(rewrite.reads));
     for (const ExampleWeight& weight : term.weights) rewrite.reads.push_back(weight.value);
   }
   return rewrite;
 }
 
-Rewrites find_rewrites(const GraphData& graph, const PlanOptions& options) {
+Rewrites find_rewrites(const GraphData& graph, const std::vector<BatchSum>& sums,
+                       const PlanOptions& options) {
   Rewrites rewrites;
   std::set<NodeId> batch_sums;
   std::set<const Node*> with_norms;
-  for (const BatchSum& sum : find_batch_sums(graph)) {
+  for (const BatchSum& sum : sums) {
     batch_sums.insert(sum.node);
     if (!is_wanted(graph, sum, options)) continue;
     const Rewrite& added = rewrites[sum.node] = rewrite_of(graph, sum, options);
@@ -112,12 +139,27 @@ std::vector<bool> find_needed_values(const GraphData& graph, const Rewrites& rew
   return needed;
 }
 
+// The same dot_general, as a transpose of the one that lies the other way round.
+Tensor with_operands_exchanged(const Node& node, const Tensors& operands) {
+  const Attributes& own = node.attributes;
+  const Attributes exchanged = own.with("lhs_batch", own.ints("rhs_batch"))
+                                   .with("lhs_contract", own.ints("rhs_contract"))
+                                   .with("rhs_batch", own.ints("lhs_batch"))
+                                   .with("rhs_contract", own.ints("lhs_contract"));
+  const Tensors both = {operands[1], operands[0]};
+  const auto [batch, rows, columns] = MatmulAxes(exchanged, types_of(both)).result;
+  return transpose(record(Op::dot_general, {both[0], both[1]}, exchanged),
+                   joined(batch, columns, rows));
+}
+
 }  // namespace
 
 GraphData factor_per_sample_sums(GraphData graph, const PlanOptions& options) {
   const bool has_marks = std::ranges::count(graph.nodes, Op::per_sample_gradient, &Node::op) > 0;
   if (!options.relaxed && !has_marks) return graph;
-  Rewrites rewrites = find_rewrites(graph, options);
+  std::vector<BatchSum> sums = find_batch_sums(graph);
+  make_heads_in_full(graph, sums, options);
+  Rewrites rewrites = find_rewrites(graph, sums, options);
   // A tensor that is made anyway serves all its readers. That is faster, and its norms are then
   // those of exactly what is added up.
   for (size_t dropped = 1; dropped > 0 && !rewrites.empty();) {
@@ -127,11 +169,21 @@ GraphData factor_per_sample_sums(GraphData graph, const PlanOptions& options) {
       return std::ranges::any_of(entry.second.sources, is_made);
     });
   }
-  if (rewrites.empty() && !has_marks) return graph;
+  // One that is made should lie as its sum does.
+  std::set<const Node*> to_transpose;
+  for (const BatchSum& sum : sums) {
+    for (const BatchTerm& term : sum.terms) {
+      if (sum.kind == BatchSum::Kind::total && is_better_transposed(graph, term))
+        to_transpose.insert(term.source);
+    }
+  }
+  if (rewrites.empty() && to_transpose.empty() && !has_marks) return graph;
 
   GraphData factored = replace_nodes(graph, [&](const Node& node, const Replayer& values) {
     if (node.op == Op::per_sample_gradient) return values.tensors_of(node.operands);
     const auto entry = rewrites.find(static_cast<NodeId>(&node - graph.nodes.data()));
+    if (entry == rewrites.end() && to_transpose.contains(&node))
+      return Tensors{with_operands_exchanged(node, values.tensors_of(node.operands))};
     if (entry == rewrites.end()) return Tensors{};
     const Rewriting in_place_of(node, entry->second.label);
     const TensorType& type = graph.types[node.results[0]];
