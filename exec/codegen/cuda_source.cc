@@ -61,6 +61,7 @@ KernelBody write_builtin(const CustomCall& call, const Target& target) {
   if (call.name == "plait.merge_runs") return write_merge_runs(*call.signature);
   if (call.name == "plait.scan_segments") return write_scan_segments(*call.signature);
   if (call.name == "plait.weighted_matmul") return write_weighted_matmul(*call.signature, target);
+  if (call.name == "plait.gram_sums") return write_gram_sums(*call.signature);
   fail_internal("there is no kernel '", call.name, "'.");
 }
 

@@ -178,6 +178,7 @@ std::string cuda_prelude(const std::string& kernels) {
   if (absl::StrContains(kernels, "Tile<")) text += kMatmulPrelude;
   if (absl::StrContains(kernels, "_gemm<")) text += kGemmTilePrelude + gemm_hardware_prelude();
   if (absl::StrContains(kernels, "weighted_gemm<")) text += kWeightedMatmulPrelude;
+  if (absl::StrContains(kernels, "gram_gemm<")) text += kGramSumsPrelude;
   if (absl::StrContains(kernels, "attend<")) text += kAttentionPrelude;
   if (absl::StrContains(kernels, "merge_items(")) text += kSortPrelude;
   if (absl::StrContains(kernels, "op_random_bits<")) text += kRandom;

@@ -136,6 +136,7 @@ std::string host_source(const internal::CudaSource& source) {
         {{internal::kHardwarePrelude, ""},
          {internal::gemm_hardware_prelude(), kEmulatedGemm},
          {internal::kWeightedMatmulPrelude, kEmulatedWeightedMatmul},
+         {internal::kGramSumsPrelude, kEmulatedGramSums},
          // The sanitizer checks a reference, but not the plain copy of a struct.
          {"Pack { T at[N]; };",
           "Pack { T at[N]; void operator=(const Pack& p) { memcpy(at, p.at, sizeof at); } };"},

@@ -223,4 +223,29 @@ void weighted_gemm(const TensorMap& lhs, const TensorMap& rhs, const float* weig
 }
 )cuda";
 
+// For kGramSumsPrelude: a thread takes an example.
+inline constexpr const char* kEmulatedGramSums = R"cuda(
+template <class G> void gram_gemm(const TensorMap& left, const TensorMap& right, double* result) {
+  const auto widened = G::BF16 ? from_bf16 : from_f16;
+  const int example = blockIdx.x * (G::LINES / G::TOKENS) + threadIdx.x;
+  if (threadIdx.x >= G::LINES / G::TOKENS || example >= G::EXAMPLES) return;
+  const auto gram = [&](const TensorMap& map, int i, int j) {
+    float sum = 0;
+    for (u64 k = 0; k < map.extents[0]; ++k) {
+      sum += widened(map.at(example * G::TOKENS + i, k, 0, true)) * widened(map.at(example * G::TOKENS + j, k, 0, true));
+    }
+    return double(sum);
+  };
+  double lengths[2][G::TOKENS], sums[5] = {};
+  for (int i = 0; i < 2 * G::TOKENS; ++i) lengths[i % 2][i / 2] = sqrt(gram(i % 2 ? right : left, i / 2, i / 2) + 0x1p-126);
+  for (int i = 0; i < G::TOKENS; ++i) {
+    for (int j = 0; j < G::TOKENS; ++j) {
+      const double l = gram(left, i, j), r = gram(right, i, j), a = lengths[0][i] * lengths[0][j], g = lengths[1][i] * lengths[1][j];
+      sums[0] += l * r, sums[1] += __builtin_fabs(l * r), sums[2] += a * __builtin_fabs(r), sums[3] += __builtin_fabs(l) * g, sums[4] += a * g;
+    }
+  }
+  memcpy(result + 5 * example, sums, sizeof sums);
+}
+)cuda";
+
 }  // namespace plait::test

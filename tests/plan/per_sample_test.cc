@@ -76,6 +76,12 @@ std::vector<Model> models() {
        [](const Tensors& p, const Tensor& x) {
          return sum(sin(conv2d(x, p[0], {.stride = 2, .padding = 1, .groups = 2})));
        }},
+      {"dilated_convolution",
+       {{256, 64, 3, 2}},
+       {f32, {5, 64, 3, 5}},
+       [](const Tensors& p, const Tensor& x) {
+         return sum(sin(conv2d(x, p[0], {.padding = {2, 1}, .dilation = {2, 1}})));
+       }},
       {"embedding",
        {{300, 256}},
        ids,

@@ -32,6 +32,13 @@ KernelBody write_depthwise(const CustomSignature& call, const Target& target);
 KernelBody write_weighted_matmul(const CustomSignature& call, const Target& target);
 extern const char* const kWeightedMatmulPrelude;
 
+// On Hopper, from halves L and R [examples, at most 128 tokens, multiples of 8] to f64 [examples,
+// 5]. For a pair of an example's tokens, let l and r be their inner products in L and R, in f32,
+// and a and g the products of their lengths there. It sums l r, |l r|, a |r|, |l| g and a g over
+// the pairs.
+KernelBody write_gram_sums(const CustomSignature& call);
+extern const char* const kGramSumsPrelude;
+
 // An item is 32 bits that order as its key does, and then the key's position. Items of all ones
 // fill the last tile. Both kernels have `threads` threads for each `tile` of items.
 //

@@ -2,7 +2,6 @@
 // threads then scale and add to the total. So no factor is scaled, and none is rounded again.
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 
 #include "plait/exec/codegen/builtins/builtins.h"
 #include "plait/exec/codegen/gemm_kernel.h"
@@ -141,7 +140,7 @@ KernelBody write_weighted_matmul(const CustomSignature& call, const Target& targ
   const int64_t run = std::clamp(static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(tokens))),
                                  int64_t{16}, kGemmTileDepth);
   const int64_t down = ceil_div(result[1], 2 * kGemmPartLines);
-  const int64_t cluster = getenv("X_C1") ? 1 : cluster_blocks(down, target);
+  const int64_t cluster = cluster_blocks(down, target);
   const int64_t tiles = result[0] * ceil_div(down, cluster) * ceil_div(result[2], width);
   const int64_t blocks = std::min(tiles * cluster, target.multiprocessors);
   const int64_t stage_bytes = (2 * kGemmPartLines + width) * kGemmTileDepth * 2;

@@ -1,5 +1,6 @@
-// The passes of a softmax loss over its logits, forward and backward, are one kernel only if all that
-// they read is ready before the first. The count of a masked mean is not: it follows the forward ones.
+// The passes of a softmax loss over its logits, forward and backward, are one kernel only if all
+// that they read is ready before the first. The count of a masked mean is not: it follows the
+// forward ones.
 #include <algorithm>
 #include <set>
 

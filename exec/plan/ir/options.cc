@@ -24,7 +24,7 @@ const Switches& switches() {
       {"per_sample_norms", &Optimizations::per_sample_norms},
       {"per_sample_sums", &Optimizations::per_sample_sums},
       {"per_sample_products", &Optimizations::per_sample_products},
-      {"weighted_matmuls", &Optimizations::weighted_matmuls},
+      {"per_sample_kernels", &Optimizations::per_sample_kernels},
       {"product_bias", &Optimizations::product_bias},
       {"recompute", &Optimizations::recompute},
       {"sparse_sums", &Optimizations::sparse_sums},

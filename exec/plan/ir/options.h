@@ -19,7 +19,7 @@ struct Optimizations {
   bool per_sample_norms = true;
   bool per_sample_sums = true;
   bool per_sample_products = true;
-  bool weighted_matmuls = true;
+  bool per_sample_kernels = true;
   bool aligned_products = true;
   bool direct_products = true;
   bool joined_products = true;

@@ -1,6 +1,8 @@
 // Chooses how each convolution is computed.
 #include <algorithm>
+#include <ranges>
 
+#include "plait/exec/plan/ir/def_use.h"
 #include "plait/exec/plan/lower/convolution_forms.h"
 #include "plait/exec/plan/lower/library_calls.h"
 #include "plait/exec/plan/lower/passes.h"
@@ -33,15 +35,18 @@ Tensor grouped_matmul(const Tensor& lhs, const Tensor& rhs) {
 // output is [B, G, T, K].
 class ConvolutionAsMatmul {
  public:
-  ConvolutionAsMatmul(Op op, const Attributes& attributes, Geometry geometry)
+  ConvolutionAsMatmul(Op op, const Attributes& attributes, Geometry geometry,
+                      bool is_output = false)
       : attributes_(attributes),
         g_(std::move(geometry)),
         n_(g_.spatial_rank()),
         positions_(g_.output[0] * product(g_.spatial(g_.output))),
         depth_(product(tail(g_.weight, n_ + 1))),
         filters_(g_.weight[0] / g_.groups),
-        // Either the patches or the weight gradient get a slow layout. Let it be the smaller one.
-        channels_last_(op != Op::convolution_backward_weight || positions_ > filters_) {}
+        // Either the patches or a weight gradient that is an output get a slow layout. Let it be
+        // the smaller one.
+        channels_last_(op != Op::convolution_backward_weight || !is_output ||
+                       positions_ > filters_) {}
 
   Tensor output(const Tensor& input, const Tensor& weight) const {
     const Tensor rows = grouped_matmul(patches(input), swap_axes(filters(weight), 2, 3));
@@ -221,7 +226,7 @@ std::optional<Tensor> as_forward_convolution(const Node& node, const Tensors& op
   return ConvolutionAsMatmul(Op::convolution, attributes, turned).output(operands[0], weight);
 }
 
-Tensor lowered(const Node& node, const Tensors& operands, const TensorType& result,
+Tensor lowered(const Node& node, const Tensors& operands, const TensorType& result, bool is_output,
                const PlanOptions& options) {
   const Geometry geometry = geometry_of(node, operands, result);
   if (auto y = as_pointwise_matmul(node, operands, geometry, options)) return *y;
@@ -235,7 +240,7 @@ Tensor lowered(const Node& node, const Tensors& operands, const TensorType& resu
       !options.target.is_gpu()) {
     return depthwise_as_sum(node.op, node.attributes, operands, geometry);
   }
-  const ConvolutionAsMatmul unfolded(node.op, node.attributes, geometry);
+  const ConvolutionAsMatmul unfolded(node.op, node.attributes, geometry, is_output);
   if (node.op == Op::convolution) return unfolded.output(operands[0], operands[1]);
   return node.op == Op::convolution_backward_input ? unfolded.input(operands[0], operands[1])
                                                    : unfolded.weight(operands[0], operands[1]);
@@ -264,11 +269,19 @@ Convolution describe_convolution(Op op, const Attributes& attributes, const Type
 }
 
 GraphData lower_convolutions(GraphData graph, const PlanOptions& options) {
+  // Or what one is a view or a cast of.
+  std::vector<bool> is_output(graph.types.size());
+  for (const NamedValue& output : graph.outputs) is_output[output.value] = true;
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if ((only_rearranges(node.op) || node.op == Op::cast) && is_output[node.results[0]])
+      is_output[node.operands[0]] = true;
+  }
   return replace_ops(
       std::move(graph),
       {Op::convolution, Op::convolution_backward_input, Op::convolution_backward_weight},
       [&](const Node& node, const Tensors& operands, const TensorType& result) {
-        return Tensors{reshape(lowered(node, operands, result, options), result.shape)};
+        return Tensors{reshape(lowered(node, operands, result, is_output[node.results[0]], options),
+                               result.shape)};
       });
 }
 

@@ -24,8 +24,8 @@ int64_t reduction_parts(const Shape& shape, const Ints& axes, const Target& targ
   // With a part for each block that fits the device, a kernel of rows can take the sum along.
   constexpr int64_t kLeastGroup = 16;
   // Each example of a batch has its share of them.
-  const bool keeps_the_last_axis = axes.back() + 2 == std::ssize(shape) &&
-                                   product(head(shape, axes[0])) * shape.back() == rows;
+  const bool keeps_the_last_axis =
+      axes.back() + 2 == std::ssize(shape) && product(head(shape, axes[0])) * shape.back() == rows;
   const int64_t batch = keeps_the_last_axis ? rows / shape.back() : 1;
   return keeps_the_last_axis && shape.back() <= kMaxColumnsToSum &&
                  batch * columns >= kLeastGroup * target.multiprocessors * 3 / 4 && target.is_gpu()
@@ -180,15 +180,40 @@ Tensor squared_deviations(const Tensor& x, const Tensor& mean, const Stages& sta
   return reduced(Op::sum, spread + shift * shift * count, stages.outer);
 }
 
+// A loop can follow its operand's order in memory only if it sees the axes.
+GraphData reduce_before_flattening(GraphData graph) {
+  const DefUse links(graph);
+  const auto unflattened = [&](const Node& node) -> const Node* {
+    if (info(node.op).family != Family::reduction) return nullptr;
+    const Node* view = links.producer(node.operands[0], Op::reshape);
+    const Shape& kept = links.type(node.results[0]).shape;
+    if (view == nullptr || node.attributes.ints("axes") != Ints{std::ssize(kept)} ||
+        links.type(node.operands[0]).rank() != std::ssize(kept) + 1) {
+      return nullptr;
+    }
+    const Shape& shape = links.type(view->operands[0]).shape;
+    return shape.size() > kept.size() + 1 && head(shape, std::ssize(kept)) == kept ? view : nullptr;
+  };
+  if (std::ranges::none_of(graph.nodes, unflattened)) return graph;
+  return without_dead_nodes(
+      replace_nodes(graph, [&](const Node& node, const Replayer& values) -> Tensors {
+        const Node* view = unflattened(node);
+        if (view == nullptr) return {};
+        const Tensor x = values.tensors_of(view->operands)[0];
+        return {reduced(node.op, x, range(links.type(node.results[0]).rank(), x.rank()))};
+      }));
+}
+
 }  // namespace
 
 GraphData split_reductions(GraphData graph, const PlanOptions& options) {
+  graph = reduce_before_flattening(std::move(graph));
   const DefUse links(graph);
   const std::vector<std::optional<MatmulReader>> readers = find_matmul_readers(graph, options);
   return replace_nodes(graph, [&](const Node& node, const Replayer& values) -> Tensors {
     if (info(node.op).family != Family::reduction) return {};
-    const Shape& shape = graph.types[node.operands[0]].shape;
     const Node* centring = find_centring(node, links, options);
+    const Shape& shape = graph.types[node.operands[0]].shape;
     const std::optional<MatmulReader>& reader =
         readers[(centring != nullptr ? *centring : node).operands[0]];
     std::optional<Stages> stages =

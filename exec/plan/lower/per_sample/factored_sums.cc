@@ -69,6 +69,44 @@ Factors factors_of(const GraphData& graph, const BatchTerm& term, const Replayer
   return {factor(operands[0], axes.lhs), factor(operands[1], axes.rhs)};
 }
 
+// If the right factor is the patches of one image for each matrix, and they are more bytes than the
+// Gram matrix of its pixels.
+std::optional<Patches> patches_of(const DefUse& links, const BatchTerm& term, const Tensor& factor,
+                                  const Replayer& values) {
+  ViewPath path;
+  const Node* unfold = links.producer(term.source->operands[1]);
+  for (; unfold != nullptr && only_rearranges(unfold->op);
+       unfold = links.producer(unfold->operands[0]))
+    path.insert(path.begin(), unfold);
+  if (unfold == nullptr || unfold->op != Op::unfold) return std::nullopt;
+  // As exec/plan/lower/convolution.cc has them: [batch, 1, groups, channels, positions, window].
+  const auto rank = std::ssize(unfold->attributes.ints("window"));
+  const Shape& shape = links.type(unfold->results[0]).shape;
+  const MatmulAxes axes(term.source->attributes, links.graph().types_of(term.source->operands));
+  if (std::ssize(shape) != 4 + 2 * rank || shape[1] != 1 || term.axis != 0 ||
+      axes.rhs.batch != Ints{0, 1} || axes.rhs.contracted != Ints{2} ||
+      product(head(shape, 3)) != factor.size(0) ||
+      position_after(links.graph(), unfold->results[0],
+                     {{0, 2}, range(4, 4 + rank), joined(range(4 + rank, 4 + 2 * rank), {3})},
+                     path) != row_major_layout(factor.shape())) {
+    return std::nullopt;
+  }
+  Patches patches = {values.tensors_of(unfold->operands)[0], Ints(rank), Ints(rank),
+                     unfold->attributes};
+  if (const Node* pad = links.producer(unfold->operands[0], Op::pad);
+      pad != nullptr && pad->attributes.scalar("value").to_double() == 0 &&
+      pad->attributes.ints("interior") == Ints(4 + rank) &&
+      head(links.type(pad->operands[0]).shape, 4) == head(shape, 4)) {
+    patches = {values.tensors_of(pad->operands)[0], tail(pad->attributes.ints("low"), rank),
+               tail(pad->attributes.ints("high"), rank), unfold->attributes};
+  }
+  const Shape spatial = tail(patches.image.shape(), rank);
+  patches.image = reshape(patches.image, joined({factor.size(0), shape[3]}, spatial));
+  const int64_t pixels = product(spatial);
+  return pixels * (shape[3] + 4 * pixels) < factor.size(1) * factor.size(2) ? std::optional(patches)
+                                                                            : std::nullopt;
+}
+
 Tensor wide(const Tensor& x) { return converted(x, accumulator_type(x.dtype())); }
 
 Weighting weighting_of(const BatchTerm& term, int64_t size, const Replayer& values) {
@@ -90,6 +128,7 @@ Weighting weighting_of(const BatchTerm& term, int64_t size, const Replayer& valu
 // Several terms are one term with all their tokens, which takes care of their cross terms.
 std::optional<Factors> with_all_tokens(const std::vector<Factors>& terms) {
   if (terms.empty()) return std::nullopt;
+  if (terms.size() == 1) return terms[0];
   Tensors left;
   Tensors right;
   for (const Factors& term : terms) {
@@ -201,8 +240,9 @@ bool can_factor_total(const GraphData& graph, const BatchSum& sum, const PlanOpt
   });
 }
 
-Tensor factored_squares(const GraphData& graph, const BatchSum& sum, const Replayer& values,
+Tensor factored_squares(const DefUse& links, const BatchSum& sum, const Replayer& values,
                         const PlanOptions& options) {
+  const GraphData& graph = links.graph();
   const BatchTerm& leader = leading_term(sum);
   const Index arrangement = arrangement_of(graph, leader, false);
   std::vector<Factors> products;
@@ -217,6 +257,8 @@ Tensor factored_squares(const GraphData& graph, const BatchSum& sum, const Repla
     }
     Factors factors = factors_of(graph, term, values);
     if (is_transposed) std::swap(factors.left, factors.right);
+    if (sum.terms.size() == 1 && !is_scatter(term))
+      factors.patches = patches_of(links, term, factors.right, values);
     (is_scatter(term) ? scatters : products).push_back(std::move(factors));
   }
   const Tensor by_group =

@@ -27,7 +27,7 @@ bool has_weighted_sums(const GraphData& graph, const BatchTerm& term, const Plan
 bool is_better_transposed(const GraphData& graph, const BatchTerm& term);
 
 // These record the sum, in f32 or wider and in any shape with the right order of elements.
-Tensor factored_squares(const GraphData& graph, const BatchSum& sum, const Replayer& values,
+Tensor factored_squares(const DefUse& links, const BatchSum& sum, const Replayer& values,
                         const PlanOptions& options);
 Tensor factored_total(const GraphData& graph, const BatchSum& sum, const Replayer& values,
                       const PlanOptions& options);

@@ -60,6 +60,30 @@ Gram gram_of(Tensor a, Tensor b, const PlanOptions& options) {
   return {total, static_cast<double>(kPartWidth + parts) * roundoff, range};
 }
 
+// The inner product of two patches is the sum, over the window, of those of their pixels.
+Gram gram_of(const Patches& patches, const PlanOptions& options) {
+  const Tensor pixels = swap_axes(flatten(patches.image, 2), 1, 2);
+  Gram gram = gram_of(pixels, pixels, options);
+  const Shape spatial = tail(patches.image.shape(), patches.image.rank() - 2);
+  const Ints& window = patches.unfold.ints("window");
+  const auto twice = [&](const char* name) {
+    return joined(patches.unfold.ints(name), patches.unfold.ints(name));
+  };
+  std::vector<std::pair<int64_t, int64_t>> widths(1);
+  for (size_t i = 0; i < 2 * spatial.size(); ++i)
+    widths.emplace_back(patches.low[i % spatial.size()], patches.high[i % spatial.size()]);
+  const Tensor windows = record(
+      Op::unfold, {pad(reshape(gram.values, joined({pixels.size(0)}, spatial, spatial)), widths)},
+      {{"dilation", twice("dilation")}, {"stride", twice("stride")}, {"window", twice("window")}});
+  const int64_t taps = product(window);
+  const int64_t tokens =
+      product(tail(head(windows.shape(), 1 + std::ssize(spatial)), std::ssize(spatial)));
+  const Tensor pairs = reshape(windows, {pixels.size(0), tokens, tokens, taps * taps});
+  gram.values = sum(slice(pairs, 3, 0, taps * taps, taps + 1), 3);
+  gram.error += static_cast<double>(taps) * unit_roundoff(gram.values.dtype());
+  return gram;
+}
+
 // Each token's length, along `axis` of a tensor like `pairs`. The root follows the broadcast, so
 // that the kernel that reads the pairs takes it, and no other is launched.
 Tensor lengths_of(const Gram& gram, int64_t axis, const Tensor& pairs) {
@@ -95,6 +119,16 @@ class NormBound {
     const Tensor from_right = abs(left) * (right_error + rounding * right_limit);
     add(squares_, left * right);
     add(excess_, from_left + from_right + missed * (1 / d_));
+  }
+
+  // The same as `add_pairs`, multiplied out, from the sums of the kernel "gram_sums". The errors
+  // and `missed` are shares of the products of lengths.
+  void add_gram_sums(const Tensor& sums, double left_error, double right_error, double missed) {
+    const auto of = [&](int64_t i) { return slice(unsqueeze(sums, 1), 2, i, i + 1); };
+    const double rounding = unit_roundoff(f32);
+    add(squares_, of(0));
+    add(excess_, of(1) * rounding + of(2) * left_error + of(3) * (right_error * (1 + rounding)) +
+                     of(4) * (left_error * right_error + missed / d_));
   }
 
   // Terms of S, each with an error of at most `share` of itself.
@@ -147,7 +181,19 @@ Gram add_pairs_of_rows(NormBound& bound, const Factors& sparse, double missed,
   return updates;
 }
 
+bool suits_gram_kernel(const Factors& factors, const PlanOptions& options) {
+  constexpr int64_t kMaxTokens = 128;
+  const auto [stack, tokens] = std::pair(factors.left.size(0), factors.left.size(1));
+  return has_per_sample_kernels(factors.left.dtype(), options) && !factors.patches &&
+         tokens <= kMaxTokens && stack * tokens < (int64_t{1} << 30) &&
+         std::max(factors.left.size(2), factors.right.size(2)) <= kMaxWholeWidth;
+}
+
 }  // namespace
+
+Tensor with_aligned_rows(const Tensor& factor) {
+  return with_axis_size(factor, 2, aligned_extent(factor.size(2)));
+}
 
 Tensor squared_norms_of_made(const Tensor& made, const Factors& sparse,
                              const PlanOptions& options) {
@@ -172,6 +218,17 @@ Tensor squared_norms(const std::optional<Factors>& dense, const std::optional<Fa
   const double share = share_lost_in_total(dtype, tokens, options);
   NormBound bound(best_d(share, tokens));
 
+  if (!sparse && suits_gram_kernel(*dense, options)) {
+    const auto error = [&](const Tensor& factor) {
+      return static_cast<double>(factor.size(2)) * product_roundoff(dtype, options);
+    };
+    const Tensor sums = record_builtin(
+        "gram_sums", {with_aligned_rows(dense->left), with_aligned_rows(dense->right)},
+        TensorType{f64, {dense->left.size(0), 5}}, {});
+    bound.add_gram_sums(sums, error(dense->left), error(dense->right), share * share);
+    return converted(bound.squares(), f32);
+  }
+
   Gram left;
   Gram right;
   const auto missed_of_dense = [&](int64_t axis, const Tensor& pairs) {
@@ -180,7 +237,8 @@ Tensor squared_norms(const std::optional<Factors>& dense, const std::optional<Fa
   };
   if (dense) {
     left = gram_of(dense->left, dense->left, options);
-    right = gram_of(dense->right, dense->right, options);
+    right = dense->patches ? gram_of(*dense->patches, options)
+                           : gram_of(dense->right, dense->right, options);
     const Tensor left_error = errors_of(left, left, left);
     const Tensor right_error = errors_of(right, right, right);
     const Tensor missed = missed_of_dense(1, left.values);

@@ -83,12 +83,12 @@ struct Rewrite {
 };
 using Rewrites = std::map<NodeId, Rewrite>;
 
-Rewrite rewrite_of(const GraphData& graph, const BatchSum& sum, const PlanOptions& options) {
+Rewrite rewrite_of(const DefUse& links, const BatchSum& sum, const PlanOptions& options) {
   const bool totals = sum.kind == BatchSum::Kind::total;
   Rewrite rewrite = {.label = totals ? "per-sample sum" : "per-sample norm",
-                     .record = [&graph, &options, sum, totals](const Replayer& values) {
-                       return totals ? factored_total(graph, sum, values, options)
-                                     : factored_squares(graph, sum, values, options);
+                     .record = [&links, &options, sum, totals](const Replayer& values) {
+                       return totals ? factored_total(links.graph(), sum, values, options)
+                                     : factored_squares(links, sum, values, options);
                      }};
   for (const BatchTerm& term : sum.terms) {
     if (!term.is_made) rewrite.sources.push_back(term.source);
@@ -99,15 +99,16 @@ Rewrite rewrite_of(const GraphData& graph, const BatchSum& sum, const PlanOption
   return rewrite;
 }
 
-Rewrites find_rewrites(const GraphData& graph, const std::vector<BatchSum>& sums,
+Rewrites find_rewrites(const DefUse& links, const std::vector<BatchSum>& sums,
                        const PlanOptions& options) {
+  const GraphData& graph = links.graph();
   Rewrites rewrites;
   std::set<NodeId> batch_sums;
   std::set<const Node*> with_norms;
   for (const BatchSum& sum : sums) {
     batch_sums.insert(sum.node);
     if (!is_wanted(graph, sum, options)) continue;
-    const Rewrite& added = rewrites[sum.node] = rewrite_of(graph, sum, options);
+    const Rewrite& added = rewrites[sum.node] = rewrite_of(links, sum, options);
     if (sum.kind == BatchSum::Kind::squares)
       with_norms.insert(added.sources.begin(), added.sources.end());
   }
@@ -159,7 +160,8 @@ GraphData factor_per_sample_sums(GraphData graph, const PlanOptions& options) {
   if (!options.relaxed && !has_marks) return graph;
   std::vector<BatchSum> sums = find_batch_sums(graph);
   make_heads_in_full(graph, sums, options);
-  Rewrites rewrites = find_rewrites(graph, sums, options);
+  const DefUse links(graph);
+  Rewrites rewrites = find_rewrites(links, sums, options);
   // A tensor that is made anyway serves all its readers. That is faster, and its norms are then
   // those of exactly what is added up.
   for (size_t dropped = 1; dropped > 0 && !rewrites.empty();) {

@@ -1,7 +1,6 @@
 #include "plait/exec/plan/lower/per_sample/weighted_matmul.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "plait/exec/plan/lower/matmul.h"
 #include "plait/exec/plan/lower/rules.h"
@@ -52,26 +51,23 @@ int64_t tile_width(int64_t columns) {
 
 Tensor with_weighted_sums(const Factors& factors, const Weighting& weighting,
                           const Target& target) {
-  constexpr int64_t kLeastTokensOfAPart = 512;
+  constexpr int64_t kLeastTokensOfAPart = 4096;
   const int64_t batch = factors.left.size(0);
   const int64_t tokens = factors.left.size(1);
   const int64_t rows = factors.left.size(2);
   const int64_t columns = factors.right.size(2);
-  const int64_t width = getenv("X_W") ? atoi(getenv("X_W")) : tile_width(columns);
-  // The sums of all layers run side by side, so one need not fill the device.
+  const int64_t width = tile_width(columns);
+  // The sums of all layers run side by side, so only a long one is cut into parts to fill the
+  // device.
   const int64_t tiles = ceil_div(rows, 2 * kGemmPartLines) * ceil_div(columns, width);
-  const int64_t wanted = std::max<int64_t>(
-      target.multiprocessors / (getenv("X_S") ? atoi(getenv("X_S")) : 2) / tiles, 1);
+  const int64_t wanted = std::max<int64_t>(target.multiprocessors / tiles, 1);
   const int64_t sharing = tokens <= 32 ? 4 : 1;
   const int64_t each =
       ceil_div(std::max(ceil_div(batch, wanted), ceil_div(kLeastTokensOfAPart, tokens)), sharing) *
       sharing;
-  const auto aligned = [](const Tensor& x) {
-    return with_axis_size(x, 2, aligned_extent(x.size(2)));
-  };
   const Tensor terms =
       record_builtin("weighted_matmul",
-                     {aligned(factors.left), aligned(factors.right),
+                     {with_aligned_rows(factors.left), with_aligned_rows(factors.right),
                       weighting.scale ? flatten(*weighting.scale) : ones({batch}),
                       weighting.keeps ? flatten(*weighting.keeps) : ones({batch}, boolean)},
                      TensorType{f32, {ceil_div(batch, each), rows, columns}},
@@ -92,8 +88,7 @@ Tensor Weighting::masked(const Tensor& x) const {
 
 bool weighs_the_sums(DType dtype, int64_t groups, int64_t tokens, const PlanOptions& options) {
   constexpr int64_t kLeastTokens = 8;  // It multiplies 16 at a time.
-  return options.target.architecture == 90 && options.optimizations.weighted_matmuls &&
-         is_half(dtype) && groups == 1 && tokens >= kLeastTokens;
+  return has_per_sample_kernels(dtype, options) && groups == 1 && tokens >= kLeastTokens;
 }
 
 Tensor weighted_matmul(Factors factors, const Weighting& weighting, int64_t batch,
