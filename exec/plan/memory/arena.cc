@@ -66,41 +66,83 @@ class ArenaAllocator {
   int64_t size_ = 0;
 };
 
-int64_t aligned_bytes(const PlannedBuffer& buffer) { return aligned_size(buffer.bytes()); }
+// A buffer holds its place from step `first` to step `last`.
+struct Tenancy {
+  int buffer;
+  int64_t bytes;
+  int first;
+  int last;
+  int64_t offset = 0;
+};
+using Tenancies = std::vector<Tenancy>;
 
-// Returns the arena's size. The most recently dead buffers stay unused while they fit into
-// `spare_bytes`.
-int64_t assign_offsets(const Routine& routine, std::vector<PlannedBuffer>& buffers,
-                       int64_t spare_bytes) {
+// In the order in which they begin. The most recently dead buffers keep their places while they fit
+// into `spare_bytes`.
+Tenancies find_tenancies(const Routine& routine, int64_t spare_bytes) {
   const Lifetimes lifetimes = find_lifetimes(routine);
-  ArenaAllocator allocator;
-  std::deque<const PlannedBuffer*> resting;
+  const auto end = static_cast<int>(routine.steps.size());
+  Tenancies tenancies;
+  std::vector<size_t> tenancy_of(routine.buffers.size());
+  std::deque<size_t> resting;
   int64_t resting_bytes = 0;
-  for (int time = 0; time < std::ssize(routine.steps); ++time) {
+  for (int time = 0; time < end; ++time) {
     std::set<int> used;
     for (const Argument& argument : routine.steps[time].arguments) {
-      const PlannedBuffer& buffer = buffers[argument.buffer];
+      const PlannedBuffer& buffer = routine.buffers[argument.buffer];
       if (buffer.kind == PlannedBuffer::Kind::arena && buffer.elements > 0) {
         used.insert(argument.buffer);
       }
     }
     for (const int id : used) {
-      PlannedBuffer& buffer = buffers[id];
-      if (lifetimes.first_use[id] == time) buffer.position = allocator.take(aligned_bytes(buffer));
-    }
-    for (const int id : used) {
+      if (lifetimes.first_use[id] == time) {
+        tenancy_of[id] = tenancies.size();
+        tenancies.push_back({id, aligned_size(routine.buffers[id].bytes()), time, end});
+      }
       if (lifetimes.last_use[id] != time) continue;
-      const PlannedBuffer& buffer = buffers[id];
-      resting.insert(aligned_bytes(buffer) > spare_bytes ? resting.begin() : resting.end(),
-                     &buffer);
-      resting_bytes += aligned_bytes(buffer);
-      for (; resting_bytes > spare_bytes; resting.pop_front()) {
-        allocator.release(resting.front()->position, aligned_bytes(*resting.front()));
-        resting_bytes -= aligned_bytes(*resting.front());
+      const int64_t bytes = tenancies[tenancy_of[id]].bytes;
+      resting.insert(bytes > spare_bytes ? resting.begin() : resting.end(), tenancy_of[id]);
+      for (resting_bytes += bytes; resting_bytes > spare_bytes; resting.pop_front()) {
+        tenancies[resting.front()].last = time;
+        resting_bytes -= tenancies[resting.front()].bytes;
       }
     }
   }
+  return tenancies;
+}
+
+// These two set the offsets, and return the arena's size.
+int64_t place_in_turn(Tenancies& tenancies) {
+  ArenaAllocator allocator;
+  std::multimap<int, const Tenancy*> by_end;
+  for (Tenancy& one : tenancies) {
+    for (auto next = by_end.begin(); next != by_end.end() && next->first < one.first;
+         next = by_end.erase(next)) {
+      allocator.release(next->second->offset, next->second->bytes);
+    }
+    one.offset = allocator.take(one.bytes);
+    by_end.emplace(one.last, &one);
+  }
   return allocator.size();
+}
+
+// Each as low as it fits. That leaves fewer holes where small buffers outlive large ones.
+int64_t place_largest_first(Tenancies& tenancies) {
+  std::ranges::stable_sort(tenancies, std::greater<>(), [](const Tenancy& one) {
+    return std::pair(one.bytes, one.last - one.first);
+  });
+  std::vector<Tenancy> placed;  // by offset
+  int64_t size = 0;
+  for (Tenancy& one : tenancies) {
+    one.offset = 0;
+    for (const Tenancy& other : placed) {
+      if (other.offset >= one.offset + one.bytes) break;
+      if (other.first <= one.last && one.first <= other.last)
+        one.offset = std::max(one.offset, other.offset + other.bytes);
+    }
+    placed.insert(std::ranges::upper_bound(placed, one.offset, {}, &Tenancy::offset), one);
+    size = std::max(size, one.offset + one.bytes);
+  }
+  return size;
 }
 
 void check_disjoint(const Draft& draft) {
@@ -137,17 +179,29 @@ void check_disjoint(const Draft& draft) {
 }  // namespace
 
 int64_t arena_bytes_needed(const Routine& routine) {
-  std::vector<PlannedBuffer> buffers = routine.buffers;
-  return assign_offsets(routine, buffers, 0);
+  Tenancies tenancies = find_tenancies(routine, 0);
+  return place_in_turn(tenancies);
 }
 
 // Reuse makes a step wait for the earlier users, so branches get a little memory to delay it.
 void lay_out_arena(Draft& draft) {
   constexpr int64_t kSpareShare = 16;
+  constexpr size_t kMaxToSort = 2048;   // It takes time by their square.
+  constexpr int64_t kLeastSaving = 32;  // as one part in so many
   Routine& routine = draft.routine;
   const bool branches = draft.options.target.is_gpu() && draft.options.optimizations.branches;
-  routine.arena_bytes = assign_offsets(routine, routine.buffers,
-                                       branches ? arena_bytes_needed(routine) / kSpareShare : 0);
+  Tenancies tenancies =
+      find_tenancies(routine, branches ? arena_bytes_needed(routine) / kSpareShare : 0);
+  routine.arena_bytes = place_in_turn(tenancies);
+  if (tenancies.size() <= kMaxToSort) {
+    Tenancies sorted = tenancies;
+    if (const int64_t size = place_largest_first(sorted);
+        size < routine.arena_bytes - routine.arena_bytes / kLeastSaving) {
+      routine.arena_bytes = size;
+      tenancies = std::move(sorted);
+    }
+  }
+  for (const Tenancy& one : tenancies) routine.buffers[one.buffer].position = one.offset;
 }
 
 const Invariant kDisjointBuffers = {"Buffers that are alive together do not overlap.",
