@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "plait/exec/plan/algebra.h"
 #include "plait/exec/reference/fold_constants.h"
 #include "plait/graph/type_rules/subgraph.h"
 #include "plait/rewrite/autocast.h"
@@ -48,6 +49,17 @@ absl::StatusOr<Graph> checkpoint_whole(const Graph& graph) {
     const Rewriting made_by_pass(Node{.op = Op::checkpoint}, "checkpoint");
     return Trace::current().append(Op::checkpoint, inputs, {{"body", Graph(body)}});
   });
+}
+
+absl::StatusOr<Graph> factor_per_sample_and_warn(const Graph& graph) {
+  PassReport report;
+  Graph result = factor_per_sample(graph, report.warnings);
+  add_to_report(report);
+  return result;
+}
+
+absl::StatusOr<Graph> with_forward_laplacian(const Graph& graph) {
+  return forward_laplacian(graph);
 }
 
 absl::StatusOr<Graph> vjp_forward(const Graph& graph, const GradOptions& options) {
@@ -236,6 +248,14 @@ std::vector<BuiltinPass> builtin_passes() {
        "Replaces composite ops with the ops that define them.",
        {{"ops", "[gelu, softmax]", "Default: all. Your own ops are all called composite."}},
        configure_decompose},
+      {"factor_per_sample",
+       "Computes what reads per-sample gradients from their factors, and says where it does not.",
+       {},
+       without_options<factor_per_sample_and_warn>},
+      {"forward_laplacian",
+       "Takes second directional derivatives from their forward tangents alone.",
+       {},
+       without_options<with_forward_laplacian>},
       {"tap",
        "Marks values, whose derivatives a later pass then marks too.",
        {{"at", "[block3, x]", "Scopes, source lines or values. Required."}},

@@ -30,6 +30,8 @@ PlanPasses graph_passes() {
        "Computes small constant values now."},
       {"drop_empty_work", drop_empty_work, kAlways,
        "Replaces contractions and scans over nothing by their results."},
+      {"forward_laplacians", use_forward_laplacians, kRelaxed,
+       "Takes a second directional derivative from the forward tangents alone."},
       {"lower_convolutions", lower_convolutions, kAlways,
        "Gives a convolution to cuDNN or a depthwise kernel, or unfolds it into a matmul.",
        &kCudnnConvolutions},

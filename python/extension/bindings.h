@@ -1,16 +1,21 @@
 // The parts of the module plait._core. python/plait/_core has its stubs.
 #pragma once
 
+#include <string>
 #include <utility>
 
+#include "plait/graph/core/device.h"
 #include "plait/graph/core/fail.h"
 #include "plait/python/extension/casters.h"
 #include "plait/python/extension/signals.h"
 
 namespace plait::python {
 
+Device device_named(const std::string& kind, int index);
+
 void bind_arrays(nb::module_& core);
 void bind_capture(nb::module_& core);
+void bind_communicator(nb::module_& core);
 void bind_debug(nb::module_& core);
 void bind_graph(nb::module_& core);
 void bind_passes(nb::module_& core);

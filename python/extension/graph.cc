@@ -13,6 +13,7 @@
 #include "plait/rewrite/autodiff/vjp.h"
 #include "plait/rewrite/batching/vmap.h"
 #include "plait/rewrite/per_sample/clipped_grad.h"
+#include "plait/rewrite/sharding/data_parallel.h"
 
 namespace plait::python {
 namespace {
@@ -78,6 +79,14 @@ void bind_transforms(nb::class_<Graph>& graph) {
       },
       "size"_a, "max_norm"_a, "wrt"_a, "axes"_a, "shared"_a, "groups"_a, "weights"_a,
       "chunk_size"_a.none(), "share_keys"_a);
+  graph.def(
+      "data_parallel",
+      [](const Graph& self, int64_t ranks, const std::map<std::string, int64_t>& axes,
+         const std::map<std::string, std::optional<int64_t>>& out_axes, bool allow_gather) {
+        return without_gil(
+            [&] { return data_parallel(self, {ranks, axes, out_axes, allow_gather}); });
+      },
+      "ranks"_a, "axes"_a, "out_axes"_a, "allow_gather"_a);
   graph.def(
       "vmap",
       [](const Graph& self, int64_t size, const std::map<std::string, int64_t>& axes,

@@ -47,6 +47,7 @@ void bind_core(nb::module_& core) {
   bind_arrays(core);
   bind_graph(core);
   bind_views(core);
+  bind_communicator(core);
   bind_program(core);
   bind_tensor(core);
   bind_capture(core);

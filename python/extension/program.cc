@@ -59,24 +59,26 @@ void run_on_values(const Program& program, const Values& inputs, const Values& o
   interruptibly([&] { run(program, call.inputs, call.outputs, borrower.stream(), defer_errors); });
 }
 
-Device device_named(const std::string& kind, int index) {
-  if (kind == "cuda") return cuda(index);
-  return kind == "reference" ? reference() : cpu();
-}
-
 CompileOptions compile_options(const std::string& kind, int index, bool relaxed, bool allow_tf32,
                                bool deterministic, int threads,
-                               const std::vector<std::string>& disable) {
+                               const std::vector<std::string>& disable,
+                               const Communicator& communicator) {
   CompileOptions options{.device = device_named(kind, index)};
   options.numerics = relaxed ? Numerics::relaxed : Numerics::exact;
   options.allow_tf32 = allow_tf32;
   options.deterministic = deterministic;
   options.threads = threads;
   options.disable.insert(disable.begin(), disable.end());
+  options.communicator = communicator;
   return options;
 }
 
 }  // namespace
+
+Device device_named(const std::string& kind, int index) {
+  if (kind == "cuda") return cuda(index);
+  return kind == "reference" ? reference() : cpu();
+}
 
 void bind_program(nb::module_& core) {
   const nb::call_guard<nb::gil_scoped_release> released;
@@ -88,7 +90,7 @@ void bind_program(nb::module_& core) {
           released);
   const nb::class_<CompileOptions> options_class(core, "CompileOptions");
   core.def("compile_options", compile_options, "kind"_a, "index"_a, "relaxed"_a, "allow_tf32"_a,
-           "deterministic"_a, "threads"_a, "disable"_a);
+           "deterministic"_a, "threads"_a, "disable"_a, "communicator"_a);
   core.def(
       "compile",
       [](const Graph& graph, const CompileOptions& options) {

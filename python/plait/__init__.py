@@ -19,6 +19,7 @@ from plait._checks import (
     minimize,
     profile,
 )
+from plait._communicator import Communicator
 from plait._core import Tensor, autocast_scope, name_scope
 from plait._devices import Devices, devices
 from plait._diff import Diff, diff
@@ -32,6 +33,7 @@ from plait._tuning import TunedPolicy, Tuning, tune
 
 __all__ = [
     "CheckFailed",
+    "Communicator",
     "Devices",
     "Diff",
     "Error",

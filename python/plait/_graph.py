@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from plait import _core
 from plait._arrays import TensorType, dtype_name
+from plait._communicator import Communicator
 from plait._drawing import notebook_frame
 from plait._error import Error
 from plait._nodes import Node, Value
@@ -43,10 +44,10 @@ def _names(names: Names) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _axes(axes: Axes) -> dict[str, int]:
+def _axes(axes: Axes, transform: str = "vmap") -> dict[str, int]:
     mapped = dict(axes) if isinstance(axes, Mapping) else dict.fromkeys(_names(axes), 0)
     if not mapped:
-        raise Error("vmap: no input is mapped. Give one an axis.")
+        raise Error(f"{transform}: no input is mapped. Give one an axis.")
     return mapped
 
 
@@ -196,6 +197,22 @@ class Graph:
             self._core.clipped_grad(size, max_norm, _wrt(wrt), mapped, list(self._bound), *clipping)
         )
 
+    def data_parallel(
+        self,
+        ranks: int,
+        axes: Axes | None = None,
+        *,
+        out_axes: Mapping[str, int | None] | None = None,
+        allow_gather: bool = True,
+    ) -> "Graph":
+        """Turns a graph of the whole batch into one rank's part, with the sums over the ranks.
+
+        `axes` says which inputs are cut into equal parts, as for `vmap`. Outputs are whole on every
+        rank unless `out_axes` says otherwise. Compile it with a `communicator`.
+        """
+        cut = _axes(self._free_data() if axes is None else axes, "data_parallel")
+        return self._with(self._core.data_parallel(ranks, cut, dict(out_axes or {}), allow_gather))
+
     def autocast(
         self,
         dtype: object = None,
@@ -269,21 +286,26 @@ class Graph:
         threads: int = 0,
         disable: Names = (),
         defer_errors: bool = False,
+        communicator: Communicator | None = None,
     ) -> Program:
         """Compiles for "cpu", "cuda", "cuda:1", "reference" or a torch.device.
 
         The default is where the bound tensors are, or else a GPU if there is one, or else the CPU.
         On CUDA, a program that checks indices waits for each run, to report a bad one. With
         `defer_errors` it does not, and only `Program.synchronize` reports it. By default,
-        `deterministic` follows `torch.use_deterministic_algorithms`.
+        `deterministic` follows `torch.use_deterministic_algorithms`. A graph from `data_parallel`
+        needs the job's `communicator`, and runs on its device.
         """
         signature = self._signature()
+        job = communicator._core if communicator else None
+        if communicator and device is None:
+            device = communicator.device
         kind, index = parse_device(device, signature.bound_leaves())
         graph, disabled = self._core, _names(disable)
 
         def compiled(repeats: bool) -> _core.Program:
             options = compile_options(
-                (kind, index), numerics, allow_tf32, repeats, threads, disabled
+                (kind, index), numerics, allow_tf32, repeats, threads, disabled, job
             )
             return _core.compile(graph, options)
 

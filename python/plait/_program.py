@@ -38,11 +38,13 @@ def compile_options(
     deterministic: bool = False,
     threads: int = 0,
     disable: Sequence[str] = (),
+    communicator: _core.Communicator | None = None,
 ) -> _core.CompileOptions:
     if numerics not in ("exact", "relaxed"):
         raise Error(f"compile: numerics must be 'exact' or 'relaxed', but is {numerics!r}.")
     relaxed = numerics == "relaxed"
-    return _core.compile_options(*device, relaxed, allow_tf32, deterministic, threads, disable)
+    job = communicator or _core.Communicator()
+    return _core.compile_options(*device, relaxed, allow_tf32, deterministic, threads, disable, job)
 
 
 def input_array(

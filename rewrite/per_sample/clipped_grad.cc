@@ -43,6 +43,16 @@ std::vector<Axis> input_axes(const GraphData& graph, const std::vector<size_t>& 
   return by_input;
 }
 
+// One example at a time it would be another model, and its running statistics would have no bound.
+void refuse_batch_statistics(const GraphData& graph) {
+  for_each_node(graph, [](const Node& node) {
+    if (node.op != Op::batch_norm) return;
+    fail(location_prefix(node.provenance), kName,
+         ": a batch norm in training mixes the examples of a batch, so none has a gradient of its "
+         "own.\nUse a group norm, or keep this layer in evaluation mode.");
+  });
+}
+
 struct Group {
   double max_norm;
   std::vector<size_t> gradients = {};
@@ -173,6 +183,7 @@ Graph clipped_graph(const Graph& graph, const GraphClipOptions& options, const P
   if (options.size < 0) fail(kName, ": the batch size ", options.size, " is negative.");
   if (options.chunk_size.value_or(1) < 1)
     fail(kName, ": chunk_size must be at least 1, not ", *options.chunk_size, ".");
+  refuse_batch_statistics(data);
   const std::vector<size_t> wrt = chosen_inputs(kName, data, {options.wrt});
   const std::vector<Axis> axes = input_axes(data, wrt, options);
 

@@ -1,5 +1,5 @@
 // The norms and the clipped sum of per-sample gradients, computed from their factors.
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <cmath>
 #include <functional>
@@ -7,6 +7,7 @@
 #include <string>
 
 #include "plait/exec/report.h"
+#include "plait/graph/ir.h"
 #include "plait/plait.h"
 #include "plait/tests/support/backends.h"
 #include "plait/tests/support/closeness.h"
@@ -142,6 +143,39 @@ TEST_P(Factored, EqualsTheReferenceInFloat32) {
   ASSERT_TRUE(is_factored(graph, relaxed(device())));
   EXPECT_TRUE(is_close(run_graph(graph, inputs_of(model()), relaxed(device())),
                        run_reference(graph, inputs_of(model()))));
+}
+
+TEST_P(Factored, AsAPassItNeedsNoRelaxedNumerics) {
+  const Graph graph = clipped_graph(model(), {.dtype = bf16});
+  std::vector<PassReport> reports;
+  const Graph factored =
+      value_of(value_of(Pipeline::parse("factor_per_sample"))(graph, {}, &reports));
+  EXPECT_THAT(reports[0].warnings, ::testing::IsEmpty());
+  for (const internal::Node& node : factored.data().nodes)
+    EXPECT_NE(factored.data().types[node.results[0]].num_elements(),
+              5 * internal::product(model().params[0]));
+  EXPECT_TRUE(is_close(run_graph(factored, inputs_of(model()), {.device = device()}),
+                       run_reference(graph, inputs_of(model())), {.computed_in = bf16}));
+}
+
+TEST(FactorPerSample, SaysWhyItDeclines) {
+  const auto warnings = [](int64_t tokens, bool clamps) {
+    const auto norms = [=](const Tensor& a, const Tensor& g) {
+      const Tensor each = einsum("btr,btc->brc", {a, g});
+      return Tensors{sum(each * each, {1, 2}), clamps ? sum(maximum(each, 0)) : a};
+    };
+    const TensorType factor = {f32, {4, tokens, 200}};
+    PassReport report;
+    value_of(value_of(Pipeline::parse("factor_per_sample"))
+                 .passes()[0](value_of(capture(norms, factor, factor)), &report));
+    return report.warnings;
+  };
+  using ::testing::ElementsAre;
+  using ::testing::HasSubstr;
+  EXPECT_THAT(warnings(900, false),
+              ElementsAre(HasSubstr(
+                  "f32[4,200,200] is made in full, since Gram matrices of 900 tokens cost more.")));
+  EXPECT_THAT(warnings(3, true), ElementsAre(HasSubstr("maximum reads it.")));
 }
 
 TEST_P(Factored, EqualsTheUnfactoredSumUnderAutocast) {

@@ -1,5 +1,6 @@
-"""The Python example and the benchmark, on tiny models."""
+"""The Python examples and the benchmark, on tiny models."""
 
+import re
 import runpy
 import sys
 from pathlib import Path
@@ -15,29 +16,30 @@ def run(monkeypatch, script, *arguments):
     return runpy.run_path(str(ROOT / script), run_name="__main__")
 
 
-def test_the_example_leaves_the_module_trained(monkeypatch, tmp_path):
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("flags", [[], ["--opacus"]])
+def test_private_fine_tuning_learns_within_its_budget(flags, monkeypatch, tmp_path, capsys):
     transformers.set_seed(0)
-    words = [
-        "[PAD]",
-        "[UNK]",
-        "[CLS]",
-        "[SEP]",
-        "a",
-        "dull",
-        "good",
-        "weak",
-        "great",
-        "poor",
-        "superb",
-        "awful",
-        "lovely",
-    ]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "a", "deed", "beast", "tool"]
     transformers.BertTokenizer({word: i for i, word in enumerate(words)}).save_pretrained(tmp_path)
-    sizes = {"dim": 128, "hidden_dim": 8, "n_layers": 1, "n_heads": 2, "max_position_embeddings": 8}
-    config = transformers.DistilBertConfig(vocab_size=20, initializer_range=0.1, **sizes)
-    transformers.DistilBertModel(config).save_pretrained(tmp_path)
-    names = run(monkeypatch, "examples/python/finetune.py", str(tmp_path))
-    assert (names["predictions"] == names["data"][2]).all()
+    sizes = {"hidden_size": 32, "intermediate_size": 8, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=8, num_hidden_layers=1, initializer_range=0.2, **sizes)
+    transformers.BertModel(config).save_pretrained(tmp_path)
+    lines = [f'{i} 0{4 + i % 3} n 01 word | {(words[5 + i % 3] + " ") * 9}; "a"' for i in range(1500)]
+    (tmp_path / "nouns").write_text("\n".join(["  1 The licence", *lines]))
+    paths = f"--model={tmp_path}", f"--nouns={tmp_path}/nouns"
+    run(monkeypatch, "examples/python/finetune.py", *paths, "--batch=90", "--epochs=4", *flags)
+    accuracy, epsilon = map(float, re.findall(r"(?:accuracy|epsilon) ([0-9.]+),", capsys.readouterr().out))
+    assert accuracy > 0.95 and 7.9 < epsilon <= 8
+
+
+def test_influence_finds_flipped_labels(monkeypatch, tmp_path, capsys):
+    if not Path("/usr/share/datasets/fashion-mnist").exists():
+        pytest.skip("dataset-fashion-mnist is not installed.")
+    plot = tmp_path / "plot.png"
+    run(monkeypatch, "examples/python/flipped_labels.py", "--batches=20", f"--plot={plot}")
+    assert int(re.search(r"(\d+)%", capsys.readouterr().out)[1]) >= 75
+    assert plot.read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -6,6 +6,7 @@ over 3% from the one that makes each example's gradient in full.
 """
 
 import argparse
+import gc
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -94,14 +95,19 @@ def compare(name: str, folder: Path | None) -> bool:
     def total(program: plait.Program) -> Tensor:
         return torch.cat([g.flatten() for g in program(model, batch)["grad.model"].values()])
 
-    programs = [graph.compile("cuda", defer_errors=True) for graph in graphs.values()]
-    plain, clipped = (
-        steady_ms(partial(program, model, batch), lambda _: torch.cuda.synchronize(), 0.1)
-        for program in programs
-    )
-    plain_bytes, clipped_bytes = (program.memory().peak for program in programs)
-    expected = total(graphs["clipped"].compile("cuda", disable=IN_FULL))
-    distance = float((total(programs[1]) - expected).norm() / expected.norm())
+    def measure(graph: plait.Graph) -> tuple[float, int]:
+        """The bytes are PyTorch's during a call, and those that the driver gets back after it."""
+        step = partial(graph.compile("cuda", defer_errors=True), model, batch)
+        torch.cuda.reset_peak_memory_stats()
+        ms = steady_ms(step, lambda _: torch.cuda.synchronize(), 0.1)
+        free = torch.cuda.mem_get_info()[0]
+        del step
+        gc.collect()
+        return ms, torch.cuda.max_memory_allocated() + torch.cuda.mem_get_info()[0] - free
+
+    (plain, plain_bytes), (clipped, clipped_bytes) = map(measure, graphs.values())
+    actual, expected = (total(graphs["clipped"].compile("cuda", disable=off)) for off in ([], IN_FULL))
+    distance = float((actual - expected).norm() / expected.norm())
     print(
         f"{name:10}{clipped:7.2f} ms, ordinary{plain:7.2f} ms, throughput {plain / clipped:.2f},",
         f"memory {clipped_bytes / plain_bytes:.2f}, distance {distance:.1e}",

@@ -1,7 +1,7 @@
 """Times models that are imported from PyTorch. docs/pytorch.md has the figures.
 
 gpt2: the gradient of transformers' GPT-2, as the workload gpt2_grad has it of the one in C++.
-private: the step of examples/python/finetune.py, beside Opacus with hooks and with ghost clipping.
+private: a step of DP-SGD on all of DistilBERT, beside Opacus with hooks and with ghost clipping.
 """
 
 import argparse

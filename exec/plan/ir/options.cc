@@ -13,6 +13,7 @@ using Switches = std::map<std::string_view, bool Optimizations::*>;
 
 const Switches& switches() {
   static const auto* const all = new Switches{
+      {"forward_laplacians", &Optimizations::forward_laplacians},
       {"aligned_products", &Optimizations::aligned_products},
       {"branches", &Optimizations::branches},
       {"direct_products", &Optimizations::direct_products},

@@ -20,6 +20,7 @@ struct Optimizations {
   bool per_sample_sums = true;
   bool per_sample_products = true;
   bool per_sample_kernels = true;
+  bool forward_laplacians = true;
   bool aligned_products = true;
   bool direct_products = true;
   bool joined_products = true;

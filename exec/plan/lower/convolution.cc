@@ -285,6 +285,19 @@ GraphData lower_convolutions(GraphData graph, const PlanOptions& options) {
       });
 }
 
+GraphData unfold_per_sample_convolutions(GraphData graph) {
+  return replace_ops(
+      std::move(graph), {Op::convolution_backward_weight},
+      [](const Node& node, const Tensors& operands, const TensorType& result) {
+        const Geometry geometry = geometry_of(node, operands, result);
+        if (geometry.batch < 2 || geometry.is_depthwise() || result.num_elements() == 0 ||
+            operands[0].type().num_elements() == 0)
+          return Tensors{};
+        const ConvolutionAsMatmul unfolded(node.op, node.attributes, geometry);
+        return Tensors{reshape(unfolded.weight(operands[0], operands[1]), result.shape)};
+      });
+}
+
 const Invariant kCudnnConvolutions = {
     "A convolution has no leading axes, and two or three spatial ones.", [](const Draft& draft) {
       check_nodes(draft.graph, [&](const Node& node) {

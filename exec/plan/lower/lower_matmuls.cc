@@ -51,6 +51,33 @@ Tensor with_absorbed_bias(const Tensor& lhs, const Tensor& rhs, const Tensor& bi
                  shape);
 }
 
+// Where a rule has widened two factors of one half type, tensor cores can take them as they were.
+GraphData without_widened_factors(GraphData graph) {
+  const DefUse links(graph);
+  const auto halves_of = [&](const Node& node) {
+    ValueIds halves;
+    for (const ValueId factor : node.operands) {
+      const Node* cast = links.producer(factor, Op::cast);
+      if (node.op == Op::dot_general && cast != nullptr && links.type(factor).dtype == f32 &&
+          cast->attributes.text("reason") == kRuleCast &&
+          is_half(links.type(cast->operands[0]).dtype)) {
+        halves.push_back(cast->operands[0]);
+      }
+    }
+    return halves.size() == 2 && links.type(halves[0]).dtype == links.type(halves[1]).dtype
+               ? halves
+               : ValueIds();
+  };
+  if (std::ranges::all_of(graph.nodes, [&](const Node& node) { return halves_of(node).empty(); }))
+    return graph;
+  return replace_nodes(graph, [&](const Node& node, const Replayer& values) {
+    const ValueIds halves = halves_of(node);
+    return halves.empty() ? Tensors{}
+                          : Trace::current().append(node.op, values.tensors_of(halves),
+                                                    node.attributes.with("accumulator", true));
+  });
+}
+
 // A linear is of halves. Others are a matmul and an addition from the start.
 Tensor lowered(const Node& node, const Tensors& operands, const TensorType& result,
                const PlanOptions& options) {
@@ -93,6 +120,7 @@ const Node* bias_addition_after(const Node& matmul, const DefUse& links,
 }  // namespace
 
 GraphData lower_matmuls(GraphData graph, const PlanOptions& options) {
+  if (options.target.is_gpu()) graph = without_widened_factors(std::move(graph));
   return replace_ops(std::move(graph), {Op::dot_general, Op::linear},
                      [&](const Node& node, const Tensors& operands, const TensorType& result) {
                        return Tensors{lowered(node, operands, result, options)};

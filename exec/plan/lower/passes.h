@@ -1,6 +1,9 @@
 // The passes over graphs. plan.cc says what each does.
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "plait/exec/plan/ir/draft.h"
 
 namespace plait::internal {
@@ -12,6 +15,7 @@ GraphData expand(GraphData graph, const PlanOptions& options);
 GraphData simplify_graph(GraphData graph, const PlanOptions& options);
 GraphData fold_graph_constants(GraphData graph, const PlanOptions& options);
 GraphData drop_empty_work(GraphData graph, const PlanOptions& options);
+GraphData use_forward_laplacians(GraphData graph, const PlanOptions& options);
 GraphData lower_convolutions(GraphData graph, const PlanOptions& options);
 GraphData factor_per_sample_sums(GraphData graph, const PlanOptions& options);
 GraphData drop_added_zeros(GraphData graph, const PlanOptions& options);
@@ -28,6 +32,11 @@ GraphData replace_refused_matmuls(GraphData graph, const PlanOptions& options);
 GraphData split_reductions(GraphData graph, const PlanOptions& options);
 GraphData absorb_biases(GraphData graph, const PlanOptions& options);
 GraphData schedule_collectives(GraphData graph, const PlanOptions& options);
+
+// For the pass that users name. It gives a reason for each per-sample gradient that stays whole.
+GraphData unfold_per_sample_convolutions(GraphData graph);
+GraphData factor_and_explain(GraphData graph, const PlanOptions& options,
+                             std::vector<std::string>& declined);
 
 extern const Invariant kExpanded;
 extern const Invariant kCudnnConvolutions;

@@ -1,5 +1,6 @@
 #include <limits>
 #include <numeric>
+#include <set>
 
 #include "plait/exec/plan/ir/def_use.h"
 #include "plait/exec/plan/ir/layout.h"
@@ -14,7 +15,8 @@ namespace {
 
 // Into how many parts to cut each row of a reduction whose rows are too few to fill a device.
 // Rows that end the shape take a block each. Others share a block, so more of them are needed.
-int64_t reduction_parts(const Shape& shape, const Ints& axes, const Target& target) {
+int64_t reduction_parts(const Shape& shape, const Ints& axes, bool has_row_kernel,
+                        const Target& target) {
   const int64_t columns = product(picked(shape, axes));
   const int64_t rows = product(without(shape, axes));
   const bool rows_are_contiguous = product(tail(shape, std::ssize(shape) - axes[0])) == columns;
@@ -23,9 +25,10 @@ int64_t reduction_parts(const Shape& shape, const Ints& axes, const Target& targ
   const int64_t parts = std::min({wanted_rows / rows, columns / least_columns, int64_t{512}});
   // With a part for each block that fits the device, a kernel of rows can take the sum along.
   constexpr int64_t kLeastGroup = 16;
-  // Each example of a batch has its share of them.
+  // Where there is one, each example of a batch has its share of them.
   const bool keeps_the_last_axis =
-      axes.back() + 2 == std::ssize(shape) && product(head(shape, axes[0])) * shape.back() == rows;
+      axes.back() + 2 == std::ssize(shape) &&
+      (has_row_kernel ? product(head(shape, axes[0])) : 1) * shape.back() == rows;
   const int64_t batch = keeps_the_last_axis ? rows / shape.back() : 1;
   return keeps_the_last_axis && shape.back() <= kMaxColumnsToSum &&
                  batch * columns >= kLeastGroup * target.multiprocessors * 3 / 4 && target.is_gpu()
@@ -76,10 +79,11 @@ std::optional<Stages> stages_of_tiles(const Node& node, const Shape& shape, cons
                 .order = order};
 }
 
-std::optional<Stages> stages_for(Ints axes, const Shape& shape, const Target& target) {
+std::optional<Stages> stages_for(Ints axes, const Shape& shape, bool has_row_kernel,
+                                 const Target& target) {
   std::ranges::sort(axes);
   if (axes.empty() || product(shape) == 0) return std::nullopt;
-  int64_t parts = reduction_parts(shape, axes, target);
+  int64_t parts = reduction_parts(shape, axes, has_row_kernel, target);
   if (parts < 4) return std::nullopt;
   int64_t cut = 0;
   while (shape[axes[cut]] <= parts) parts /= shape[axes[cut++]];
@@ -100,7 +104,7 @@ std::optional<Stages> stages_for(Ints axes, const Shape& shape, const Target& ta
   // Where only the last axis is kept, the others may have a divisor together that this one lacks.
   const int64_t columns = product(picked(shape, axes));
   if (stages.padding > 0 && axes.size() > 1 && axes == range(std::ssize(shape) - 1)) {
-    std::optional<Stages> flat = stages_for({0}, {columns, shape.back()}, target);
+    std::optional<Stages> flat = stages_for({0}, {columns, shape.back()}, has_row_kernel, target);
     if (flat && flat->padding == 0) return flat;
   }
   return stages;
@@ -210,8 +214,16 @@ GraphData split_reductions(GraphData graph, const PlanOptions& options) {
   graph = reduce_before_flattening(std::move(graph));
   const DefUse links(graph);
   const std::vector<std::optional<MatmulReader>> readers = find_matmul_readers(graph, options);
+  std::set<std::pair<int64_t, int64_t>> reduced_by_rows;  // the widths and sizes of such tensors
+  for (const Node& node : graph.nodes) {
+    if (info(node.op).family != Family::reduction) continue;
+    const Shape& shape = graph.types[node.operands[0]].shape;
+    if (node.attributes.ints("axes") == Ints{std::ssize(shape) - 1})
+      reduced_by_rows.emplace(shape.back(), product(shape));
+  }
   return replace_nodes(graph, [&](const Node& node, const Replayer& values) -> Tensors {
-    if (info(node.op).family != Family::reduction) return {};
+    if (info(node.op).family != Family::reduction || node.attributes.ints("axes").empty())
+      return {};
     const Node* centring = find_centring(node, links, options);
     const Shape& shape = graph.types[node.operands[0]].shape;
     const std::optional<MatmulReader>& reader =
@@ -219,7 +231,9 @@ GraphData split_reductions(GraphData graph, const PlanOptions& options) {
     std::optional<Stages> stages =
         reader ? stages_of_tiles(node, shape, reader->position, graph.types[reader->result].shape)
                : std::nullopt;
-    if (!stages) stages = stages_for(node.attributes.ints("axes"), shape, options.target);
+    if (!stages)
+      stages = stages_for(node.attributes.ints("axes"), shape,
+                          reduced_by_rows.contains({shape.back(), product(shape)}), options.target);
     if (!stages) return {};
     const bool is_variance = centring != nullptr && stages->padding == 0;
     const Tensors x = values.tensors_of((is_variance ? *centring : node).operands);

@@ -398,3 +398,8 @@ def register_backend(backend: Callable[..., Any], name: str) -> None:
 
     if name not in registry._BACKENDS:  # where an installed package's entry point puts it
         registry.register_backend(backend, name=name)
+
+
+def add_to_each(totals: list[torch.Tensor], terms: list[torch.Tensor]) -> None:
+    """In one launch."""
+    torch._foreach_add_(totals, terms)

@@ -11,6 +11,7 @@
 #include "plait/exec/plan/lower/per_sample/factored_readers.h"
 #include "plait/exec/plan/lower/per_sample/factored_sums.h"
 #include "plait/exec/plan/lower/rules.h"
+#include "plait/graph/core/fail.h"
 #include "plait/rewrite/simplify/final.h"
 #include "plait/trace/ops/shape.h"
 #include "plait/trace/subgraph.h"
@@ -153,15 +154,65 @@ Tensor with_operands_exchanged(const Node& node, const Tensors& operands) {
                    joined(batch, columns, rows));
 }
 
-}  // namespace
+// The first node that needs `source` in full and does not just pass it on, or null for an output.
+const Node* reader_in_full(const GraphData& graph, const Node& source, const Rewrites& rewrites,
+                           const std::vector<bool>& needed) {
+  std::set<ValueId> whole = {source.results[0]};
+  for (auto id = static_cast<NodeId>(&source - graph.nodes.data()); id < std::ssize(graph.nodes);
+       ++id) {
+    const Node& node = graph.nodes[id];
+    const auto is_whole = [&](ValueId value) { return whole.contains(value); };
+    if (!needed[node.results[0]] || rewrites.contains(id) ||
+        std::ranges::none_of(node.operands, is_whole))
+      continue;
+    if (!only_rearranges(node.op) && node.op != Op::per_sample_gradient &&
+        !is_dispensable_cast(graph, node))
+      return &node;
+    whole.insert(node.results[0]);
+  }
+  return nullptr;
+}
 
-GraphData factor_per_sample_sums(GraphData graph, const PlanOptions& options) {
+// One line for each product of which some sum or reader is not factored.
+void explain(const GraphData& graph, const std::vector<BatchSum>& sums, const Rewrites& rewrites,
+             const PlanOptions& options, std::vector<std::string>& declined) {
+  const std::vector<bool> needed = find_needed_values(graph, rewrites);
+  std::map<const Node*, std::string> reasons;
+  for (const BatchSum& sum : sums) {
+    if (is_wanted(graph, sum, options)) continue;
+    const bool is_total = sum.kind == BatchSum::Kind::total;
+    for (const BatchTerm& term : sum.terms) {
+      reasons[term.source] =
+          is_total ? "its factors are f16, which a weight could take out of range"
+          : can_factor_squares(graph, sum)
+              ? absl::StrCat("Gram matrices of ", sizes_of(graph, sum).tokens, " tokens cost more")
+              : "its terms have other weights or layouts";
+    }
+  }
+  for (const auto& [id, rewrite] : rewrites) {
+    for (const Node* source : rewrite.sources) {
+      if (!needed[source->results[0]] || reasons.contains(source)) continue;
+      const Node* reader = reader_in_full(graph, *source, rewrites, needed);
+      reasons[source] = reader == nullptr ? "it is an output"
+                                          : absl::StrCat(location_prefix(reader->provenance),
+                                                         info(reader->op).name, " reads it");
+    }
+  }
+  for (const auto& [source, reason] : reasons) {
+    declined.push_back(absl::StrCat(location_prefix(source->provenance), "the per-sample gradient ",
+                                    to_string(graph.types[source->results[0]]),
+                                    " is made in full, since ", reason, "."));
+  }
+}
+
+GraphData factor(GraphData graph, const PlanOptions& options, std::vector<std::string>* declined) {
   const bool has_marks = std::ranges::count(graph.nodes, Op::per_sample_gradient, &Node::op) > 0;
   if (!options.relaxed && !has_marks) return graph;
   std::vector<BatchSum> sums = find_batch_sums(graph);
   make_heads_in_full(graph, sums, options);
   const DefUse links(graph);
   Rewrites rewrites = find_rewrites(links, sums, options);
+  if (declined != nullptr) explain(graph, sums, rewrites, options, *declined);
   // A tensor that is made anyway serves all its readers. That is faster, and its norms are then
   // those of exactly what is added up.
   for (size_t dropped = 1; dropped > 0 && !rewrites.empty();) {
@@ -192,6 +243,17 @@ GraphData factor_per_sample_sums(GraphData graph, const PlanOptions& options) {
     return Tensors{converted(reshape(entry->second.record(values), type.shape), type.dtype)};
   });
   return simplify_for_execution(std::move(factored), /*relaxed=*/false);
+}
+
+}  // namespace
+
+GraphData factor_per_sample_sums(GraphData graph, const PlanOptions& options) {
+  return factor(std::move(graph), options, nullptr);
+}
+
+GraphData factor_and_explain(GraphData graph, const PlanOptions& options,
+                             std::vector<std::string>& declined) {
+  return factor(std::move(graph), options, &declined);
 }
 
 }  // namespace plait::internal
