@@ -1,7 +1,7 @@
 """The privacy that steps of DP-SGD have spent, by dp-accounting's loss distributions."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from plait._error import Error
@@ -11,10 +11,8 @@ try:
 except ImportError as error:
     raise Error("private training needs dp-accounting: pip install 'plait[private]'.") from error
 
-# Of the loss distribution. Each value is rounded up, so an epsilon is never too small.
-_INTERVAL = 1e-4
 # Under this the distribution is too wide to hold, and the epsilon means nothing.
-LEAST_NOISE = 0.25
+_LEAST_NOISE = 0.25
 _MOST_NOISE = 1e4
 
 
@@ -26,11 +24,14 @@ class Run(NamedTuple):
     steps: int
 
 
-def _epsilon(runs: Iterable[Run], delta: float) -> float:
-    accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=_INTERVAL)
+def _epsilon(runs: Sequence[Run], delta: float) -> float:
+    if any(run.noise_multiplier < _LEAST_NOISE for run in runs):
+        return math.inf
+    # The grid is fine beside one step's loss. It rounds up, so an epsilon is never too small.
+    loss = min((run.rate / run.noise_multiplier for run in runs), default=1)
+    interval = min(max(loss / 20, 1e-4), 2e-3)
+    accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=interval)
     for noise, rate, steps in runs:
-        if noise < LEAST_NOISE:
-            return math.inf
         gaussian = dp_accounting.GaussianDpEvent(noise)
         accountant.compose(dp_accounting.PoissonSampledDpEvent(rate, gaussian), steps)
     return float(accountant.get_epsilon(delta))
@@ -76,9 +77,9 @@ class Accountant:
         # From above, since little noise takes longest to account for.
         high, low = _MOST_NOISE, 4.0
         while (over := excess(low)) <= 0:
-            if low == LEAST_NOISE:
+            if low == _LEAST_NOISE:
                 return low
-            high, low = low, max(low / 1.5, LEAST_NOISE)
+            high, low = low, max(low / 1.5, _LEAST_NOISE)
         while high > 1.001 * low and not -0.002 * epsilon <= over <= 0:
             middle = math.sqrt(low * high)
             over = excess(middle)

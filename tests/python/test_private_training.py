@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -82,6 +84,13 @@ def test_a_loop_learns_and_its_bar_shows_epsilon(capsys):
     assert "30/30 [" in (bar := capsys.readouterr().err) and f"ε={training.epsilon:.2f}" in bar
     with pytest.raises(plait.Error, match="all steps are taken"):
         list(training)
+
+
+def test_the_manuals_example_runs():
+    manual = (Path(__file__).parents[2] / "docs/private.md").read_text()
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    assert names["training"].accountant.steps == 40
 
 
 def test_a_resumed_run_keeps_its_budget():

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times plain formulas on per-sample gradients against the same results from factors, by hand.
 
-The model is a stack of residual layers in bf16. Plait gets the formula, and `torch.compile` with
-CUDA graphs gets the version by hand. The exit status is 1 if their results differ by over 3%.
+The model is a stack of residual layers in bf16, or for the Laplacian an MLP in f32. Plait gets the
+formula, and `torch.compile` with CUDA graphs gets the version by hand. The exit status is 1 if their
+results differ by over 3%.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from serving import steady_ms
@@ -80,21 +82,55 @@ def by_hand(reader: Reader, weights: list[Tensor], xs: Tensor, side: Tensor) -> 
         return torch.stack([reader.by_hand(a, g, side).float() for a, g in layers])
 
 
+def network(weights: list[Tensor], x: Tensor) -> Tensor:
+    for weight in weights:
+        x = torch.tanh(x @ weight)
+    return x.sum()
+
+
+def laplacian(weights: list[Tensor], xs: Tensor) -> Tensor:
+    def curvature(x: Tensor, v: Tensor) -> Tensor:
+        slope = torch.func.grad(partial(network, weights))
+        return torch.func.grad(lambda x: slope(x) @ v)(x) @ v
+
+    directions = torch.eye(xs.shape[1], device=xs.device)
+    return torch.func.vmap(torch.func.vmap(curvature, (None, 0)), (0, None))(xs, directions).sum(1)
+
+
+def forward_laplacian(weights: list[Tensor], x: Tensor) -> Tensor:
+    tangents, total = torch.eye(x.shape[1], device=x.device), torch.zeros_like(x)
+    for weight in weights:
+        x, tangents = torch.tanh(x @ weight), tangents @ weight
+        slope = 1 - x * x
+        total = slope * (total @ weight - 2 * x * tangents.square().sum(-2))
+        tangents = tangents * slope[:, None]
+    return total.sum(1)
+
+
 def compare(name: str, device: str, width: int) -> bool:
-    reader, on_gpu = READERS[name], device == "cuda"
+    on_gpu = device == "cuda"
     torch.manual_seed(0)
+    formula: Callable[..., Tensor]
+    trick: Callable[..., Tensor]
+    args: tuple[Any, ...]
     with torch.device(device):
-        weights = [torch.randn(width, width) / width**0.5 for _ in range(8)]
-        args = weights, torch.randn(reader.batch, reader.tokens, width), torch.randn(width, width)
-    graph = plait.from_torch(lambda weights, xs, side: plain(reader, weights, xs, side), *args)
-    ours = partial(graph.compile(device, numerics="relaxed", defer_errors=True), *args)
+        if reader := READERS.get(name):
+            formula, trick = partial(plain, reader), partial(by_hand, reader)
+            weights = [torch.randn(width, width) / width**0.5 for _ in range(8)]
+            args = weights, torch.randn(reader.batch, reader.tokens, width), torch.randn(width, width)
+        else:
+            formula, trick, side = laplacian, forward_laplacian, width // 4
+            weights = [torch.randn(rows, side) / rows**0.5 for rows in (48, side, side, side)]
+            args = weights, torch.randn(width, 48)
+    graph = plait.from_torch(lambda args: formula(*args), args)
+    ours = partial(graph.compile(device, numerics="relaxed", defer_errors=True), args)
     for x in (*weights, *args[1:]):
         torch._dynamo.mark_static_address(x)  # or each replay would copy it
-    compiled = torch.compile(by_hand, mode="reduce-overhead", dynamic=False, disable=not on_gpu)
+    compiled = torch.compile(trick, mode="reduce-overhead", dynamic=False, disable=not on_gpu)
 
     def theirs() -> Tensor:
         torch.compiler.cudagraph_mark_step_begin()
-        return compiled(reader, *args)
+        return compiled(*args)
 
     expected = theirs().clone()
     distance = float((ours() - expected).norm() / expected.norm())
@@ -106,7 +142,8 @@ def compare(name: str, device: str, width: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--readers", nargs="+", choices=READERS, default=list(READERS))
+    names = [*READERS, "laplacian"]
+    parser.add_argument("--readers", nargs="+", choices=names, default=names)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda")
     parser.add_argument("--width", type=int, default=1024)
     cli = parser.parse_args()

@@ -25,7 +25,7 @@ from plait._torch.private.mixing import refuse_mixing
 
 _BOUND_SLACK = 1.001  # what `clipped_grad` guarantees
 _KEPT_PROGRAMS = 8
-_ACCOUNTING_SHARE = 0.02  # of the time, for the progress bar
+_ACCOUNTING_SHARE = 0.04  # of the time, for the progress bar
 
 
 class Step(NamedTuple):
@@ -94,6 +94,7 @@ class PrivateTraining:
         self._progress = progress and self._rank == 0
         self._options = compile_options
         self._has_finished = False
+        self._layers = list(model.modules())
         self._programs: dict[tuple[Any, ...], Program] = {}
         refuse_mixing(loss, model, self._examples)
         outputs = self._clipping(self._examples.batch([0] * self._physical)).outputs
@@ -102,6 +103,7 @@ class PrivateTraining:
             for name, type_ in outputs.items()
             if name.startswith("grad.model.")
         }
+        self._parameters = list(map(model.get_parameter, self._types))
 
     @property
     def noise_multiplier(self) -> float:
@@ -160,8 +162,7 @@ class PrivateTraining:
         noisy = self._noisy_mean([total[None] for total in totals], deviation, key)
         self.accountant.record(noise, self.rate)
         gradients = [noisy] if isinstance(noisy, torch.Tensor) else noisy
-        for name, gradient in zip(self._types, gradients, strict=True):
-            parameter = self._model.get_parameter(name)
+        for parameter, gradient in zip(self._parameters, gradients, strict=True):
             parameter.grad = gradient.to(parameter.dtype)
         return Step(number, losses, norms)
 
@@ -189,7 +190,7 @@ class PrivateTraining:
 
     def _clipping(self, batch: Batch) -> Program:
         """For batches of these shapes, and the modes that the layers are in now."""
-        modes = tuple(module.training for module in self._model.modules())
+        modes = tuple(module.training for module in self._layers)
         kind = (modes, *((x.dtype, x.shape) for x in tensors_of(batch)))
         program = self._programs.pop(kind, None) or self._compile(batch)
         if len(self._programs) == _KEPT_PROGRAMS:
@@ -241,7 +242,7 @@ class PrivateTraining:
 
     def _start_alike(self) -> None:
         """Gives all ranks the trained parameters of rank 0."""
-        parameters = [self._model.get_parameter(name).detach() for name in self._types]
+        parameters = [parameter.detach() for parameter in self._parameters]
         total = self._for_all_ranks(
             lambda own: [ops.sum(x, 0) for x in own],
             [self._by_rank(example_type(x)) for x in parameters],
