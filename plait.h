@@ -38,6 +38,7 @@
 #include "plait/graph/io/array_files.h"
 #include "plait/graph/io/save.h"
 #include "plait/graph/io/text.h"
+#include "plait/graph/named_sizes.h"
 #include "plait/rewrite/autocast.h"
 #include "plait/rewrite/autodiff/grad.h"
 #include "plait/rewrite/autodiff/jvp.h"

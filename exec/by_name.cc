@@ -7,6 +7,7 @@
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/nearest_name.h"
+#include "plait/graph/core/sizes.h"
 
 namespace plait {
 namespace {
@@ -28,7 +29,8 @@ std::vector<Array> selected(const std::string& call, const std::vector<NamedType
       for (const auto& [other, array] : spare) names.push_back(other);
       fail(call, ": there is no array '", name, "'.", internal::did_you_mean(name, names));
     }
-    if (entry->second.type() != type) {
+    // A run checks named sizes.
+    if (entry->second.type() != type && !internal::any_named(type.shape)) {
       internal::data_of(entry->second);  // An entry that a file could not give says why.
       fail(call, ": '", name, "' must be ", to_string(type), ", but is ",
            to_string(entry->second.type()), ".");

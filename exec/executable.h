@@ -73,10 +73,33 @@ class Executable {
     }
   }
 
+  // For a padded graph on CUDA: as `run_on`, with outputs of these types. Here and in `run_into`,
+  // an array may be smaller than the graph's type for it, and stands for the first elements.
+  virtual std::vector<Array> run_padded(const std::vector<Array>& /*inputs*/,
+                                        const std::vector<NamedType>& /*outputs*/,
+                                        const Stream& /*stream*/) {
+    fail("this device runs no padded graphs.");
+  }
+
   // The time of each step within a whole run. Empty for a back end without steps.
   virtual std::vector<StepTime> profile(const std::vector<Array>& /*inputs*/) { return {}; }
 };
 
-std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options);
+// The working memory of executables that never run at the same time. Its type is the back end's.
+using SharedMemory = std::weak_ptr<void>;
+
+// What `shared` holds, or else a new one, which it then holds. It may be null.
+template <class Memory, class... Arguments>
+std::shared_ptr<Memory> share(SharedMemory* shared, Arguments&&... arguments) {
+  if (const std::shared_ptr<void> known = shared == nullptr ? nullptr : shared->lock())
+    return std::static_pointer_cast<Memory>(known);
+  auto made = std::make_shared<Memory>(std::forward<Arguments>(arguments)...);
+  if (shared != nullptr) *shared = made;
+  return made;
+}
+
+// For a graph of fixed shapes.
+std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options,
+                                            SharedMemory* shared = nullptr);
 
 }  // namespace plait::internal

@@ -51,7 +51,8 @@ struct CompileOptions {
   Communicator communicator = {};
   // Sums over the ranks are sent as soon as this many bytes of them are ready.
   int64_t bucket_bytes = 16 << 20;
-  // How many programs a `jit` function keeps. It drops the one that was used longest ago.
+  // How many programs a `jit` function keeps, and how many plans a program with named sizes. Each
+  // drops the one that was used longest ago.
   int cached_programs = 64;
 };
 

@@ -15,8 +15,11 @@
 #include "plait/exec/parallel/rank_executable.h"
 #include "plait/exec/plan/plan.h"
 #include "plait/exec/reference/reference.h"
+#include "plait/exec/sizes/sized_executable.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/fail.h"
+#include "plait/graph/core/sizes.h"
+#include "plait/graph/named_sizes.h"
 
 namespace plait {
 namespace internal {
@@ -24,6 +27,7 @@ namespace internal {
 struct CompiledProgram {
   std::vector<NamedType> inputs;
   std::vector<NamedType> outputs;
+  bool has_named_sizes = false;
   Device device;
   std::unique_ptr<Executable> executable;
   std::map<size_t, size_t> donors;  // for an output, the input whose memory it takes
@@ -33,19 +37,21 @@ struct CompiledProgram {
   Overlaps overlaps;  // of the inputs, then the outputs
 };
 
-std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options) {
+std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options,
+                                            SharedMemory* shared) {
   if (options.threads < 0) {
     fail("compile: threads is ", options.threads, ". Give a count, or 0 for one on each core.");
   }
   return make_rank_executable(graph, options, [&] {
     switch (options.device.kind) {
       case Device::Kind::cuda:
-        return cuda::make_executable(graph, options);
+        return cuda::make_executable(graph, options, shared);
       case Device::Kind::reference:
         return make_reference_executable(graph);
       default:
         return make_cpu_executable(make_plan(graph, plan_options_for(graph, options)),
-                                   options.threads, best_instruction_set(), options.allocator);
+                                   options.threads, best_instruction_set(), options.allocator,
+                                   shared);
     }
   });
 }
@@ -84,11 +90,23 @@ void check_arrays(absl::string_view role, const std::vector<NamedType>& expected
       fail_run(location, role, " ", i, " (", expected[i].name,
                ") was donated to an earlier run. Use the output that took its place.");
     }
-    if (arrays[i].type() == expected[i].type) continue;
+    if (arrays[i].type() == expected[i].type || internal::any_named(expected[i].type.shape))
+      continue;
     fail_run(location, role, " ", i, " (", expected[i].name, ") must be ",
              to_string(expected[i].type), ", but is ", to_string(arrays[i].type()),
              ". A program has fixed types; jit compiles one for each set of types.");
   }
+}
+
+// Fails unless the inputs are of one set of sizes, which it returns.
+DimValues check_inputs(const internal::CompiledProgram& program, const std::vector<Array>& inputs,
+                       std::source_location location) {
+  check_arrays("input", program.inputs, inputs, location);
+  if (!program.has_named_sizes) return {};
+  absl::StatusOr<DimValues> sizes =
+      guarded([&] { return internal::sizes_of(program.inputs, inputs); });
+  if (!sizes.ok()) fail_run(location, sizes.status().message());
+  return *std::move(sizes);
 }
 
 Stream stream_for(const internal::CompiledProgram& program, const Stream& stream,
@@ -189,7 +207,7 @@ absl::StatusOr<std::vector<Array>> Program::run(const std::vector<Array>& inputs
   return guarded([&] {
     if (compiled_ == nullptr) fail_run(location, "the Program is used after it was moved from.");
     const internal::ForkGuard guard(compiled_->device);
-    check_arrays("input", compiled_->inputs, inputs, location);
+    check_inputs(*compiled_, inputs, location);
     const Stream chosen = stream_for(*compiled_, stream, location);
     const std::lock_guard lock(compiled_->turn);
     return compiled_->donors.empty() ? compiled_->executable->run_on(inputs, chosen)
@@ -202,8 +220,11 @@ absl::Status Program::run_into(const std::vector<Array>& inputs, const std::vect
   return guarded([&] {
     if (compiled_ == nullptr) fail_run(location, "the Program is used after it was moved from.");
     const internal::ForkGuard guard(compiled_->device);
-    check_arrays("input", compiled_->inputs, inputs, location);
-    check_arrays("output", compiled_->outputs, outputs, location);
+    if (const DimValues sizes = check_inputs(*compiled_, inputs, location); sizes.empty()) {
+      check_arrays("output", compiled_->outputs, outputs, location);
+    } else {
+      check_arrays("output", internal::specialized(compiled_->outputs, sizes), outputs, location);
+    }
     const Stream chosen = stream_for(*compiled_, stream, location);
     const std::lock_guard lock(compiled_->turn);
     check_destinations(*compiled_, inputs, outputs, location);
@@ -213,6 +234,14 @@ absl::Status Program::run_into(const std::vector<Array>& inputs, const std::vect
 
 const std::vector<NamedType>& Program::inputs() const { return compiled_->inputs; }
 const std::vector<NamedType>& Program::outputs() const { return compiled_->outputs; }
+absl::StatusOr<std::vector<NamedType>> Program::outputs_for(
+    const std::vector<TensorType>& inputs) const {
+  return guarded([&] {
+    return internal::specialized(outputs(),
+                                 internal::value_or_throw(infer_sizes(compiled_->inputs, inputs)));
+  });
+}
+
 Device Program::device() const { return compiled_->device; }
 
 absl::StatusOr<Program> compile(const Graph& graph, const CompileOptions& options) {
@@ -231,7 +260,17 @@ absl::StatusOr<Program> compile(const Graph& graph, const CompileOptions& option
     internal::all_optimizations_but(
         options.disable);  // The reference has no planner to check them.
     compiled->donors = internal::find_donors(graph, options.donate);
-    compiled->executable = internal::make_executable(graph, options);
+    compiled->has_named_sizes = !named_sizes(graph).empty();
+    if (compiled->has_named_sizes) {
+      internal::require_sizes_in_inputs("compile", graph);
+      internal::throw_if_error(check_device(options.device));
+      compiled->executable = internal::make_sized_executable(
+          graph, options, [options](const Graph& fixed, internal::SharedMemory* shared) {
+            return internal::make_executable(fixed, options, shared);
+          });
+    } else {
+      compiled->executable = internal::make_executable(graph, options);
+    }
     return Program(std::move(compiled));
   });
 }

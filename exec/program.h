@@ -38,6 +38,8 @@ class Program {
 
   const std::vector<NamedType>& inputs() const;
   const std::vector<NamedType>& outputs() const;
+  // With the named sizes that inputs of these types give. `run_into` needs such outputs.
+  absl::StatusOr<std::vector<NamedType>> outputs_for(const std::vector<TensorType>& inputs) const;
   Device device() const;
 
  private:

@@ -120,4 +120,10 @@ size_t Attributes::hash() const {
   return result;
 }
 
+bool holds_a_name(const Attribute& value) {
+  const auto* one = std::get_if<int64_t>(&value);
+  const auto* several = std::get_if<Ints>(&value);
+  return one != nullptr ? is_named(*one) : several != nullptr && any_named(*several);
+}
+
 }  // namespace plait::internal

@@ -60,4 +60,7 @@ class Attributes {
   std::vector<Entry> entries_;
 };
 
+// Whether it is a named size, or a list with one.
+bool holds_a_name(const Attribute& value);
+
 }  // namespace plait::internal

@@ -57,7 +57,7 @@ void GraphData::inherit_from(const GraphData& source) {
 }
 
 ValueId GraphData::add_input(std::string name, TensorType type) {
-  check_shape(type.shape);
+  check_graph_shape(type.shape);
   inputs.push_back({std::move(name), static_cast<ValueId>(types.size())});
   types.push_back(std::move(type));
   return inputs.back().value;

@@ -91,6 +91,7 @@ void check_attribute_names(const OpInfo& op, const Attributes& attributes) {
     const auto fits = [&given = name](absl::string_view one) {
       return absl::ConsumeSuffix(&one, "*") ? absl::StartsWith(given, one) : given == one;
     };
+    if (holds_a_name(value) && !holds_sizes(name)) fail("'", name, "' cannot be a named size.");
     if (std::none_of(names.begin(), names.end(), fits)) {
       fail("has no attribute '", name, "'. Its attributes are: ", known.empty() ? "none" : known,
            ".");
@@ -134,12 +135,18 @@ bool in_domain(DType dtype, Domain domain) {
   return true;
 }
 
+bool holds_sizes(std::string_view attribute) {
+  constexpr std::array<std::string_view, 9> kNames = {"count", "high",  "length", "low",   "shape",
+                                                      "size",  "start", "stop",   "window"};
+  return std::ranges::count(kNames, attribute) > 0;
+}
+
 Types infer_types(Op op, const Types& operands, const Attributes& attributes) {
   const OpInfo& op_info = info(op);
   check_operands(op_info, operands);
   check_attribute_names(op_info, attributes);
   Types results = op_info.type_rule(operands, attributes);
-  for (const TensorType& result : results) check_shape(result.shape);
+  for (const TensorType& result : results) check_graph_shape(result.shape);
   return results;
 }
 

@@ -103,6 +103,12 @@ std::span<const OpInfo> all_ops();
 const OpInfo& info(Op op);
 std::optional<Op> find_op(std::string_view name);
 
+// A scalar that takes the type of the op that reads it.
+inline bool is_weak(Op op) { return op == Op::literal || op == Op::size; }
+
+// Whether an attribute of this name may hold named sizes.
+bool holds_sizes(std::string_view attribute);
+
 bool in_domain(DType dtype, Domain domain);
 
 // The result types. A failure says what is wrong, and leaves naming the op to the caller.

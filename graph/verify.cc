@@ -4,6 +4,7 @@
 #include "plait/graph/builtin_calls.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/ir.h"
+#include "plait/graph/named_sizes.h"
 
 namespace plait::internal {
 namespace {
@@ -24,7 +25,7 @@ void define(const GraphData& graph, ValueId value, ValueId& defined) {
   if (value != defined || value >= std::ssize(graph.types)) {
     fail("defines %", value, " where %", defined, " is next.");
   }
-  check_shape(graph.types[value].shape);
+  check_graph_shape(graph.types[value].shape);
   ++defined;
 }
 
@@ -81,6 +82,7 @@ void check_graph(const GraphData& graph, bool is_lowered) {
   ValueId defined = 0;
   for (const NamedValue& input : graph.inputs) define(graph, input.value, defined);
   check_roles(graph);
+  if (!is_lowered) names_in(graph);
   for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
     try {
       check_node(graph, id, defined, is_lowered);

@@ -38,8 +38,8 @@ int64_t count_steps(const Call& call, const Leaves<Tensor>& sequences,
     }
     if (!length) source = leaf;
     if (length && *length != type.shape[0]) {
-      call.fail("the lengths differ: ", *length, " in ", source, " and ", type.shape[0], " in ",
-                leaf, ".");
+      call.fail("the lengths differ: ", to_string(Dim(*length)), " in ", source, " and ",
+                to_string(Dim(type.shape[0])), " in ", leaf, ".");
     }
     length = type.shape[0];
   }

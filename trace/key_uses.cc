@@ -31,7 +31,7 @@ Draws draws_of(const Node& node) {
   if (node.op == Op::random_bits) return {{0, node.attributes.integer("stream")}};
   if (node.op == Op::custom_call && node.attributes.text("name") == kSecureNoise &&
       node.operands.size() > 1) {
-    return {{1, signature_of(node.attributes, {}).attribute<int64_t>("stream")}};
+    return {{1, node.attributes.integer("user.stream")}};
   }
   Draws draws;
   for (const char* name : body_names(node.op)) {

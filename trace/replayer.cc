@@ -8,6 +8,14 @@
 
 namespace plait::internal {
 
+namespace {
+
+Scalar number_of(const Node& weak) {
+  return weak.attributes.scalar(weak.op == Op::size ? "size" : "value");
+}
+
+}  // namespace
+
 Replayer::Replayer(const GraphData& graph, const Tensors& inputs)
     : graph_(graph),
       producers_(find_producers(graph)),
@@ -53,8 +61,8 @@ bool Replayer::promotion_is_derivable(const Node& node) const {
     const ValueId operand = node.operands[i];
     dtype = graph_.types[operand].dtype;
     const Node* source = producer(operand);
-    if (source != nullptr && source->op == Op::literal) {
-      data.numbers.push_back(source->attributes.scalar("value"));
+    if (source != nullptr && is_weak(source->op)) {
+      data.numbers.push_back(largest_value_of(number_of(*source)));
       continue;
     }
     data.tensors.push_back(graph_.types[before_promotion(operand)].dtype);
@@ -106,8 +114,8 @@ Tensors Replayer::record_again(const Node& node) const {
     if (is_data) traced = graph_.types[operand].dtype;
     if (!derive || !is_data) {
       operands.emplace_back(tensors[i]);
-    } else if (source != nullptr && source->op == Op::literal) {
-      operands.emplace_back(source->attributes.scalar("value"));
+    } else if (source != nullptr && is_weak(source->op)) {
+      operands.emplace_back(number_of(*source));
     } else {
       operands.emplace_back(tensors_[before_promotion(operand)]);
     }
@@ -139,6 +147,17 @@ void Replayer::bind(NodeId id, const Tensors& results) {
 Tensors replay_graph(const GraphData& graph, const Tensors& inputs) {
   Replayer replayer(graph, inputs);
   replayer.replay_all();
+  return replayer.outputs();
+}
+
+Tensors inlined(const GraphData& body, const Tensors& operands) {
+  Replayer replayer(body, operands);
+  for (NodeId id = 0; id < std::ssize(body.nodes); ++id) {
+    const Node& node = body.nodes[id];
+    const Rewriting in_place_of = replayer.rewriting(id, info(node.op).name);
+    replayer.bind(
+        id, Trace::current().append(node.op, replayer.tensors_of(node.operands), node.attributes));
+  }
   return replayer.outputs();
 }
 

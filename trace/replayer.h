@@ -47,6 +47,8 @@ class Replayer {
 
 // Replays all of `graph` and returns its outputs.
 Tensors replay_graph(const GraphData& graph, const Tensors& inputs);
+// Unlike a replay, this keeps every node as it is.
+Tensors inlined(const GraphData& body, const Tensors& operands);
 
 // A new input of the current trace for each input of `graph`.
 Tensors add_inputs_of(const GraphData& graph);

@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "plait/graph/core/dim.h"
 #include "plait/graph/core/scalar.h"
 #include "plait/graph/core/type.h"
 
@@ -25,10 +26,16 @@ class Tensor {
 
   const TensorType& type() const;
   DType dtype() const { return type().dtype; }
-  const Shape& shape() const { return type().shape; }
+  // With a named size these two are errors, since it has no value yet. Use `dims` and `dim`.
+  const Shape& shape(std::source_location location = std::source_location::current()) const;
   int64_t rank() const { return type().rank(); }
   // A negative axis counts from the end, here and in every op.
   int64_t size(int64_t axis, std::source_location location = std::source_location::current()) const;
+
+  Dims dims(std::source_location location = std::source_location::current()) const {
+    return {type().shape, location};
+  }
+  Dim dim(int64_t axis, std::source_location location = std::source_location::current()) const;
 
  private:
   friend class internal::Trace;
@@ -61,6 +68,8 @@ class Operand {
     requires std::is_arithmetic_v<Number> || std::is_same_v<Number, Scalar>
   Operand(Number number, std::source_location location = std::source_location::current())
       : number_(number), location_(location) {}
+  Operand(Dim size, std::source_location location = std::source_location::current())
+      : number_(size.code()), location_(location) {}
 
   const Tensor& tensor() const { return tensor_; }
   const std::optional<Scalar>& number() const { return number_; }

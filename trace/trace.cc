@@ -26,8 +26,10 @@ Provenance provenance_at(std::source_location location) {
   return {.file = location.file_name(), .line = static_cast<int32_t>(location.line())};
 }
 
+bool is_in_users_code() { return innermost_trace != nullptr && !innermost_trace->origin(); }
+
 bool is_automatic(const Node& node) {
-  if (node.op != Op::cast) return node.op == Op::literal;
+  if (node.op != Op::cast) return is_weak(node.op);
   const std::string& reason = node.attributes.text("reason");
   return reason == kPromotionCast || reason == kAutocastCast;
 }
@@ -182,6 +184,12 @@ Tensors Trace::add_results(NodeId id, Attributes attributes) {
   return added;
 }
 
+Tensor Trace::weak_scalar(Scalar number, DType dtype) {
+  const bool is_size = is_named_size(number);
+  return append(is_size ? Op::size : Op::literal, {},
+                {{"dtype", dtype}, {is_size ? "size" : "value", to_attribute(number)}})[0];
+}
+
 Tensor Trace::cast_if_needed(const Tensor& tensor, DType dtype, const char* reason) {
   if (tensor.dtype() == dtype) return tensor;
   return append(Op::cast, {tensor}, {{"dtype", dtype}, {"reason", std::string(reason)}})[0];
@@ -196,7 +204,7 @@ Tensors Trace::record(Op op, const std::vector<Operand>& operands, Attributes at
       resolve(operands[i].tensor());
       if (op_info.is_data(i)) data.tensors.push_back(operands[i].tensor().dtype());
     } else if (op_info.is_data(i)) {
-      data.numbers.push_back(*operands[i].number());
+      data.numbers.push_back(largest_value_of(*operands[i].number()));
     } else {
       fail_internal("operand ", i, " of ", op_info.name, " cannot be a number.");
     }
@@ -219,8 +227,7 @@ Tensors Trace::record(Op op, const std::vector<Operand>& operands, Attributes at
   tensors.reserve(operands.size());
   for (size_t i = 0; i < operands.size(); ++i) {
     if (const std::optional<Scalar>& number = operands[i].number()) {
-      tensors.push_back(
-          append(Op::literal, {}, {{"dtype", dtype}, {"value", to_attribute(*number)}})[0]);
+      tensors.push_back(weak_scalar(*number, dtype));
     } else if (op_info.is_data(i) && may_cast) {
       const char* reason = dtype == promoted ? kPromotionCast : kAutocastCast;
       tensors.push_back(cast_if_needed(operands[i].tensor(), dtype, reason));
@@ -336,9 +343,28 @@ Rewriting::~Rewriting() { trace_->origin() = std::move(saved_); }
 
 const TensorType& Tensor::type() const { return internal::Trace::proxy_of(*this).type; }
 
+// The library's own code, which runs within a Call or a Rewriting, knows what a code is.
+const Shape& Tensor::shape(std::source_location location) const {
+  const Shape& sizes = type().shape;
+  if (internal::any_named(sizes) && internal::is_in_users_code()) {
+    internal::Call("shape", location)
+        .fail(to_string(type()), " has a named size, which has no value yet. Use dims().");
+  }
+  return sizes;
+}
+
 int64_t Tensor::size(int64_t axis, std::source_location location) const {
+  const Dim size = dim(axis, location);
+  if (internal::is_named(size) && internal::is_in_users_code()) {
+    internal::Call("size", location)
+        .fail("axis ", axis, " of ", to_string(type()), " has no value yet. Use dim(", axis, ").");
+  }
+  return size;
+}
+
+Dim Tensor::dim(int64_t axis, std::source_location location) const {
   const internal::Call call("size", TensorArg(*this, location));
-  return shape()[call.axis(axis, *this)];
+  return {type().shape[call.axis(axis, *this)], location};
 }
 
 }  // namespace plait

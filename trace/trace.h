@@ -35,6 +35,15 @@ struct BlockSettings {
   std::string name_scope;
 };
 
+inline bool is_named_size(Scalar number) {
+  const auto* integer = std::get_if<int64_t>(&number.value());
+  return integer != nullptr && is_named(*integer);
+}
+// What decides whether a number fits a type.
+inline Scalar largest_value_of(Scalar number) {
+  return is_named_size(number) ? Dim(std::get<int64_t>(number.value())).bounds().max : number;
+}
+
 std::string join_scopes(const std::string& outer, const std::string& inner);
 
 // On whose behalf nodes are being recorded: a user's call, or a node that a rewrite is replacing.
@@ -91,6 +100,8 @@ class Trace {
   Tensors append(Op op, const Tensors& operands, Attributes attributes);
   // Gives node `id` attributes with which it has further results, and returns those.
   Tensors add_results(NodeId id, Attributes attributes);
+  // Records a literal, or a named size.
+  Tensor weak_scalar(Scalar number, DType dtype);
   // Records a cast unless `tensor` has the type already.
   Tensor cast_if_needed(const Tensor& tensor, DType dtype, const char* reason);
 

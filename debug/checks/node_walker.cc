@@ -5,6 +5,7 @@
 
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/fail.h"
+#include "plait/graph/named_sizes.h"
 #include "plait/rewrite/passes/excerpt.h"
 
 namespace plait::internal {
@@ -16,6 +17,7 @@ constexpr int64_t kStretchBytes = int64_t{1} << 30;
 }  // namespace
 
 void check_inputs(const char* caller, const Graph& graph, const Arrays& inputs) {
+  require_fixed_sizes(caller, graph.data());
   const std::vector<NamedType> wanted = graph.inputs();
   if (inputs.size() != wanted.size()) {
     fail(caller, ": the graph has ", wanted.size(), " input(s), but ", inputs.size(),

@@ -32,14 +32,18 @@ def read_nouns(path: Path, model: str) -> tuple[TensorDataset, TensorDataset]:
     )
     columns = tokens.input_ids, tokens.attention_mask, kinds
     held_out = torch.arange(len(lines)) % 10 == 0
-    return TensorDataset(*(x[~held_out] for x in columns)), TensorDataset(*(x[held_out] for x in columns))
+    return TensorDataset(*(x[~held_out] for x in columns)), TensorDataset(
+        *(x[held_out] for x in columns)
+    )
 
 
 def loss(model: nn.Module, ids: Tensor, mask: Tensor, kinds: Tensor) -> Tensor:
     return model(input_ids=ids, attention_mask=mask, labels=kinds).loss
 
 
-def with_plait(model: nn.Module, optimizer: torch.optim.Optimizer, data: TensorDataset, batch: int, epochs: int) -> float:
+def with_plait(
+    model: nn.Module, optimizer: torch.optim.Optimizer, data: TensorDataset, batch: int, epochs: int
+) -> float:
     training = PrivateTraining(
         loss, model, data, batch_size=batch, epochs=epochs, epsilon=EPSILON, delta=DELTA,
         max_norm=MAX_NORM, physical_batch_size=PHYSICAL_BATCH, autocast="bf16" if DEVICE == "cuda" else None,
@@ -49,7 +53,9 @@ def with_plait(model: nn.Module, optimizer: torch.optim.Optimizer, data: TensorD
     return training.epsilon
 
 
-def with_opacus(model: nn.Module, optimizer: torch.optim.Optimizer, data: TensorDataset, batch: int, epochs: int) -> float:
+def with_opacus(
+    model: nn.Module, optimizer: torch.optim.Optimizer, data: TensorDataset, batch: int, epochs: int
+) -> float:
     """The same recipe, for comparison."""
     import opacus
     from opacus.utils.batch_memory_manager import BatchMemoryManager
@@ -60,7 +66,9 @@ def with_opacus(model: nn.Module, optimizer: torch.optim.Optimizer, data: Tensor
         target_epsilon=EPSILON, target_delta=DELTA, max_grad_norm=MAX_NORM,
     )  # fmt: skip
     for _ in range(epochs):
-        with BatchMemoryManager(data_loader=loader, max_physical_batch_size=PHYSICAL_BATCH, optimizer=optimizer) as parts:
+        with BatchMemoryManager(
+            data_loader=loader, max_physical_batch_size=PHYSICAL_BATCH, optimizer=optimizer
+        ) as parts:
             for columns in parts:
                 optimizer.zero_grad()
                 with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
@@ -70,7 +78,6 @@ def with_opacus(model: nn.Module, optimizer: torch.optim.Optimizer, data: Tensor
     return float(engine.get_epsilon(DELTA))
 
 
-@torch.no_grad()
 def accuracy(model: nn.Module, data: TensorDataset) -> float:
     right = 0
     for ids, mask, kinds in DataLoader(data, 512):
@@ -98,8 +105,11 @@ def main() -> None:
     model = peft.get_peft_model(model, lora).to(DEVICE).train()
     optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 3e-3)
     start = time.perf_counter()
-    spent = (with_opacus if cli.opacus else with_plait)(model, optimizer, train, cli.batch, cli.epochs)
+    spent = (with_opacus if cli.opacus else with_plait)(
+        model, optimizer, train, cli.batch, cli.epochs
+    )
     seconds = time.perf_counter() - start
+    torch.set_grad_enabled(False)
     print(f"accuracy {accuracy(model.eval(), test):.3f}, epsilon {spent:.2f}, {seconds:.1f} s")
 
 

@@ -17,7 +17,18 @@ from torch import Tensor, nn
 import plait
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-NAMES = ("T-shirt", "trousers", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "boot")
+NAMES = (
+    "T-shirt",
+    "trousers",
+    "pullover",
+    "dress",
+    "coat",
+    "sandal",
+    "shirt",
+    "sneaker",
+    "bag",
+    "boot",
+)
 BATCH, EPOCHS = 250, 4
 
 
@@ -59,11 +70,15 @@ def plot(images: Tensor, labels: Tensor, truth: Tensor, order: Tensor, path: Pat
     left, right = figure.subfigures(1, 2, width_ratios=(2, 3))
     flipped = (labels != truth)[order].numpy()
     curve = left.subplots()
-    curve.plot(np.linspace(0, 1, len(order)), flipped.cumsum(0) / flipped.sum(), label="by influence")
+    curve.plot(
+        np.linspace(0, 1, len(order)), flipped.cumsum(0) / flipped.sum(), label="by influence"
+    )
     curve.plot([0, 1], [0, 1], ":", label="at random")
     curve.set(xlabel="share of the examples looked at", ylabel="share of the flipped labels found")
     curve.legend()
-    right.suptitle("The most influential examples. Flipped labels are red, above the original ones.")
+    right.suptitle(
+        "The most influential examples. Flipped labels are red, above the original ones."
+    )
     for axes, row in zip(right.subplots(3, 6).flat, order, strict=False):
         is_flipped = labels[row] != truth[row]
         title = NAMES[labels[row]] + (f"\n({NAMES[truth[row]]})" if is_flipped else "")
@@ -82,7 +97,9 @@ def main() -> None:
     if not cli.data.exists():
         parser.error(f"{cli.data} is missing. Install dataset-fashion-mnist, or pass --data.")
     truth = read(cli.data / "train-labels-idx1-ubyte.gz", 8)[: cli.batches * BATCH].long()
-    images = read(cli.data / "train-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28)[: len(truth)] / 255
+    images = (
+        read(cli.data / "train-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28)[: len(truth)] / 255
+    )
     torch.manual_seed(0)
     labels, flipped = truth.clone(), torch.randperm(len(truth))[: len(truth) // 10]
     labels[flipped] = (truth[flipped] + torch.randint(1, 10, flipped.shape)) % 10

@@ -26,15 +26,24 @@ namespace {
 
 constexpr int kProfiledRuns = 3;
 
+// The plans of a program with named sizes share one.
+struct Arena {
+  std::shared_ptr<Buffer> buffer;
+  int64_t size = -1;
+};
+
 class CpuExecutable final : public Executable, private Machine {
  public:
   CpuExecutable(Plan plan, int threads, InstructionSet instructions,
-                const std::shared_ptr<Allocator>& allocator)
+                const std::shared_ptr<Allocator>& allocator, SharedMemory* shared)
       : plan_(std::move(plan)),
         threads_(threads > 0 ? threads : count_cores()),
         instructions_(instructions),
-        arena_(allocate_working_buffer(plan_.arena_bytes, "a program's intermediate values",
-                                       allocator)) {
+        arena_(share<Arena>(shared)) {
+    if (arena_->size < plan_.arena_bytes)
+      *arena_ = {
+          allocate_working_buffer(plan_.arena_bytes, "a program's intermediate values", allocator),
+          plan_.arena_bytes};
     for_each_step(plan_, [this](const Routine&, const Step& step) {
       poll_interrupt();
       std::optional<TiledKernel>& code = kernels_.emplace_back();
@@ -67,7 +76,7 @@ class CpuExecutable final : public Executable, private Machine {
           data_of(input.device() == cpu() ? input : copies.emplace_back(copy_to_host(input))));
     }
     for (size_t i = 0; i < outputs.size(); ++i) addresses_.push_back(place_for(i, outputs[i]));
-    run_plan({addresses_, constants_, arena_->data()});
+    run_plan({addresses_, constants_, arena_->buffer->data()});
     for (const auto& [i, stand_in] : stand_ins_) {
       const void* written = addresses_[inputs.size() + i];
       void* target = data_of(outputs[i]);
@@ -130,7 +139,7 @@ class CpuExecutable final : public Executable, private Machine {
       outputs.push_back(donor == plan_.donors.end() ? pool->make_array() : inputs[donor->second]);
       addresses.push_back(data_of(outputs.back()));
     }
-    body(Frame{addresses, constants_, arena_->data()});
+    body(Frame{addresses, constants_, arena_->buffer->data()});
     return outputs;
   }
 
@@ -164,7 +173,7 @@ class CpuExecutable final : public Executable, private Machine {
   Plan plan_;
   int threads_;
   InstructionSet instructions_;
-  std::shared_ptr<Buffer> arena_;
+  std::shared_ptr<Arena> arena_;
   std::vector<std::optional<TiledKernel>> kernels_;  // by a step's id
   std::map<size_t, BoundCustomOp> custom_ops_;       // likewise
   std::vector<void*> constants_;
@@ -176,8 +185,9 @@ class CpuExecutable final : public Executable, private Machine {
 }  // namespace
 
 std::unique_ptr<Executable> make_cpu_executable(Plan plan, int threads, InstructionSet instructions,
-                                                const std::shared_ptr<Allocator>& allocator) {
-  return std::make_unique<CpuExecutable>(std::move(plan), threads, instructions, allocator);
+                                                const std::shared_ptr<Allocator>& allocator,
+                                                SharedMemory* shared) {
+  return std::make_unique<CpuExecutable>(std::move(plan), threads, instructions, allocator, shared);
 }
 
 }  // namespace plait::internal

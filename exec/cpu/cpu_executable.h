@@ -12,6 +12,6 @@ namespace plait::internal {
 // `threads` is 0 for one for each core. No result depends on it.
 std::unique_ptr<Executable> make_cpu_executable(
     Plan plan, int threads, InstructionSet instructions = best_instruction_set(),
-    const std::shared_ptr<Allocator>& allocator = nullptr);
+    const std::shared_ptr<Allocator>& allocator = nullptr, SharedMemory* shared = nullptr);
 
 }  // namespace plait::internal

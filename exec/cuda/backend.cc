@@ -15,10 +15,11 @@ namespace {
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(Context& context, const Graph& graph, const CompileOptions& options)
+  CudaExecutable(Context& context, const Graph& graph, const CompileOptions& options,
+                 SharedMemory* shared)
       : context_(context) {
     const DeviceScope scope(context_.index());
-    runner_ = std::make_unique<Runner>(context, graph, options);
+    runner_ = std::make_unique<Runner>(context, graph, options, shared);
   }
 
   ~CudaExecutable() override {
@@ -33,9 +34,15 @@ class CudaExecutable final : public Executable {
   std::vector<Array> run(const std::vector<Array>& inputs) override { return run_on(inputs, {}); }
 
   std::vector<Array> run_on(const std::vector<Array>& inputs, const Stream& stream) override {
+    return run_padded(inputs, runner_->compiled().plan.outputs, stream);
+  }
+
+  std::vector<Array> run_padded(const std::vector<Array>& inputs,
+                                const std::vector<NamedType>& outputs,
+                                const Stream& stream) override {
     const DeviceScope scope(context_.index());
     const auto turn = take_turn(stream);
-    return runner_->run(inputs, context_.queue_of(stream));
+    return runner_->run(inputs, outputs, context_.queue_of(stream));
   }
 
   void run_into(const std::vector<Array>& inputs, const std::vector<Array>& outputs,
@@ -108,8 +115,10 @@ void lend_memory(const Array& array, const Stream& stream) {
   }
 }
 
-std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options) {
-  return std::make_unique<CudaExecutable>(Context::of(options.device.index), graph, options);
+std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options,
+                                            SharedMemory* shared) {
+  return std::make_unique<CudaExecutable>(Context::of(options.device.index), graph, options,
+                                          shared);
 }
 
 }  // namespace plait::internal::cuda

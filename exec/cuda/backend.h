@@ -31,6 +31,7 @@ Array borrow_memory(const TensorType& type, int index, void* data,
                     const std::shared_ptr<void>& owner, const Stream& stream);
 void lend_memory(const Array& array, const Stream& stream);
 
-std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options);
+std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOptions& options,
+                                            SharedMemory* shared);
 
 }  // namespace plait::internal::cuda

@@ -9,39 +9,42 @@
 namespace plait::internal::cuda {
 namespace {
 
-bool is_aligned(const void* address) {
-  return reinterpret_cast<uintptr_t>(address) % kBufferAlignment == 0;
+// Whether steps that expect `size` bytes can use its own memory.
+bool is_usable(const Array& array, size_t size) {
+  return reinterpret_cast<uintptr_t>(data_of(array)) % kBufferAlignment == 0 &&
+         std::cmp_equal(array.type().num_bytes(), size);
 }
 
 void copy_on_device(void* target, const void* source, size_t size, const Queue& queue) {
   if (size == 0) return;
   check(cudaMemcpyAsync(target, source, size, cudaMemcpyDeviceToDevice, queue.stream()),
-        "copying an array that is not aligned");
+        "copying an input or output");
 }
 
 }  // namespace
 
-Bindings::Bindings(Context& context, const Plan& plan, std::shared_ptr<Allocator> allocator)
+Bindings::Bindings(Context& context, const Plan& plan, WorkingMemory& memory)
     : context_(context),
       plan_(plan),
-      allocator_(std::move(allocator)),
+      memory_(memory),
       is_donated_(plan.inputs.size()),
-      staging_(plan.inputs.size() + plan.outputs.size()),
-      addresses_(staging_.size()) {
-  for (const NamedType& output : plan.outputs) {
-    pools_.push_back(std::make_shared<OutputPool>(context, output.type.num_bytes(), allocator_));
-  }
+      addresses_(plan.inputs.size() + plan.outputs.size()) {
+  for (const NamedType& input : plan.inputs) sizes_.push_back(input.type.num_bytes());
+  for (const NamedType& output : plan.outputs) sizes_.push_back(output.type.num_bytes());
   for (const auto& [output, input] : plan.donors) is_donated_[input] = true;
 }
 
-std::vector<Array> Bindings::make_outputs(const std::vector<Array>& inputs) {
+std::vector<Array> Bindings::make_outputs(const std::vector<Array>& inputs,
+                                          const std::vector<NamedType>& types) {
   std::vector<Array> outputs;
-  outputs.reserve(pools_.size());
-  for (size_t i = 0; i < pools_.size(); ++i) {
-    const auto donor = plan_.donors.find(i);
-    outputs.push_back(donor != plan_.donors.end() ? inputs[donor->second]
-                                                  : make_array(context_, plan_.outputs[i].type,
-                                                               pools_[i]->take(), pools_[i]));
+  outputs.reserve(types.size());
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (const auto donor = plan_.donors.find(i); donor != plan_.donors.end()) {
+      outputs.push_back(inputs[donor->second]);
+      continue;
+    }
+    const std::shared_ptr<OutputPool>& pool = memory_.pool(i, sizes_[inputs.size() + i]);
+    outputs.push_back(make_array(context_, types[i].type, pool->take(), pool));
   }
   return outputs;
 }
@@ -54,12 +57,12 @@ void Bindings::bind(const std::vector<Array>& inputs, const std::vector<Array>& 
     usage_of(outputs[i]).before_write(queue);
     void*& address = addresses_[inputs.size() + i];
     address = data_of(outputs[i]);
-    if (is_aligned(address)) continue;
+    const size_t size = sizes_[inputs.size() + i];
+    if (is_usable(outputs[i], size)) continue;
     has_copies_out_ = true;
     const auto donor = plan_.donors.find(i);
-    address = donor != plan_.donors.end()
-                  ? addresses_[donor->second]
-                  : staging(inputs.size() + i, outputs[i].type().num_bytes());
+    address =
+        donor != plan_.donors.end() ? addresses_[donor->second] : memory_.output_copy(i, size);
   }
 }
 
@@ -80,10 +83,10 @@ void* Bindings::bind_input(size_t position, const Array& input, Queue& queue) {
     } else {
       usage_of(input).before_read(queue);
     }
-    if (is_aligned(data_of(input))) return data_of(input);
+    if (is_usable(input, sizes_[position])) return data_of(input);
   }
   const size_t size = input.type().num_bytes();
-  void* copy = staging(position, size);
+  void* copy = memory_.input_copy(position, sizes_[position]);
   if (device == plait::cuda(context_.index())) {
     copy_on_device(copy, data_of(input), size, queue);
   } else if (device == cpu()) {
@@ -92,12 +95,6 @@ void* Bindings::bind_input(size_t position, const Array& input, Queue& queue) {
     queue.upload(copy, data_of(copy_to_host(input)), size);
   }
   return copy;
-}
-
-void* Bindings::staging(size_t position, size_t size) {
-  DeviceMemory& memory = staging_[position];
-  if (!memory) memory = allocate(context_, size, "a copy of an input or output", allocator_);
-  return memory.get();
 }
 
 }  // namespace plait::internal::cuda

@@ -6,20 +6,22 @@
 #include <vector>
 
 #include "plait/exec/cuda/context.h"
-#include "plait/exec/cuda/memory.h"
+#include "plait/exec/cuda/working_memory.h"
 #include "plait/exec/plan/ir/routine.h"
 #include "plait/graph/core/array.h"
 
 namespace plait::internal::cuda {
 
-// Gives a plan's steps the addresses of one run's arrays. An array that is on another device, or is
-// not aligned as the steps need, goes through a buffer of the program's.
+// Gives a plan's steps the addresses of one run's arrays. An array that is on another device, is
+// not aligned as the steps need, or is smaller than a padded plan's, goes through a buffer of the
+// program's.
 class Bindings {
  public:
-  Bindings(Context& context, const Plan& plan, std::shared_ptr<Allocator> allocator);
+  Bindings(Context& context, const Plan& plan, WorkingMemory& memory);
 
   // New arrays, but for those with a donor.
-  std::vector<Array> make_outputs(const std::vector<Array>& inputs);
+  std::vector<Array> make_outputs(const std::vector<Array>& inputs,
+                                  const std::vector<NamedType>& types);
 
   // Orders `queue` after the other users of the arrays, and queues the copies in.
   void bind(const std::vector<Array>& inputs, const std::vector<Array>& outputs, Queue& queue);
@@ -31,14 +33,12 @@ class Bindings {
 
  private:
   void* bind_input(size_t position, const Array& input, Queue& queue);
-  void* staging(size_t position, size_t size);
 
   Context& context_;
   const Plan& plan_;
-  std::shared_ptr<Allocator> allocator_;
-  std::vector<std::shared_ptr<OutputPool>> pools_;
-  std::vector<bool> is_donated_;       // by input
-  std::vector<DeviceMemory> staging_;  // as `addresses_`; empty until needed
+  WorkingMemory& memory_;
+  std::vector<bool> is_donated_;  // by input
+  std::vector<size_t> sizes_;     // in bytes, as `addresses_`
   std::vector<void*> addresses_;
   bool has_copies_out_ = false;
 };

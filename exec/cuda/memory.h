@@ -45,6 +45,7 @@ class OutputPool {
   OutputPool& operator=(const OutputPool&) = delete;
   ~OutputPool();
 
+  size_t size() const { return size_; }
   // Not initialised.
   DeviceMemory take();
   void take_back(DeviceMemory memory) noexcept;

@@ -33,7 +33,8 @@ void lend_memory(const Array& array, const Stream& /*stream*/) {
   fail_without_cuda(array.device().index);
 }
 
-std::unique_ptr<Executable> make_executable(const Graph& /*graph*/, const CompileOptions& options) {
+std::unique_ptr<Executable> make_executable(const Graph& /*graph*/, const CompileOptions& options,
+                                            SharedMemory* /*shared*/) {
   fail_without_cuda(options.device.index);
 }
 

@@ -28,12 +28,12 @@ double count_launches(const Routine& routine) {
 
 }  // namespace
 
-Runner::Runner(Context& context, const Graph& graph, const CompileOptions& options)
+Runner::Runner(Context& context, const Graph& graph, const CompileOptions& options,
+               SharedMemory* shared)
     : context_(context),
       compiled_(compile_plan(context, graph, options)),
-      arena_(allocate(context, compiled_.plan.arena_bytes, "a program's intermediate values",
-                      options.allocator)),
-      bindings_(context, compiled_.plan, options.allocator),
+      memory_(share<WorkingMemory>(shared, context, options.allocator)),
+      bindings_(context, compiled_.plan, *memory_),
       errors_(context, compiled_.plan) {
   const double launches = count_launches(compiled_.plan);
   // NCCL needs all ranks to capture alike, and which runs do depends on their addresses.
@@ -49,9 +49,8 @@ Runner::Runner(Context& context, const Graph& graph, const CompileOptions& optio
   if (run_uses_graphs_ && all_optimizations_but(options.disable).branches) {
     branches_.emplace(compiled_);
   }
-  workspace_ =
-      allocate(context, branches_ ? branches_->workspace_bytes() : compiled_.workspace_bytes,
-               "a library's workspace", options.allocator);
+  workspace_bytes_ = branches_ ? branches_->workspace_bytes() : compiled_.workspace_bytes;
+  memory_->make_room(compiled_.plan.arena_bytes, workspace_bytes_);
   upload_constants(options);
 }
 
@@ -68,10 +67,11 @@ void Runner::upload_constants(const CompileOptions& options) {
   }
 }
 
-Runner::~Runner() { usage_.finish(); }
+Runner::~Runner() { memory_->usage().finish(); }
 
-std::vector<Array> Runner::run(const std::vector<Array>& inputs, Queue& queue) {
-  std::vector<Array> outputs = bindings_.make_outputs(inputs);
+std::vector<Array> Runner::run(const std::vector<Array>& inputs,
+                               const std::vector<NamedType>& types, Queue& queue) {
+  std::vector<Array> outputs = bindings_.make_outputs(inputs, types);
   enqueue(inputs, outputs, queue, run_uses_graphs_);
   return outputs;
 }
@@ -85,7 +85,11 @@ void Runner::enqueue(const std::vector<Array>& inputs, const std::vector<Array>&
                      Queue& queue, bool uses_graphs) {
   queue.refuse_capture();
   OutcomeRefs sources = errors_.sources_of(inputs);
-  usage_.before_write(queue);
+  // Another plan may have moved it, or lost it in trying.
+  memory_->make_room(compiled_.plan.arena_bytes, workspace_bytes_);
+  if (moves_ != memory_->moves()) graphs_ = {};
+  moves_ = memory_->moves();
+  memory_->usage().before_write(queue);
   bindings_.bind(inputs, outputs, queue);
   errors_.before_run(sources, queue);
   const auto launch = [this](cudaStream_t stream) { capture(stream); };
@@ -107,8 +111,8 @@ void Runner::enqueue(const std::vector<Array>& inputs, const std::vector<Array>&
 }
 
 Launcher Runner::launcher(cudaStream_t stream, size_t workspace_offset) {
-  return {compiled_, static_cast<std::byte*>(workspace_.get()) + workspace_offset, errors_.record(),
-          stream};
+  return {compiled_, static_cast<std::byte*>(memory_->workspace()) + workspace_offset,
+          errors_.record(), stream};
 }
 
 void Runner::launch_in_order(cudaStream_t stream) {
@@ -132,7 +136,7 @@ std::vector<StepTime> Runner::profile(const std::vector<Array>& inputs) {
   const std::vector<Step>& steps = compiled_.plan.steps;
   Queue& queue = context_.queue_of({});
   const std::vector<Array> outputs =
-      run(inputs, queue);  // Warms up, and leaves the addresses bound.
+      run(inputs, compiled_.plan.outputs, queue);  // Warms up, and leaves the addresses bound.
 
   std::vector<OwnedHandle<cudaEvent_t>> events;
   while (events.size() <= steps.size()) {

@@ -23,13 +23,15 @@ namespace plait::internal::cuda {
 // for every call, the constructor and the destructor included.
 class Runner {
  public:
-  Runner(Context& context, const Graph& graph, const CompileOptions& options);
+  Runner(Context& context, const Graph& graph, const CompileOptions& options,
+         SharedMemory* shared = nullptr);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner();
 
   // As Executable's.
-  std::vector<Array> run(const std::vector<Array>& inputs, Queue& queue);
+  std::vector<Array> run(const std::vector<Array>& inputs, const std::vector<NamedType>& types,
+                         Queue& queue);
   void run_into(const std::vector<Array>& inputs, const std::vector<Array>& outputs, Queue& queue);
   // The events that measure a step add a microsecond or two.
   std::vector<StepTime> profile(const std::vector<Array>& inputs);
@@ -40,7 +42,7 @@ class Runner {
   void upload_constants(const CompileOptions& options);
   void enqueue(const std::vector<Array>& inputs, const std::vector<Array>& outputs, Queue& queue,
                bool uses_graphs);
-  Frame frame() const { return {bindings_.addresses(), constant_addresses_, arena_.get()}; }
+  Frame frame() const { return {bindings_.addresses(), constant_addresses_, memory_->arena()}; }
   Launcher launcher(cudaStream_t stream, size_t workspace_offset = 0);
   void launch_in_order(cudaStream_t stream);
   void capture(cudaStream_t stream);
@@ -51,9 +53,9 @@ class Runner {
   bool run_into_uses_graphs_ = false;
   std::optional<Branches> branches_;
 
-  Usage usage_;  // of the code, and of all the memory that is not an output
-  DeviceMemory arena_;
-  DeviceMemory workspace_;
+  std::shared_ptr<WorkingMemory> memory_;
+  size_t workspace_bytes_ = 0;
+  int64_t moves_ = 0;  // of `memory_`, when `graphs_` were captured
   std::vector<DeviceMemory> constants_;
   std::vector<void*> constant_addresses_;
   Bindings bindings_;

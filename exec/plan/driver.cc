@@ -7,6 +7,7 @@
 #include "plait/exec/plan/plan.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/nearest_name.h"
+#include "plait/graph/named_sizes.h"
 
 namespace plait::internal {
 namespace {
@@ -140,6 +141,7 @@ PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options, 
 }
 
 Plan make_plan(const Graph& graph, const PlanOptions& options, const PlanPasses& passes) {
+  require_fixed_sizes("plan", graph.data());
   Draft draft = Driver(passes).plan(graph, options).draft;
   Plan plan = {std::move(draft.routine), std::move(draft.tables), options.target, options.donors};
   if (plan.collectives > 0) plan.communicator = options.communicator;
@@ -150,6 +152,7 @@ Plan make_plan(const Graph& graph, const PlanOptions& options, const PlanPasses&
 
 Draft draft_after(std::string_view pass, const Graph& graph, const PlanOptions& options) {
   if (pass.empty()) fail("the name of the pass is empty.");
+  require_fixed_sizes("plan", graph.data());
   Draft draft = *Driver(plan_passes(), pass).plan(graph, options).watched;
   draft.plan_body = nullptr;  // Its driver is gone.
   return draft;

@@ -94,6 +94,14 @@ class ConstantFolder {
   }
 
   bool is_worth_folding(const Node& node) const {
+    const auto has_names = [&](ValueId value) { return any_named(graph_.types[value].shape); };
+    const auto is_size = [&](ValueId value) { return source_of(value).op == Op::size; };
+    if (std::ranges::any_of(node.operands, has_names) ||
+        std::ranges::any_of(node.results, has_names) ||
+        std::ranges::any_of(node.operands, is_size) ||
+        std::ranges::any_of(node.attributes, holds_a_name, &Attributes::Entry::second)) {
+      return false;
+    }
     if (holds_subgraphs(node.op)) return false;  // Its operands do not tell how long it runs.
     if (info(node.op).family == Family::collective) return false;  // It depends on the rank.
     if (node.op == Op::custom_call) return false;                  // It may have no code here.

@@ -8,6 +8,7 @@
 #include "plait/graph/core/element.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/interrupt.h"
+#include "plait/graph/named_sizes.h"
 #include "plait/rewrite/autodiff/derived_graph.h"
 #include "plait/trace/custom_registry.h"
 
@@ -190,6 +191,7 @@ std::vector<Array> evaluate_node(const GraphData& graph, const Node& node,
 }
 
 std::unique_ptr<Executable> make_reference_executable(const Graph& graph) {
+  require_fixed_sizes("the reference", graph.data());
   return std::make_unique<ReferenceExecutable>(graph);
 }
 

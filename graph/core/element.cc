@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "plait/graph/core/dim.h"
 #include "plait/graph/core/half.h"
 
 namespace plait::internal {
@@ -117,7 +118,7 @@ void write_element(void* data, DType dtype, int64_t index, Scalar value) {
 
 std::string format_scalar(Scalar value) {
   if (value.is_bool()) return std::get<bool>(value.value()) ? "true" : "false";
-  if (!value.is_float()) return std::to_string(std::get<int64_t>(value.value()));
+  if (!value.is_float()) return to_string(Dim(std::get<int64_t>(value.value())));
   if (std::isnan(value.to_double())) return "nan";
   std::array<char, 32> digits{};
   char* end = std::to_chars(digits.begin(), digits.end(), value.to_double()).ptr;

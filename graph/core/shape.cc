@@ -9,12 +9,19 @@
 namespace plait::internal {
 
 void check_shape(const Shape& shape) {
+  if (any_named(shape))
+    fail("the shape ", bracketed(shape), " has a named size, but must be fixed here.");
+  check_graph_shape(shape);
+}
+
+void check_graph_shape(const Shape& shape) {
   if (std::ssize(shape) > kMaxRank) {
     fail("a shape has ", shape.size(), " axes, and the limit is ", kMaxRank, ".");
   }
   int64_t elements = 1;
   for (const int64_t size : shape) {
-    if (size < 0) fail("the shape ", bracketed(shape), " has a negative size.");
+    if (is_named(size) && Dim(size).bounds().max >= 0) continue;
+    if (size < 0 || is_named(size)) fail("the shape ", bracketed(shape), " has a negative size.");
     // Axes of size 0 count as 1, so that the product of any of the axes is in range too.
     if (size > kMaxElements / elements) fail("the shape ", bracketed(shape), " is too large.");
     elements *= std::max<int64_t>(size, 1);
@@ -22,13 +29,19 @@ void check_shape(const Shape& shape) {
 }
 
 int64_t product(std::span<const int64_t> values) {
+  if (any_named(values)) {
+    Dim total = 1;
+    for (const int64_t value : values) total = total * value;
+    return total;
+  }
   uint64_t result = 1;
   for (const int64_t value : values) result *= static_cast<uint64_t>(value);
   return static_cast<int64_t>(result);
 }
 
 std::string bracketed(std::span<const int64_t> values) {
-  return absl::StrCat("[", absl::StrJoin(values, ","), "]");
+  const auto format = [](std::string* out, int64_t value) { *out += to_string(Dim(value)); };
+  return absl::StrCat("[", absl::StrJoin(values, ",", format), "]");
 }
 
 Ints range(int64_t begin, int64_t end) {
@@ -108,8 +121,8 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
 }
 
 int64_t count_windows(int64_t size, int64_t window, int64_t stride, int64_t dilation) {
-  const int64_t extent = (window - 1) * dilation + 1;
-  return size < extent ? 0 : (size - extent) / stride + 1;
+  const Dim extent = (Dim(window) - 1) * dilation + 1;
+  return surely_less(size, extent) ? 0 : ((size - extent) / stride + 1).code();
 }
 
 }  // namespace plait::internal

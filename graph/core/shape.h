@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "plait/graph/core/sizes.h"
 #include "plait/graph/core/type.h"
 
 namespace plait::internal {
@@ -17,9 +18,12 @@ inline constexpr int64_t kMaxRank = 64;
 // Leaves room to multiply by an element size and to add offsets without overflow.
 inline constexpr int64_t kMaxElements = int64_t{1} << 56;
 
-// Fails on a negative size, or on a shape beyond the limits above.
+// Fails on a negative or a named size, or on a shape beyond the limits above.
 void check_shape(const Shape& shape);
+// The same for a shape in a graph, which may have names. `specialize` checks their values.
+void check_graph_shape(const Shape& shape);
 
+// These and `count_windows` take named sizes too.
 int64_t product(std::span<const int64_t> values);
 std::string bracketed(std::span<const int64_t> values);  // "[2,3]"
 

@@ -1,4 +1,4 @@
-// Element types and static shapes.
+// Element types and shapes.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +30,7 @@ int64_t size_of(DType dtype);
 // The type in which an op on `a` and `b` runs. docs/types.md has the table.
 DType promote_types(DType a, DType b);
 
+// In a graph, an element may be the code of a named size: see dim.h.
 using Shape = std::vector<int64_t>;
 
 struct TensorType {

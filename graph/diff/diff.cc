@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/diff/alignment.h"
+#include "plait/graph/named_sizes.h"
 
 namespace plait {
 namespace internal {
@@ -130,6 +131,19 @@ void check_side(const Graph& graph, const char* side) {
   if (!status.ok()) fail_with(status.code(), "diff: the ", side, " graph: ", status.message());
 }
 
+// Lines show only a size's name, so would seem to be the same.
+std::string changed_bounds(const Alignment& alignment) {
+  const std::map<std::string, DimBounds> after = names_in(alignment.after.graph());
+  std::string text;
+  for (const auto& [name, old] : names_in(alignment.before.graph())) {
+    const auto now = after.find(name);
+    if (now == after.end() || now->second == old) continue;
+    absl::StrAppend(&text, "size ", name, " was in [", old.min, ",", old.max, "], and is in [",
+                    now->second.min, ",", now->second.max, "]\n");
+  }
+  return text;
+}
+
 }  // namespace
 }  // namespace internal
 
@@ -161,8 +175,10 @@ absl::StatusOr<GraphDiff> within_scope(const GraphDiff& difference, const std::s
 std::string to_text(const GraphDiff& difference, const DiffTextOptions& options) {
   if (difference.empty()) return "";
   absl::StatusOr<std::string> text = internal::guarded([&] {
-    return options.summary ? internal::summary_by_op(difference.alignment())
-                           : internal::DiffPrinter(options).print(difference.alignment());
+    const internal::Alignment& alignment = difference.alignment();
+    return internal::changed_bounds(alignment) +
+           (options.summary ? internal::summary_by_op(alignment)
+                            : internal::DiffPrinter(options).print(alignment));
   });
   if (text.ok()) return *std::move(text);
   return absl::StrCat("cannot print the difference: ", text.status().message(), "\n");

@@ -6,6 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
 #include "plait/graph/core/element.h"
+#include "plait/graph/core/sizes.h"
 #include "plait/graph/io/scanner.h"
 
 namespace plait::internal {
@@ -42,8 +43,12 @@ JsonValue json_of_real(double value) {
   return format_scalar(value);
 }
 
+JsonValue json_of_size(int64_t size) {
+  return is_named(size) ? JsonValue(JsonObject{{"size", to_string(Dim(size))}}) : JsonValue(size);
+}
+
 JsonObject json_of_type(const TensorType& type) {
-  return {{"dtype", to_string(type.dtype)}, {"shape", json_list(type.shape)}};
+  return {{"dtype", to_string(type.dtype)}, {"shape", json_list(type.shape, json_of_size)}};
 }
 
 std::string print_json(const JsonValue& value) {

@@ -14,6 +14,7 @@ JsonValue json_of_text(std::string_view text);
 // A number, or one of the strings "inf", "-inf" and "nan".
 JsonValue json_of_real(double value);
 // {"dtype": "f32", "shape": [2, 3]}
+JsonValue json_of_size(int64_t size);
 JsonObject json_of_type(const TensorType& type);
 
 // Indented and with a line end. `<` is escaped, so the text may go into a web page as it is.

@@ -100,9 +100,15 @@ class Field {
     }
     return json_->get<int64_t>();
   }
-  Ints integers() const {
+  int64_t size(const DimNames& names) const {
+    if (!has("size")) return integer();
+    allow_only({"size"});
+    const std::string& text = (*this)["size"].string();
+    return located([&] { return parse_whole_dim(text, names); });
+  }
+  Ints sizes(const DimNames& names) const {
     Ints values;
-    for (const Field& item : items()) values.push_back(item.integer());
+    for (const Field& item : items()) values.push_back(item.size(names));
     return values;
   }
   double real() const {
@@ -134,9 +140,9 @@ class Field {
     if (!role) fail_here("the role ", quote(string()), " is unknown.");
     return *role;
   }
-  TensorType type() const {
-    TensorType type{(*this)["dtype"].dtype(), (*this)["shape"].integers()};
-    located([&] { check_shape(type.shape); });
+  TensorType type(const DimNames& names) const {
+    TensorType type{(*this)["dtype"].dtype(), (*this)["shape"].sizes(names)};
+    located([&] { check_graph_shape(type.shape); });
     return type;
   }
 
@@ -153,18 +159,20 @@ class Field {
 // Reads one graph, and makes another Reader for each subgraph, which has ids of its own.
 class Reader {
  public:
-  Reader(WeightsReader& weights, int depth) : weights_(weights), depth_(depth) {}
+  Reader(WeightsReader& weights, int depth, DimNames names = {})
+      : weights_(weights), depth_(depth), names_(std::move(names)) {}
 
   GraphData read_graph(const Field& graph) && {
     check_graph_depth(depth_);
-    graph.allow_only({"transforms", "inputs", "nodes", "outputs"});
+    graph.allow_only({"transforms", "sizes", "inputs", "nodes", "outputs"});
+    if (graph.has("sizes")) read_sizes(graph["sizes"]);
     if (graph.has("transforms")) {
       for (const Field& name : graph["transforms"].items())
         graph_.transforms.push_back(name.text());
     }
     for (const Field& input : graph["inputs"].items()) {
       input.allow_only({"name", "id", "dtype", "shape", "role"});
-      define(input["id"], {graph_.add_input(input["name"].text(), input.type()), kNoNode});
+      define(input["id"], {graph_.add_input(input["name"].text(), input.type(names_)), kNoNode});
       if (input.has("role")) graph_.set_role(input["name"].text(), input["role"].role());
     }
     for (const Field& node : graph["nodes"].items()) add_node(node);
@@ -211,7 +219,7 @@ class Reader {
     for (const Field& result : field["results"].items()) {
       result.allow_only({"id", "dtype", "shape"});
       node.results.push_back(static_cast<ValueId>(graph_.types.size()));
-      graph_.types.push_back(result.type());
+      graph_.types.push_back(result.type(names_));
       define(result["id"], {node.results.back(), static_cast<NodeId>(graph_.nodes.size())});
     }
     graph_.nodes.push_back(std::move(node));
@@ -228,18 +236,29 @@ class Reader {
             .forward = node.has("forward") ? use(node["forward"]).node : kNoNode};
   }
 
+  void read_sizes(const Field& sizes) {
+    if (!sizes.json().is_object()) sizes.fail_here("expected an object.");
+    for (const auto& entry : sizes.json().items()) {
+      const Field field = sizes[entry.key().c_str()];
+      const Ints bounds = field.sizes({});
+      if (bounds.size() != 2) field.fail_here("a size has two bounds.");
+      field.located([&] { declare_size(names_, entry.key(), {bounds[0], bounds[1]}); });
+    }
+  }
+
   Attribute read_attribute(const Field& field) const {
     const Json& json = field.json();
     if (json.is_boolean()) return field.flag();
     if (json.is_number_float()) return field.real();
-    if (json.is_number() || field.has("integer")) return field.integer();
+    if (json.is_number() || field.has("integer") || field.has("size")) return field.size(names_);
     if (json.is_string() || field.has("base64")) return field.text();
-    if (json.is_array()) return field.integers();
+    if (json.is_array()) return field.sizes(names_);
     if (json.size() == 1) {
       if (field.has("float")) return field["float"].real();
       if (field.has("dtype")) return field["dtype"].dtype();
       if (field.has("array")) return read_array(field["array"]);
-      if (field.has("graph")) return Graph(Reader(weights_, depth_ + 1).read_graph(field["graph"]));
+      if (field.has("graph"))
+        return Graph(Reader(weights_, depth_ + 1, names_).read_graph(field["graph"]));
     }
     field.fail_here("this is no kind of attribute.");
   }
@@ -247,7 +266,7 @@ class Reader {
   Array read_array(const Field& field) const {
     const bool is_external = field.has("external");
     field.allow_only({"dtype", "shape", is_external ? "external" : "data"});
-    const TensorType type = field.type();
+    const TensorType type = field.type({});
     const std::string content = is_external ? field["external"].string() : field["data"].base64();
     return field.located([&] {
       if (is_external) return weights_.find(content, type);
@@ -257,6 +276,7 @@ class Reader {
 
   WeightsReader& weights_;
   int depth_;
+  DimNames names_;
   GraphData graph_;
   // std::hash would let a file choose ids that all fall in one bucket.
   std::unordered_map<int64_t, Definition, absl::Hash<int64_t>> values_;

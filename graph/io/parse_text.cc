@@ -31,7 +31,7 @@ void read_list(Scanner& in, char close, const ReadItem& read_item) {
 Ints read_ints(Scanner& in) {
   Ints values;
   in.expect('[');
-  read_list(in, ']', [&] { values.push_back(in.integer("an integer")); });
+  read_list(in, ']', [&] { values.push_back(in.size("an integer")); });
   return values;
 }
 
@@ -47,7 +47,7 @@ TensorType read_type(Scanner& in) {
   const std::optional<DType> dtype = accept_dtype(in);
   if (!dtype) in.fail_expected("a type such as f32[2,3]");
   TensorType type{*dtype, read_ints(in)};
-  in.located(start, [&] { check_shape(type.shape); });
+  in.located(start, [&] { check_graph_shape(type.shape); });
   return type;
 }
 
@@ -114,6 +114,8 @@ class Parser {
         read_input();
       } else if (in_.accept("output")) {
         read_output();
+      } else if (depth_ == 0 && in_.accept("size")) {
+        read_named_size();
       } else if (in_.accept("transform")) {
         graph_.transforms.push_back(in_.quoted("a transform"));
       } else {
@@ -158,6 +160,15 @@ class Parser {
     }
   }
 
+  void read_named_size() {
+    const size_t position = in_.position();
+    const std::string name(in_.word("the size's name"));
+    if (!in_.accept("in")) in_.fail_expected("'in' and the bounds, as in 'size n in [0,64]'");
+    const Ints bounds = read_ints(in_);
+    if (bounds.size() != 2) in_.fail_at(position, "a size has two bounds.");
+    in_.located(position, [&] { declare_size(in_.names(), name, {bounds[0], bounds[1]}); });
+  }
+
   void read_input() {
     const ValueName name = read_value_name(in_);
     claim(input_names_, name.name, "input", name.position);
@@ -168,7 +179,7 @@ class Parser {
       graph_.set_role(name.name, *role);
     } else if (const std::string_view word = in_.peek_word();
                !word.empty() && absl::ascii_isalpha(word[0]) && word != "input" &&
-               word != "output" && word != "transform") {
+               word != "output" && word != "size" && word != "transform") {
       in_.fail_expected("a role ('trainable', 'frozen' or 'key'), a node, 'input' or 'output'");
     }
   }
@@ -233,7 +244,9 @@ class Parser {
       const std::string name(in_.word("an attribute's name"));
       claim(names, name, "attribute", position);
       in_.expect('=');
-      given.emplace(name, read_attribute(result));
+      given.emplace(name, holds_sizes(name) && !in_.names().empty() && !in_.at('[')
+                              ? Attribute(in_.size("a size"))
+                              : read_attribute(result));
     });
     for (auto& [name, value] : given) attributes.set(name, std::move(value));
     return attributes;

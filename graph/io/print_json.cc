@@ -4,6 +4,7 @@
 #include "absl/strings/escaping.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/json.h"
+#include "plait/graph/named_sizes.h"
 
 namespace plait::internal {
 namespace {
@@ -20,7 +21,8 @@ struct AttributeToJson {
 
   JsonValue operator()(bool value) const { return value; }
   JsonValue operator()(int64_t value) const {
-    if (value >= -kMaxExactInteger && value <= kMaxExactInteger) return value;
+    if (is_named(value) || (value >= -kMaxExactInteger && value <= kMaxExactInteger))
+      return json_of_size(value);
     return JsonObject{{"integer", absl::StrCat(value)}};
   }
   JsonValue operator()(double value) const { return JsonObject{{"float", json_of_real(value)}}; }
@@ -83,6 +85,10 @@ JsonValue json_of_graph(const GraphData& graph, WeightsWriter* weights, int dept
   // One by one, as a list in braces would copy the nodes.
   JsonObject json;
   json.emplace_back("transforms", json_list(graph.transforms, json_of_text));
+  JsonObject sizes;
+  for (const auto& [name, bounds] : depth == 0 ? names_in(graph) : DimNames())
+    sizes.emplace_back(name, AttributeToJson{}(Ints{bounds.min, bounds.max}));
+  if (!sizes.empty()) json.emplace_back("sizes", std::move(sizes));
   json.emplace_back("inputs", json_list(graph.inputs, json_of_input));
   json.emplace_back("nodes", json_list(graph.nodes, [&](const Node& node) {
                       return json_of_node(graph, node, {weights, depth});

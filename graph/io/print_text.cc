@@ -11,6 +11,7 @@
 #include "plait/graph/core/element.h"
 #include "plait/graph/io/forms.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/graph/named_sizes.h"
 
 namespace plait::internal {
 namespace {
@@ -69,6 +70,8 @@ class Printer {
     if (options_.provenance) {
       for (const std::string& transform : graph_.transforms) line("transform ", quote(transform));
     }
+    for (const auto& [name, bounds] : depth_ == 0 ? names_in(graph_) : DimNames())
+      line("size ", name, " in [", bounds.min, ",", bounds.max, "]");
     for (const NamedValue& input : graph_.inputs) {
       line("input ");
       print_definition(input.value);

@@ -11,6 +11,7 @@
 #include "plait/graph/io/limits.h"
 #include "plait/graph/io/prescan.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/graph/named_sizes.h"
 #include "plait/proto/graph.pb.h"
 
 namespace plait::internal {
@@ -67,19 +68,32 @@ DType decode_dtype(proto::DType dtype) {
   return pair->first;
 }
 
-void encode_type(const TensorType& type, proto::TensorType& out) {
-  out.set_dtype(encode_dtype(type.dtype));
-  for (const int64_t size : type.shape) out.add_shape()->set_size(size);
+void encode_size(int64_t size, proto::Dimension& out) {
+  if (is_named(size)) {
+    out.set_expression(to_string(Dim(size)));
+  } else {
+    out.set_size(size);
+  }
 }
 
-TensorType decode_type(const proto::TensorType& stored) {
-  TensorType type{decode_dtype(stored.dtype())};
-  for (const proto::Dimension& dimension : stored.shape()) {
-    if (dimension.has_expression()) fail_newer("named sizes");
-    if (!dimension.has_size()) fail("a dimension has no fixed size.");
-    type.shape.push_back(dimension.size());
+Ints decode_sizes(const google::protobuf::RepeatedPtrField<proto::Dimension>& stored,
+                  const DimNames& names) {
+  Ints sizes;
+  for (const proto::Dimension& one : stored) {
+    if (!one.has_size() && !one.has_expression()) fail("a dimension has no fixed size.");
+    sizes.push_back(one.has_size() ? one.size() : parse_whole_dim(one.expression(), names).code());
   }
-  check_shape(type.shape);
+  return sizes;
+}
+
+void encode_type(const TensorType& type, proto::TensorType& out) {
+  out.set_dtype(encode_dtype(type.dtype));
+  for (const int64_t size : type.shape) encode_size(size, *out.add_shape());
+}
+
+TensorType decode_type(const proto::TensorType& stored, const DimNames& names) {
+  TensorType type{decode_dtype(stored.dtype()), decode_sizes(stored.shape(), names)};
+  check_graph_shape(type.shape);
   return type;
 }
 
@@ -96,6 +110,12 @@ class Encoder {
   Encoder(proto::GraphFile& file, WeightsWriter* weights) : file_(file), weights_(weights) {}
 
   void encode_graph(const GraphData& graph, proto::Graph& out) {
+    for (const auto& [name, bounds] : depth_ == 0 ? names_in(graph) : DimNames()) {
+      proto::NamedSize& size = *out.add_sizes();
+      size.set_name(name);
+      size.set_min(bounds.min);
+      size.set_max(bounds.max);
+    }
     check_graph_depth(depth_++);
     for (const auto& [name, value] : graph.inputs) {
       proto::Input& input = *out.add_inputs();
@@ -136,13 +156,18 @@ class Encoder {
   }
 
   void encode(bool value, proto::Attribute& out) { out.set_flag(value); }
-  void encode(int64_t value, proto::Attribute& out) { out.set_integer(value); }
+  void encode(int64_t value, proto::Attribute& out) {
+    if (is_named(value)) return out.set_expression(to_string(Dim(value)));
+    out.set_integer(value);
+  }
   void encode(double value, proto::Attribute& out) {
     // All NaNs are one attribute value, so they get one spelling.
     out.set_real(std::isnan(value) ? std::numeric_limits<double>::quiet_NaN() : value);
   }
   void encode(const Ints& values, proto::Attribute& out) {
-    out.mutable_integers()->mutable_values()->Add(values.begin(), values.end());
+    if (!any_named(values))
+      return out.mutable_integers()->mutable_values()->Add(values.begin(), values.end());
+    for (const int64_t size : values) encode_size(size, *out.mutable_dimensions()->add_values());
   }
   void encode(const std::string& text, proto::Attribute& out) { out.set_text(text); }
   void encode(DType dtype, proto::Attribute& out) { out.set_dtype(encode_dtype(dtype)); }
@@ -181,11 +206,13 @@ class Decoder {
   Decoder(const proto::GraphFile& file, WeightsReader& weights) : file_(file), weights_(weights) {}
 
   GraphData decode_graph(const proto::Graph& stored) {
-    if (stored.sizes_size() > 0) fail_newer("named sizes");
+    for (const proto::NamedSize& size : stored.sizes())
+      declare_size(names_, size.name(),
+                   {size.min(), size.has_max() ? size.max() : DimBounds().max});
     GraphData graph;
     graph.nodes.reserve(stored.nodes_size());
     for (const proto::Input& input : stored.inputs()) {
-      graph.add_input(input.name(), decode_type(input.type()));
+      graph.add_input(input.name(), decode_type(input.type(), names_));
       graph.set_role(input.name(), decode_role(input.role()));
     }
     for (const proto::Node& node : stored.nodes()) {
@@ -210,7 +237,7 @@ class Decoder {
     node.operands.assign(stored.operands().begin(), stored.operands().end());
     for (const proto::TensorType& type : stored.results()) {
       node.results.push_back(static_cast<ValueId>(types.size()));
-      types.push_back(decode_type(type));
+      types.push_back(decode_type(type, names_));
     }
     const std::string* previous = nullptr;
     for (const proto::Attribute& attribute : stored.attributes()) {
@@ -239,6 +266,10 @@ class Decoder {
         return stored.real();
       case proto::Attribute::kIntegers:
         return Ints(stored.integers().values().begin(), stored.integers().values().end());
+      case proto::Attribute::kExpression:
+        return parse_whole_dim(stored.expression(), names_).code();
+      case proto::Attribute::kDimensions:
+        return decode_sizes(stored.dimensions().values(), names_);
       case proto::Attribute::kText:
         return stored.text();
       case proto::Attribute::kDtype:
@@ -254,7 +285,7 @@ class Decoder {
   }
 
   Array decode_tensor(const proto::Tensor& stored) const {
-    const TensorType type = decode_type(stored.type());
+    const TensorType type = decode_type(stored.type(), {});
     if (stored.has_external()) return weights_.find(stored.external(), type);
     return value_or_throw(Array::from_bytes(type, stored.data().data(), stored.data().size()));
   }
@@ -266,6 +297,7 @@ class Decoder {
 
   const proto::GraphFile& file_;
   WeightsReader& weights_;
+  DimNames names_;
 };
 
 void parse_file(std::string_view bytes, proto::GraphFile& file) {

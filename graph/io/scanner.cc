@@ -196,6 +196,14 @@ Scalar Scanner::scalar(const char* what) {
   return *value;
 }
 
+int64_t Scanner::size(const char* what) {
+  if (names_.empty()) return integer(what);
+  std::string_view rest = text_.substr(position_);
+  const Dim size = located(position_, [&] { return parse_dim(rest, names_); });
+  advance(text_.size() - position_ - rest.size());
+  return size;
+}
+
 int64_t Scanner::integer(const char* what) {
   const std::optional<int64_t> value = parse_whole<int64_t>(peek_word());
   if (!value) fail_expected(what);

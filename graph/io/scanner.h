@@ -9,6 +9,7 @@
 
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/scalar.h"
+#include "plait/graph/core/sizes.h"
 
 namespace plait::internal {
 
@@ -47,6 +48,9 @@ class Scanner {
   std::string word_or_quoted(const char* what);
   Scalar scalar(const char* what);
   int64_t integer(const char* what);
+  // An integer, or an expression in `names()`.
+  int64_t size(const char* what);
+  DimNames& names() { return names_; }
 
   [[noreturn]] void fail_expected(const std::string& what) const;
 
@@ -71,6 +75,7 @@ class Scanner {
 
   std::string_view text_;
   size_t position_ = 0;
+  DimNames names_;
 };
 
 }  // namespace plait::internal

@@ -21,7 +21,7 @@ Types attention_type(const Types& operands, const Attributes& attributes) {
   }
   if (head(k, rank - 1) != head(v, rank - 1)) reject("Keys and values may differ only in width.");
   if (q.back() != k.back()) reject("Queries and keys need one width.");
-  if (k[rank - 3] == 0 || q[rank - 3] % k[rank - 3] != 0) {
+  if (!exact_quotient(q[rank - 3], k[rank - 3])) {
     reject("The queries' heads must be a multiple of the keys' heads.");
   }
   if (k[rank - 2] == 0) reject("There must be at least one key.");

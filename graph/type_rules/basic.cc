@@ -63,6 +63,11 @@ Types literal_type(const Types&, const Attributes& attributes) {
   return {{scalar_dtype(attributes), {}}};
 }
 
+Types size_type(const Types&, const Attributes& attributes) {
+  if (!is_named(attributes.integer("size"))) fail("a fixed size is a literal.");
+  return {{attributes.dtype("dtype"), {}}};
+}
+
 Types full_type(const Types&, const Attributes& attributes) {
   return {{scalar_dtype(attributes), attributes.ints("shape")}};
 }
@@ -70,7 +75,7 @@ Types full_type(const Types&, const Attributes& attributes) {
 Types iota_type(const Types&, const Attributes& attributes) {
   const DType dtype = attributes.dtype("dtype");
   const int64_t size = attributes.integer("size");
-  if (size > 0 && !fits(size - 1, dtype)) {
+  if (size > 0 && !is_named(size) && !fits(size - 1, dtype)) {
     fail("the number ", size - 1, " does not fit in ", to_string(dtype), ".");
   }
   return {{dtype, {size}}};
@@ -131,7 +136,7 @@ Types gather_type(const Types& operands, const Attributes& attributes) {
     fail("indices ", to_string(indices), " do not fit ", to_string(source), " along axis ", axis,
          ". They need the same rank, and the other axes must broadcast.");
   }
-  if (source.shape[axis] == 0 && product(*shape) > 0) {
+  if (source.shape[axis] == 0 && surely_less(0, product(*shape))) {
     fail("axis ", axis, " of ", to_string(source), " is empty, so no index is in range.");
   }
   return {{source.dtype, *shape}};

@@ -31,8 +31,8 @@ Types all_gather_type(const Types& operands, const Attributes& attributes) {
   TensorType result = all_reduce_type(operands, attributes)[0];
   const int64_t axis = attributes.integer("axis");
   check_axis(axis, result);
-  check_shape({result.shape[axis], ranks_of(attributes)});
-  result.shape[axis] *= ranks_of(attributes);
+  check_graph_shape({result.shape[axis], ranks_of(attributes)});
+  result.shape[axis] = Dim(result.shape[axis]) * ranks_of(attributes);
   return {result};
 }
 
@@ -41,10 +41,10 @@ Types shard_type(const Types& operands, const Attributes& attributes) {
   const int64_t axis = attributes.integer("axis");
   const int64_t ranks = ranks_of(attributes);
   check_axis(axis, result);
-  if (result.shape[axis] % ranks != 0) {
+  if (!exact_quotient(result.shape[axis], ranks)) {
     fail("axis ", axis, " of ", to_string(result), " does not divide among ", ranks, " ranks.");
   }
-  result.shape[axis] /= ranks;
+  result.shape[axis] = Dim(result.shape[axis]) / ranks;
   return {result};
 }
 

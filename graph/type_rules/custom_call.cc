@@ -3,7 +3,6 @@
 #include <type_traits>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -17,16 +16,24 @@ namespace {
 
 constexpr char kPrefix[] = "user.";
 
-TensorType parse_type(absl::string_view word) {
+// Its named sizes are among those of the operands.
+TensorType parse_type(absl::string_view word, const Types& operands) {
+  DimNames names;
+  for (const TensorType& operand : operands) {
+    for (const int64_t size : operand.shape) names.merge(Dim(size).names());
+  }
   for (const DType dtype : kAllDTypes) {
-    absl::string_view sizes = word;
-    if (!absl::ConsumePrefix(&sizes, to_string(dtype) + "[") || !absl::ConsumeSuffix(&sizes, "]"))
+    absl::string_view inside = word;
+    if (!absl::ConsumePrefix(&inside, to_string(dtype) + "[") || !absl::ConsumeSuffix(&inside, "]"))
       continue;
     TensorType type{dtype};
-    for (const absl::string_view size : absl::StrSplit(sizes, ',', absl::SkipEmpty())) {
-      if (!absl::SimpleAtoi(size, &type.shape.emplace_back())) break;
-    }
-    if (to_string(type) == word) return type;
+    const absl::Status read = guarded([&] {
+      for (std::string_view sizes(inside.data(), inside.size()); !sizes.empty();) {
+        if (!type.shape.empty()) sizes.remove_prefix(1);
+        type.shape.push_back(parse_dim(sizes, names));
+      }
+    });
+    if (read.ok() && to_string(type) == word) return type;
   }
   fail("'results' must be types such as \"f32[2,3] i32[]\".");
 }
@@ -57,7 +64,7 @@ CustomSignature signature_of(const Attributes& attributes, Types operands) {
     signature.attributes.emplace(name, custom_attribute(name, value));
   }
   for (const absl::string_view word : absl::StrSplit(attributes.text("results"), ' ')) {
-    signature.results.push_back(parse_type(word));
+    signature.results.push_back(parse_type(word, signature.operands));
   }
   return signature;
 }

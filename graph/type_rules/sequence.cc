@@ -29,9 +29,9 @@ Types argsort_type(const Types& operands, const Attributes& attributes) {
   check_axis(axis, operands[0]);
   attributes.flag("descending");  // fails if there is none
   Shape shape = operands[0].shape;
-  if (count < 0 || count > shape[axis]) {
-    fail("cannot take ", count, " of the ", shape[axis], " elements along axis ", axis, " of ",
-         to_string(operands[0]), ".");
+  if (count < 0 || surely_less(shape[axis], count)) {
+    fail("cannot take ", to_string(Dim(count)), " of the ", to_string(Dim(shape[axis])),
+         " elements along axis ", axis, " of ", to_string(operands[0]), ".");
   }
   shape[axis] = count;
   return {{i64, shape}};
@@ -67,7 +67,9 @@ Types resize_type(const Types& operands, const Attributes& attributes) {
     fail("the size ", bracketed(size), " must be that of one or more last axes of ",
          to_string(input), ".");
   }
-  const auto is_allowed = [](int64_t value) { return value >= 1 && value <= kMaxResizedSize; };
+  const auto is_allowed = [](int64_t value) {
+    return is_named(value) || (value >= 1 && value <= kMaxResizedSize);
+  };
   if (!std::ranges::all_of(joined(tail(input.shape, std::ssize(size)), size), is_allowed)) {
     fail("cannot resize the last axes of ", to_string(input), " to ", bracketed(size),
          ". The old and the new sizes must be from 1 to ", kMaxResizedSize, ".");

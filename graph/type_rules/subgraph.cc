@@ -34,7 +34,8 @@ Types applied(const Attributes& attributes, const char* name, const Types& input
 
 int64_t count_within(const Attributes& attributes, const char* name, int64_t most) {
   const int64_t count = attributes.integer(name);
-  if (count < 0 || count > most) fail("'", name, "' must be in [0, ", most, "], not ", count, ".");
+  if (count < 0 || (count > most && !is_named(count)))
+    fail("'", name, "' must be in [0, ", most, "], not ", count, ".");
   return count;
 }
 
@@ -120,7 +121,8 @@ Types scan_type(const Types& operands, const Attributes& attributes) {
   Types inputs = operands;
   for (auto sequence = inputs.begin() + carries + shared; sequence != inputs.end(); ++sequence) {
     if (sequence->rank() == 0 || sequence->shape[0] != length) {
-      fail("the sequence ", to_string(*sequence), " needs ", length, " elements on axis 0.");
+      fail("the sequence ", to_string(*sequence), " needs ", to_string(Dim(length)),
+           " elements on axis 0.");
     }
     sequence->shape.erase(sequence->shape.begin());
   }

@@ -14,7 +14,7 @@ const Ints& one_for_each_axis(const Attributes& attributes, const char* name,
          " axes.");
   }
   for (const int64_t value : values) {
-    if (value < 0 || value > kMaxElements) {
+    if (value < 0 || (value > kMaxElements && !is_named(value))) {
       fail(name, " is ", bracketed(values), ", which is negative or too large.");
     }
   }
@@ -25,10 +25,11 @@ const Ints& one_for_each_axis(const Attributes& attributes, const char* name,
 
 Types reshape_type(const Types& operands, const Attributes& attributes) {
   const Shape& shape = attributes.ints("shape");
-  check_shape(shape);
+  check_graph_shape(shape);
   if (product(shape) != operands[0].num_elements()) {
-    fail(to_string(operands[0]), " has ", operands[0].num_elements(), " elements, but the shape ",
-         bracketed(shape), " has ", product(shape), ".");
+    fail(to_string(operands[0]), " has ", to_string(Dim(operands[0].num_elements())),
+         " elements, but the shape ", bracketed(shape), " has ", to_string(Dim(product(shape))),
+         ".");
   }
   return {{operands[0].dtype, shape}};
 }
@@ -53,11 +54,12 @@ Types slice_type(const Types& operands, const Attributes& attributes) {
   const Ints& stop = one_for_each_axis(attributes, "stop", result);
   const Ints& step = one_for_each_axis(attributes, "step", result);
   for (int64_t axis = 0; axis < result.rank(); ++axis) {
-    if (start[axis] > stop[axis] || stop[axis] > result.shape[axis] || step[axis] < 1) {
-      fail("the range ", start[axis], ":", stop[axis], ":", step[axis], " does not fit axis ", axis,
-           " of ", to_string(operands[0]), ".");
+    if (surely_less(stop[axis], start[axis]) || surely_less(result.shape[axis], stop[axis]) ||
+        step[axis] < 1) {
+      fail("the range ", to_string(Dim(start[axis])), ":", to_string(Dim(stop[axis])), ":",
+           step[axis], " does not fit axis ", axis, " of ", to_string(operands[0]), ".");
     }
-    result.shape[axis] = ceil_div(stop[axis] - start[axis], step[axis]);
+    result.shape[axis] = divided_up(Dim(stop[axis]) - start[axis], step[axis]);
   }
   return {result};
 }
@@ -72,9 +74,9 @@ Types pad_type(const Types& operands, const Attributes& attributes) {
     fail("the number ", format_scalar(value), " does not fit in ", to_string(result.dtype), ".");
   }
   for (int64_t axis = 0; axis < result.rank(); ++axis) {
-    const int64_t gaps = std::max<int64_t>(result.shape[axis] - 1, 0);
-    check_shape({gaps, interior[axis]});
-    result.shape[axis] += low[axis] + high[axis] + gaps * interior[axis];
+    const Dim gaps = max(Dim(result.shape[axis]) - 1, 0);
+    check_graph_shape({gaps, interior[axis]});
+    result.shape[axis] = gaps * interior[axis] + result.shape[axis] + low[axis] + high[axis];
   }
   return {result};
 }
@@ -95,8 +97,8 @@ Types concat_type(const Types& operands, const Attributes& attributes) {
       fail("operands are ", to_string(operands[0]), " and ", to_string(operand),
            ", which may differ only along axis ", axis, ".");
     }
-    result.shape[axis] += operand.shape[axis];
-    check_shape(result.shape);
+    result.shape[axis] = Dim(result.shape[axis]) + operand.shape[axis];
+    check_graph_shape(result.shape);
   }
   return {result};
 }

@@ -15,7 +15,8 @@ void check_list(const Ints& values, const char* name, size_t count, int64_t leas
   }
   for (const int64_t value : values) {
     if (value < least) fail(name, " is ", bracketed(values), ", but must be at least ", least, ".");
-    if (value > most) fail(name, " is ", bracketed(values), ", which is too large.");
+    if (value > most && !is_named(value))
+      fail(name, " is ", bracketed(values), ", which is too large.");
   }
 }
 
@@ -42,7 +43,8 @@ Ints positions(const Ints& sizes, const Ints& window, const Attributes& attribut
   check_list(padding, "the padding", count, 0);
   Ints result;
   for (size_t i = 0; i < count; ++i) {
-    result.push_back(count_windows(sizes[i] + 2 * padding[i], window[i], stride[i], dilation[i]));
+    result.push_back(
+        count_windows(Dim(sizes[i]) + 2 * padding[i], window[i], stride[i], dilation[i]));
   }
   if (contains(result, 0)) {
     fail("the window ", bracketed(window), " with dilation ", bracketed(dilation),
@@ -76,8 +78,8 @@ int64_t group_count(const Attributes& attributes) {
 
 void check_output(const TensorType& input, const TensorType& weight, const TensorType& output,
                   const Attributes& attributes) {
-  check_shape(input.shape);
-  check_shape(weight.shape);
+  check_graph_shape(input.shape);
+  check_graph_shape(weight.shape);
   const TensorType expected = convolution_type({input, weight}, attributes)[0];
   if (expected != output) {
     fail(to_string(output), " is not the convolution of ", to_string(input), " with the weight ",
@@ -119,12 +121,14 @@ Types convolution_type(const Types& operands, const Attributes& attributes) {
                         to_string(operands[1]));
   };
   if (input.leading != weight.leading) fail(both(), ", whose leading axes differ.");
-  if (input.inner % groups != 0 || input.inner / groups != weight.inner) {
-    fail(both(), ": the input has ", input.inner, " channels, but the weight is for ", weight.inner,
+  if (!exact_quotient(input.inner, groups) || (Dim(input.inner) / groups).code() != weight.inner) {
+    fail(both(), ": the input has ", to_string(Dim(input.inner)),
+         " channels, but the weight is for ", to_string(Dim(weight.inner)),
          groups == 1 ? "." : absl::StrCat(" in each of ", groups, " groups."));
   }
-  if (weight.outer % groups != 0) {
-    fail(both(), ": ", weight.outer, " output channels do not divide into ", groups, " groups.");
+  if (!exact_quotient(weight.outer, groups)) {
+    fail(both(), ": ", to_string(Dim(weight.outer)), " output channels do not divide into ", groups,
+         " groups.");
   }
   return {{operands[0].dtype, joined(input.leading, {input.outer, weight.outer},
                                      positions(input.spatial, weight.spatial, attributes, true))}};
@@ -135,13 +139,14 @@ Types convolution_backward_input_type(const Types& operands, const Attributes& a
   const ConvolutionShape weight = split(operands[1], attributes);
   const int64_t groups = group_count(attributes);
   if (output.inner != weight.outer) {
-    fail(to_string(operands[0]), " has ", output.inner, " channels, but the weight ",
-         to_string(operands[1]), " is for ", weight.outer, ".");
+    fail(to_string(operands[0]), " has ", to_string(Dim(output.inner)),
+         " channels, but the weight ", to_string(operands[1]), " is for ",
+         to_string(Dim(weight.outer)), ".");
   }
-  check_shape({weight.inner, groups});
+  check_graph_shape({weight.inner, groups});
   const TensorType input = {
       operands[0].dtype,
-      joined(output.leading, {output.outer, weight.inner * groups}, attributes.ints("size"))};
+      joined(output.leading, {output.outer, Dim(weight.inner) * groups}, attributes.ints("size"))};
   check_output(input, operands[1], operands[0], attributes);
   return {input};
 }
@@ -151,7 +156,7 @@ Types convolution_backward_weight_type(const Types& operands, const Attributes& 
   const ConvolutionShape output = split(operands[1], attributes);
   const TensorType weight = {
       operands[0].dtype,
-      joined(input.leading, {output.inner, input.inner / group_count(attributes)},
+      joined(input.leading, {output.inner, Dim(input.inner) / group_count(attributes)},
              attributes.ints("window"))};
   check_output(operands[0], weight, operands[1], attributes);
   return {weight};
@@ -165,7 +170,7 @@ Types pool_type(const Types& operands, const Attributes& attributes) {
   const Ints sizes = positions(tail(input.shape, spatial), window, attributes, true);
   const Ints& padding = attributes.ints("padding");
   for (int64_t i = 0; i < spatial; ++i) {
-    if (2 * padding[i] > window[i]) {
+    if (2 * padding[i] > fixed_size(window[i], "the window")) {
       fail("the padding ", bracketed(padding), " is more than half the window ", bracketed(window),
            ".");
     }

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/fail.h"
+#include "plait/graph/named_sizes.h"
 #include "plait/interop/stablehlo/rules.h"
 #include "plait/rewrite/autodiff/derived_graph.h"
 #include "plait/rewrite/decompose/decompose.h"
@@ -272,7 +273,10 @@ Callee define_function(Module& module, const GraphData& graph, const std::string
 }  // namespace stablehlo
 
 absl::StatusOr<std::string> to_stablehlo(const Graph& graph) {
-  return guarded([&] { return stablehlo::module_text(graph.data()); });
+  return guarded([&] {
+    require_fixed_sizes("StableHLO", graph.data());
+    return stablehlo::module_text(graph.data());
+  });
 }
 
 }  // namespace plait::internal

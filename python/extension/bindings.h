@@ -17,6 +17,7 @@ void bind_arrays(nb::module_& core);
 void bind_capture(nb::module_& core);
 void bind_communicator(nb::module_& core);
 void bind_debug(nb::module_& core);
+void bind_dim(nb::module_& core);
 void bind_graph(nb::module_& core);
 void bind_passes(nb::module_& core);
 void bind_program(nb::module_& core);

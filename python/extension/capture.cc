@@ -18,7 +18,7 @@ namespace {
 using namespace nb::literals;
 using internal::Tensors;
 
-using Inputs = std::vector<std::tuple<std::string, DType, Shape>>;
+using Inputs = std::vector<std::tuple<std::string, DType, Sizes>>;
 using Body = std::function<std::vector<std::pair<std::string, Tensor>>(Tensors)>;
 using ListFunction = std::function<Tensors(Tensors)>;
 using Rule = std::function<std::vector<std::optional<Tensor>>(Tensors)>;
@@ -28,7 +28,7 @@ thread_local internal::Provenance python_origin;
 // `capture_flat` would turn a Python exception into a status, without its type and traceback.
 Graph capture_body(const Body& body, const Inputs& inputs) {
   std::vector<NamedType> types;
-  for (const auto& [name, dtype, shape] : inputs) types.push_back({name, {dtype, shape}});
+  for (const auto& [name, dtype, shape] : inputs) types.push_back({name, {dtype, shape_of(shape)}});
   const absl::Cleanup restore = [outer = std::exchange(python_origin, {})] {
     python_origin = outer;
   };

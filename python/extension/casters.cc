@@ -1,4 +1,5 @@
 #include "plait/python/extension/casters.h"
+#include "plait/graph/core/fail.h"
 
 #include "plait/graph/core/element.h"
 
@@ -57,7 +58,28 @@ void convert(nb::handle object, std::optional<TensorArg>& value) {
   if (nb::isinstance<Tensor>(object)) value.emplace(nb::cast<Tensor>(object));
 }
 
-ShapeTuple shape_tuple(const Shape& shape) { return nb::tuple(nb::cast(shape)); }
+Size size_of(int64_t code) {
+  return Dim(code).is_named() ? Size(std::in_place_type<Dim>, code) : Size(code);
+}
+
+int64_t code_of(const Size& size) {
+  if (const auto* named = std::get_if<Dim>(&size)) return named->code();
+  const int64_t number = std::get<int64_t>(size);
+  if (Dim(number).is_named()) internal::fail("the size ", number, " is too large.");
+  return number;
+}
+
+Shape shape_of(const Sizes& sizes) {
+  Shape shape;
+  for (const Size& size : sizes) shape.push_back(code_of(size));
+  return shape;
+}
+
+ShapeTuple shape_tuple(const Shape& shape) {
+  Sizes sizes;
+  for (const int64_t code : shape) sizes.push_back(size_of(code));
+  return nb::tuple(nb::cast(sizes));
+}
 
 nb::str lenient_text(std::string_view text) {
   // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size

@@ -6,11 +6,13 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <optional>
 #include <string_view>
 
+#include "plait/graph/core/dim.h"
 #include "plait/graph/core/scalar.h"
 #include "plait/graph/core/type.h"
 #include "plait/trace/ops/int_list.h"
@@ -50,7 +52,14 @@ struct ParameterCaster {
   std::optional<T> value;
 };
 
-using ShapeTuple = nb::typed<nb::tuple, int, nb::ellipsis>;
+// Python never sees the code of a named size as a number.
+using Size = std::variant<int64_t, Dim>;
+using Sizes = std::vector<Size>;
+Size size_of(int64_t code);
+int64_t code_of(const Size& size);
+Shape shape_of(const Sizes& sizes);
+
+using ShapeTuple = nb::typed<nb::tuple, nb::any, nb::ellipsis>;
 ShapeTuple shape_tuple(const Shape& shape);
 
 // Paths and names from C++, and messages that quote them, need not be UTF-8.

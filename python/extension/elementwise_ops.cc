@@ -13,14 +13,16 @@ void bind_creation(const OpBinder& def) {
   def("constant", +[](const Array& value) { return constant(value); }, "value"_a);
   def(
       "full",
-      +[](const Shape& shape, Scalar value, DType dtype) { return full(shape, value, dtype); },
+      +[](const Sizes& shape, Scalar value, DType dtype) {
+        return full(shape_of(shape), value, dtype);
+      },
       "shape"_a, "value"_a, "dtype"_a = "f32");
   def(
-      "zeros", +[](const Shape& shape, DType dtype) { return zeros(shape, dtype); }, "shape"_a,
-      "dtype"_a = "f32");
+      "zeros", +[](const Sizes& shape, DType dtype) { return zeros(shape_of(shape), dtype); },
+      "shape"_a, "dtype"_a = "f32");
   def(
-      "ones", +[](const Shape& shape, DType dtype) { return ones(shape, dtype); }, "shape"_a,
-      "dtype"_a = "f32");
+      "ones", +[](const Sizes& shape, DType dtype) { return ones(shape_of(shape), dtype); },
+      "shape"_a, "dtype"_a = "f32");
   def("zeros_like", zeros_like, "x"_a);
   def("ones_like", ones_like, "x"_a);
   def(

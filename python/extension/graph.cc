@@ -6,6 +6,7 @@
 #include "plait/debug/view/view.h"
 #include "plait/graph/io/save.h"
 #include "plait/graph/io/text.h"
+#include "plait/graph/named_sizes.h"
 #include "plait/interop/stablehlo/stablehlo.h"
 #include "plait/python/extension/bindings.h"
 #include "plait/python/extension/op_binder.h"
@@ -23,9 +24,9 @@ using Names = std::vector<std::string>;
 using Path = std::filesystem::path;
 
 auto described(const std::vector<NamedType>& values) {
-  std::vector<std::tuple<std::string, std::string, Shape>> rows;
+  std::vector<std::tuple<std::string, std::string, ShapeTuple>> rows;
   for (const auto& [name, type] : values)
-    rows.emplace_back(name, to_string(type.dtype), type.shape);
+    rows.emplace_back(name, to_string(type.dtype), shape_tuple(type.shape));
   return rows;
 }
 
@@ -66,12 +67,12 @@ void bind_transforms(nb::class_<Graph>& graph) {
       "wrt"_a);
   graph.def(
       "clipped_grad",
-      [](const Graph& self, int64_t size, double max_norm, const Names& wrt,
+      [](const Graph& self, const Size& size, double max_norm, const Names& wrt,
          const std::map<std::string, int64_t>& axes, const Names& shared,
          const std::map<std::string, double>& groups, const std::string& weights,
          std::optional<int64_t> chunk_size, bool share_keys) {
-        const GraphClipOptions options = {size,   max_norm, wrt,        axes,      shared,
-                                          groups, weights,  chunk_size, share_keys};
+        const GraphClipOptions options = {code_of(size), max_norm, wrt,        axes,      shared,
+                                          groups,        weights,  chunk_size, share_keys};
         const internal::Provenance caller = callers_line();
         return without_gil([&] {
           return internal::guarded([&] { return clipped_graph(self, options, caller); });
@@ -89,11 +90,11 @@ void bind_transforms(nb::class_<Graph>& graph) {
       "ranks"_a, "axes"_a, "out_axes"_a, "allow_gather"_a);
   graph.def(
       "vmap",
-      [](const Graph& self, int64_t size, const std::map<std::string, int64_t>& axes,
+      [](const Graph& self, const Size& size, const std::map<std::string, int64_t>& axes,
          const std::map<std::string, std::optional<int64_t>>& out_axes,
          std::optional<int64_t> chunk_size, bool share_keys) {
         return without_gil(
-            [&] { return vmap(self, {size, axes, out_axes, chunk_size, share_keys}); });
+            [&] { return vmap(self, {code_of(size), axes, out_axes, chunk_size, share_keys}); });
       },
       "size"_a, "axes"_a, "out_axes"_a, "chunk_size"_a.none(), "share_keys"_a);
 }
@@ -104,6 +105,17 @@ void bind_graph(nb::module_& core) {
   nb::class_<Graph> graph(core, "Graph");
   graph.def("inputs", [](const Graph& self) { return described(self.inputs()); });
   graph.def("outputs", [](const Graph& self) { return described(self.outputs()); });
+  graph.def("sizes", [](const Graph& self) {
+    std::map<std::string, Dim> sizes;
+    for (const auto& [name, bounds] : named_sizes(self)) sizes.emplace(name, Dim(name, bounds));
+    return sizes;
+  });
+  graph.def(
+      "specialize",
+      [](const Graph& self, const DimValues& values) {
+        return without_gil([&] { return specialize(self, values); });
+      },
+      "values"_a);
   graph.def("num_nodes", &Graph::num_nodes);
   graph.def(
       "text",

@@ -44,6 +44,7 @@ void bind_core(nb::module_& core) {
   nb::register_exception_translator(raise_as_plait_error, error_class.release().ptr());
 
   bind_build(core);
+  bind_dim(core);
   bind_arrays(core);
   bind_graph(core);
   bind_views(core);

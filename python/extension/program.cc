@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "plait/exec/executable.h"
 #include "plait/graph/core/buffer.h"
+#include "plait/graph/core/sizes.h"
 #include "plait/python/extension/bindings.h"
 #include "plait/python/extension/borrower.h"
 
@@ -18,7 +19,10 @@ using Arrays = std::vector<Array>;
 // As `run` does, but its message would name a line of this file.
 void check_types(const std::vector<NamedType>& expected, const Arrays& inputs) {
   for (size_t i = 0; i < std::min(expected.size(), inputs.size()); ++i) {
-    if (inputs[i].type() == expected[i].type) continue;
+    // Named sizes were checked when the outputs got their shapes.
+    if (inputs[i].type() == expected[i].type || (internal::any_named(expected[i].type.shape) &&
+                                                 inputs[i].dtype() == expected[i].type.dtype))
+      continue;
     internal::fail("the input '", expected[i].name, "' must be ", to_string(expected[i].type),
                    ", but is ", to_string(inputs[i].type()), ". A program has fixed types.");
   }
@@ -83,6 +87,18 @@ Device device_named(const std::string& kind, int index) {
 void bind_program(nb::module_& core) {
   const nb::call_guard<nb::gil_scoped_release> released;
   nb::class_<Program>(core, "Program")
+      .def(
+          "output_shapes",
+          [](const Program& self, const std::vector<Shape>& shapes) {
+            std::vector<TensorType> types;
+            for (const Shape& shape : shapes)
+              types.push_back({self.inputs().at(types.size()).type.dtype, shape});
+            std::vector<ShapeTuple> results;
+            for (const NamedType& output : internal::value_or_throw(self.outputs_for(types)))
+              results.push_back(shape_tuple(output.type.shape));
+            return results;
+          },
+          "input_shapes"_a)
       .def("run", run_on_values, "inputs"_a, "outputs"_a, "borrower"_a, "plain_classes"_a,
            "convert"_a, "defer_errors"_a)
       .def(

@@ -38,7 +38,9 @@ void bind_indexing(const OpBinder& def) {
 
 void bind_shape_ops(nb::module_& ops) {
   const OpBinder def(ops);
-  def("reshape", reshape, "x"_a, "shape"_a);
+  def(
+      "reshape", +[](const Tensor& x, const Sizes& shape) { return reshape(x, shape_of(shape)); },
+      "x"_a, "shape"_a);
   def("flatten", flatten, "x"_a, "first"_a = 0, "last"_a = -1);
   def(
       "squeeze",
@@ -50,7 +52,10 @@ void bind_shape_ops(nb::module_& ops) {
   def("transpose", transpose, "x"_a, "permutation"_a);
   def("swap_axes", swap_axes, "x"_a, "a"_a, "b"_a);
   def("move_axis", move_axis, "x"_a, "source"_a, "target"_a);
-  def("broadcast_to", broadcast_to, "x"_a, "shape"_a);
+  def(
+      "broadcast_to",
+      +[](const Tensor& x, const Sizes& shape) { return broadcast_to(x, shape_of(shape)); }, "x"_a,
+      "shape"_a);
   def("flip", flip, "x"_a, "axes"_a);
   def("slice", plait::slice, "x"_a, "axis"_a, "start"_a, "stop"_a = nb::none(), "step"_a = 1);
   def("select", plait::select, "x"_a, "axis"_a, "index"_a);

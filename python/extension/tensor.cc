@@ -63,7 +63,7 @@ void bind_operators(nb::class_<Tensor>& tensor) {
 void bind_tensor(nb::module_& core) {
   nb::class_<Tensor> tensor(core, "Tensor");
   tensor.def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.dtype()); })
-      .def_prop_ro("shape", [](const Tensor& self) { return shape_tuple(self.shape()); })
+      .def_prop_ro("shape", [](const Tensor& self) { return shape_tuple(self.dims()); })
       .def_prop_ro("rank", &Tensor::rank)
       .def("__repr__", [](const Tensor& self) { return to_string(self.type()); })
       .def("__bool__", [](const Tensor& self) -> bool {

@@ -4,6 +4,7 @@
 
 #include "plait/debug/view/view.h"
 #include "plait/graph/diff/diff.h"
+#include "plait/graph/op.h"
 #include "plait/python/extension/bindings.h"
 #include "plait/rewrite/passes/graph_view.h"
 
@@ -11,7 +12,7 @@ namespace plait::python {
 namespace {
 
 using namespace nb::literals;
-using Attribute = std::variant<bool, int64_t, double, ShapeTuple, std::string, Array, Graph>;
+using Attribute = std::variant<bool, int64_t, double, ShapeTuple, std::string, Array, Graph, Dim>;
 
 struct AsPythonAttribute {
   Attribute operator()(DType dtype) const { return to_string(dtype); }
@@ -25,7 +26,10 @@ struct AsPythonAttribute {
 std::map<std::string, Attribute> attributes_of(const NodeView& node) {
   std::map<std::string, Attribute> all;
   for (const auto& [name, value] : node.attributes()) {
-    all.emplace(name, std::visit(AsPythonAttribute(), value));
+    const auto* size = std::get_if<int64_t>(&value);
+    all.emplace(name, size != nullptr && internal::holds_sizes(name) && Dim(*size).is_named()
+                          ? Attribute(std::in_place_type<Dim>, *size)
+                          : std::visit(AsPythonAttribute(), value));
   }
   return all;
 }

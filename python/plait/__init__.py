@@ -20,7 +20,7 @@ from plait._checks import (
     profile,
 )
 from plait._communicator import Communicator
-from plait._core import Tensor, autocast_scope, name_scope
+from plait._core import Dim, Tensor, autocast_scope, name_scope
 from plait._devices import Devices, devices
 from plait._diff import Diff, diff
 from plait._error import Error
@@ -36,6 +36,7 @@ __all__ = [
     "Communicator",
     "Devices",
     "Diff",
+    "Dim",
     "Error",
     "Graph",
     "Node",

@@ -32,7 +32,7 @@ class TensorType(NamedTuple):
     """An element type, such as "f32", and a shape."""
 
     dtype: str
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]  # of ints, and of a Dim for a named size
 
     def __repr__(self) -> str:
         return f"{self.dtype}[{','.join(map(str, self.shape))}]"

@@ -114,6 +114,15 @@ class Graph:
         """What each input is for: "data", "trainable", "frozen" or "key"."""
         return dict(zip(self.inputs, self._core.roles(), strict=True))
 
+    @property
+    def sizes(self) -> dict[str, _core.Dim]:
+        """The named sizes. Empty for a graph of fixed shapes."""
+        return self._core.sizes()
+
+    def specialize(self, /, **sizes: int) -> "Graph":
+        """Gives named sizes these values. Any others stay."""
+        return self._with(self._core.specialize(sizes))
+
     def with_roles(self, roles: Mapping[str, str]) -> "Graph":
         """Gives inputs, or trees of them, new roles. The longest name wins."""
         return self._with(self._core.with_roles(dict(roles)))
@@ -148,7 +157,7 @@ class Graph:
 
     def vmap(
         self,
-        size: int,
+        size: int | _core.Dim,
         axes: Axes | None = None,
         *,
         out_axes: Mapping[str, int | None] | None = None,
@@ -169,7 +178,7 @@ class Graph:
 
     def clipped_grad(
         self,
-        size: int,
+        size: int | _core.Dim,
         max_norm: float,
         *,
         wrt: Names | None = None,
@@ -344,6 +353,10 @@ class Graph:
         """A torch.fx.GraphModule, from all the inputs in order to the output or a tuple of them."""
         from plait._torch.export import module
 
+        if self.sizes:
+            raise Error(
+                f"to_torch: the graph has the named sizes {list(self.sizes)}. Specialize it first."
+            )
         return module.to_torch(self._core)
 
     def _repr_html_(self) -> str | None:

@@ -96,6 +96,9 @@ class Program:
         self._defer_errors = defer_errors
         self._gpu = int(device.removeprefix("cuda:")) if device.startswith("cuda") else None
         self._host_borrower = _core.Borrower()
+        self._is_sized = any(
+            isinstance(size, _core.Dim) for _, shape in inputs.values() for size in shape
+        )
 
     @property
     def device(self) -> str:
@@ -171,21 +174,28 @@ class Program:
         if (compile_again := self._compile_again) and _pytorch_is_deterministic():
             self.synchronize()  # An error that it holds back would go with the old program.
             self._core, self._compile_again = compile_again(True), None
+        sized = self._output_types(leaves) if self._is_sized else None
         tensor_class = _arrays.torch_tensor_class()
         if self._gpu is not None and any(
             isinstance(leaf, tensor_class) and leaf.is_cuda for leaf in leaves
         ):
             # The run is one more piece of work on PyTorch's stream, in memory from its allocator.
             runs = self._tensor_runs
-            tensors = runs.results_on_gpu()
+            tensors = runs.results_on_gpu(sized)
             self._run_into(leaves, tensors, runs.current_borrower(), runs.to_array)
             return tensors if as_tensors else [_arrays.tensor_as_ndarray(t) for t in tensors]
         if as_tensors:
-            results = self._tensor_runs.results_on_host()
+            results = self._tensor_runs.results_on_host(sized)
         else:
-            results = [np.empty(s, _arrays.numpy_dtype(d)) for d, s in self._outputs.values()]
+            results = [
+                np.empty(s, _arrays.numpy_dtype(d)) for d, s in sized or self._outputs.values()
+            ]
         self._run_into(leaves, results, self._host_borrower, _arrays.to_array)
         return results
+
+    def _output_types(self, leaves: Sequence[Any]) -> list[TensorType]:
+        shapes = self._core.output_shapes([getattr(leaf, "shape", ()) for leaf in leaves])
+        return [TensorType(d, s) for (d, _), s in zip(self._outputs.values(), shapes, strict=True)]
 
     def _run_into(
         self,
@@ -205,4 +215,4 @@ class Program:
 
     @functools.cached_property
     def _tensor_runs(self) -> TensorRuns:
-        return TensorRuns(self._outputs.values(), self._gpu)
+        return TensorRuns(() if self._is_sized else self._outputs.values(), self._gpu)

@@ -22,22 +22,28 @@ def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
 
 
+def _layouts(types: Iterable[TensorType]) -> list[tuple[Any, ...]]:
+    return [(s, _dense_strides(s), _arrays.torch_dtype(d)) for d, s in types]
+
+
 class TensorRuns:
-    """One program's."""
+    """One program's. If it has named sizes, each call gives the types of its results."""
 
     def __init__(self, outputs: Iterable[TensorType], gpu: int | None) -> None:
         from plait._torch import internals
 
         self._torch, self._internals, self._gpu = sys.modules["torch"], internals, gpu
-        self._layouts = [(s, _dense_strides(s), _arrays.torch_dtype(d)) for d, s in outputs]
+        self._layouts = _layouts(outputs)
         self._borrowers: dict[int, _core.Borrower] = {}  # by the handle of a stream
 
-    def results_on_host(self) -> list[Any]:
-        return list(itertools.starmap(self._internals.empty_on_host, self._layouts))
+    def results_on_host(self, types: list[TensorType] | None = None) -> list[Any]:
+        layouts = _layouts(types) if types else self._layouts
+        return list(itertools.starmap(self._internals.empty_on_host, layouts))
 
-    def results_on_gpu(self) -> list[Any]:
+    def results_on_gpu(self, types: list[TensorType] | None = None) -> list[Any]:
+        layouts = _layouts(types) if types else self._layouts
         with self._torch.cuda.device(self._gpu):
-            return list(itertools.starmap(self._internals.empty_on_current_gpu, self._layouts))
+            return list(itertools.starmap(self._internals.empty_on_current_gpu, layouts))
 
     def current_borrower(self) -> _core.Borrower:
         """For PyTorch's current stream."""

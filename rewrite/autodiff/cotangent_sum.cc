@@ -11,7 +11,7 @@ using Range = CotangentSum::Range;
 using Box = CotangentSum::Box;
 using Pieces = std::map<Box, Tensor>;
 
-int64_t end_of(const Range& range) { return range.start + (range.count - 1) * range.step + 1; }
+int64_t end_of(const Range& range) { return range.start + (Dim(range.count) - 1) * range.step + 1; }
 
 void add_to(Cotangent& total, const Tensor& term) {
   total = total.has_value() ? *total + term : term;
@@ -45,6 +45,37 @@ Tensor among_zeros(const Tensor& x, int64_t axis, const Range& range, int64_t si
   Shape shape = x.shape();
   shape[axis] = size;
   return among_zeros(x, box, shape, 0);
+}
+
+// The order of such slices is not known, so each is written out by itself.
+bool cuts_a_named_size(const VjpSite& site) {
+  for (int64_t axis = 0; axis < site.a.rank(); ++axis) {
+    const Ints sizes = {site.a.size(axis), site.ints("start")[axis], site.ints("stop")[axis]};
+    if (any_named(sizes) && (sizes[1] != 0 || site.g.size(axis) != sizes[0])) return true;
+  }
+  return false;
+}
+
+Tensor transposed_slice(const VjpSite& site) {
+  const Ints interior = shifted(site.ints("step"), -1);
+  Ints high;
+  for (int64_t axis = 0; axis < site.a.rank(); ++axis) {
+    const Dim count = site.g.dim(axis);
+    high.push_back(site.a.dim(axis) - site.ints("start")[axis] - count -
+                   max(count - 1, 0) * interior[axis]);
+  }
+  return record(Op::pad, {site.g},
+                {{"high", high},
+                 {"interior", interior},
+                 {"low", site.ints("start")},
+                 {"value", to_attribute(0)}});
+}
+
+// As if each named size were 1.
+int64_t fixed_elements(const Tensor& x) {
+  Shape shape = x.shape();
+  std::erase_if(shape, is_named);
+  return product(shape);
 }
 
 // The sum of pieces that have the same ranges before `axis`, at full size from there on.
@@ -93,11 +124,14 @@ void CotangentSum::add_sparse(const VjpSite& site) {
     alike.updates.push_back(site.g);
     alike.node = &site.node;
     alike.id = site.id;
+  } else if (cuts_a_named_size(site)) {
+    return add(transposed_slice(site));
   } else if (site.g.type().num_elements() > 0) {
     Box box;
     for (int64_t axis = 0; axis < site.g.rank(); ++axis) {
       const int64_t count = site.g.shape()[axis];
-      box.push_back({site.ints("start")[axis], count, count > 1 ? site.ints("step")[axis] : 1});
+      box.push_back({site.ints("start")[axis], count,
+                     count > 1 && !is_named(count) ? site.ints("step")[axis] : 1});
     }
     last_slice_ = &site.node;
     last_slice_id_ = site.id;
@@ -106,8 +140,8 @@ void CotangentSum::add_sparse(const VjpSite& site) {
       return;
     }
   }
-  pending_elements_ += site.g.type().num_elements();
-  if (pending_elements_ >= primal_.type().num_elements()) write_out();
+  pending_elements_ += fixed_elements(site.g);
+  if (pending_elements_ >= fixed_elements(primal_)) write_out();
 }
 
 const Cotangent& CotangentSum::total() {

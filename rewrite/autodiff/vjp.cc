@@ -28,7 +28,7 @@ GraphData with_backward_pass(const GraphData& graph, const std::vector<size_t>& 
 }
 
 // Passing these would cost memory, and a literal would stop being weakly typed.
-bool is_remade_in_backward(Op op) { return op == Op::literal || op == Op::full; }
+bool is_remade_in_backward(Op op) { return is_weak(op) || op == Op::full; }
 
 VjpGraphs split_passes(const GraphData& graph, const std::vector<size_t>& wrt) {
   GraphData backward = with_backward_pass(graph, wrt);

@@ -36,9 +36,9 @@ Batch with_examples(Batch batch, const Tensors& mapped, int64_t size) {
 
 // The outputs of `graph`, which must all be mapped.
 Tensors mapped_outputs_by_chunk(const GraphData& graph, const Batch& inputs, int64_t chunk_size) {
-  const int64_t chunks = inputs.size / chunk_size;
+  const Dim chunks = Dim(inputs.size) / chunk_size;
   const int64_t in_chunks = chunks * chunk_size;
-  const bool has_rest = in_chunks < inputs.size;
+  const bool has_rest = in_chunks != inputs.size;
   Tensors sequences;
   Tensors rest;
   for (const Tensor& x : flagged(inputs.tensors, inputs.is_mapped)) {
@@ -111,7 +111,7 @@ Batch replay_for_batch(const GraphData& graph, const Batch& inputs) {
 }
 
 Batch replay_in_chunks(const GraphData& graph, const Batch& inputs, int64_t chunk_size) {
-  if (chunk_size >= inputs.size) return replay_for_batch(graph, inputs);
+  if (surely_at_most(inputs.size, chunk_size)) return replay_for_batch(graph, inputs);
   const SharedRules rules = find_shared_rules(graph, inputs.is_mapped);
   if (rules.some_are_nested) return replay_for_batch(graph, inputs);
   if (!rules.values.empty()) {

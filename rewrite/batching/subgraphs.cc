@@ -1,4 +1,5 @@
 #include "plait/rewrite/batching/subgraphs.h"
+#include "plait/trace/ops/arguments.h"
 
 #include "plait/rewrite/autodiff/subgraphs/dependence.h"
 #include "plait/rewrite/subgraphs/unused_work.h"
@@ -71,10 +72,12 @@ Batch map_custom(const Node& node, const Batch& operands) {
 // may give NaNs, index out of range or never end. So these get the inputs of an example that does
 // take it, of which there must be one. No derivative flows back from the copies.
 Batch with_stand_ins(const Tensor& takes_it, Batch inputs) {
-  const Tensor stand_in = amax(where(takes_it, iota(inputs.size), 0), 0, /*keep_axes=*/true);
+  const Tensor stand_in =
+      amax(never_empty(where(takes_it, iota(inputs.size), 0), {0}, 0), 0, /*keep_axes=*/true);
   for (size_t i = 0; i < inputs.tensors.size(); ++i) {
     Tensor& x = inputs.tensors[i];
-    if (inputs.is_mapped[i]) x = by_example(takes_it, x, take(stop_gradient(x), 0, stand_in));
+    if (inputs.is_mapped[i])
+      x = by_example(takes_it, x, take(never_empty(stop_gradient(x), {0}, false), 0, stand_in));
   }
   inputs.is_real = inputs.is_real ? logical_and(*inputs.is_real, takes_it) : takes_it;
   return inputs;

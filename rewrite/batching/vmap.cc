@@ -106,7 +106,8 @@ BatchArguments split_off_batch(const Call& call, const VmapCall& given) {
       call.fail("axis ", *asked, " is out of range for ", leaf, ".", kHint);
     }
     const int64_t axis = call.axis(*asked, leaves.values[i]);
-    const std::string mapped = absl::StrCat(type.shape[axis], " on axis ", axis, " of ", leaf);
+    const std::string mapped =
+        absl::StrCat(to_string(Dim(type.shape[axis])), " on axis ", axis, " of ", leaf);
     if (first_mapped.empty()) {
       first_mapped = mapped;
       result.layout.size = type.shape[axis];

@@ -2,6 +2,7 @@
 #include <optional>
 #include <string>
 
+#include "plait/rewrite/decompose/named_sizes.h"
 #include "plait/rewrite/decompose/rules.h"
 #include "plait/trace/ops.h"
 #include "plait/trace/ops/attention_parts.h"
@@ -45,7 +46,7 @@ Tensor summed_over_queries(const Tensor& a, const Tensor& b, int64_t groups) {
 
 Tensors attention(const Tensors& operands, const Attributes& attributes) {
   const Tensor scores = scores_of(operands[0], operands[1], bias_at(operands, 3), attributes);
-  const Tensor largest = amax(stop_gradient(scores), -1, kKeepAxes);
+  const Tensor largest = largest_of(stop_gradient(scores), {-1});
   const Tensor exponentials = exp(scores - largest);
   const Tensor total = sum(exponentials, -1, kKeepAxes);
   return {grouped_matmul(kept(exponentials / total, operands, 4, attributes), operands[2]),

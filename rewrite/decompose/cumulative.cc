@@ -22,7 +22,22 @@ Tensor sum_along_last(const Tensor& x) {
   return record(Op::sum, {x}, {{"axes", Ints{x.rank() - 1}}});
 }
 
+// For a named length, by steps whose number only the bounds decide. Each doubles an element's
+// reach.
+Tensor running_totals_by_doubling(Tensor x, Op combine, int neutral) {
+  const Dim length = x.dim(-1);
+  for (int64_t reach = 1; reach < length.bounds().max; reach *= 2) {
+    const Tensor earlier =
+        slice(padded_along_last(x, min(length, reach), 0, neutral), -1, 0, length);
+    x = record(combine, {earlier, x});
+  }
+  return x;
+}
+
 Tensor product_along_last(const Tensor& x) {
+  if (x.dim(-1).is_named())
+    return select(padded_along_last(running_totals_by_doubling(x, Op::multiply, 1), 1, 0, 1), -1,
+                  -1);
   if (x.size(-1) == 0) return ones(head(x.shape(), x.rank() - 1), x.dtype());
   Tensor factors = x;
   while (factors.size(-1) > 1) {
@@ -51,6 +66,8 @@ Tensor short_running_totals(const Tensor& x, const Accumulation& how) {
 Tensor running_totals(const Tensor& x, int64_t axis, const Accumulation& how) {
   Tensors levels;
   Tensor totals = move_axis(x, axis, -1);
+  if (totals.dim(-1).is_named())
+    return move_axis(running_totals_by_doubling(totals, how.combine, how.neutral), -1, axis);
   while (totals.size(-1) > kBlock) {
     levels.push_back(short_running_totals(in_blocks(totals, kBlock, how.neutral), how));
     totals = select(levels.back(), -1, -1);

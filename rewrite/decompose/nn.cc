@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plait/rewrite/decompose/named_sizes.h"
 #include "plait/rewrite/decompose/rules.h"
 #include "plait/trace/ops.h"
 
@@ -12,7 +13,7 @@ namespace {
 constexpr bool kKeepAxes = true;
 
 Tensor average(const Tensor& x, const Ints& axes, bool keep_axes) {
-  return sum(x, axes, keep_axes) / static_cast<double>(product(picked(x.shape(), axes)));
+  return sum(x, axes, keep_axes) / as_number(product(picked(x.shape(), axes)));
 }
 
 // Sums over the axes along which `shape`, of the same rank, was broadcast.
@@ -36,7 +37,7 @@ struct SoftmaxTerms {
 
 SoftmaxTerms softmax_terms(const Tensor& x, int64_t axis) {
   // The shift cancels in every result, so it needs no derivative.
-  const Tensor largest = stop_gradient(amax(x, axis, kKeepAxes));
+  const Tensor largest = stop_gradient(largest_of(x, {axis}));
   const Tensor lowered = x - largest;
   const Tensor exponentials = exp(lowered);
   return {largest, lowered, exponentials, sum(exponentials, axis, kKeepAxes)};
@@ -74,9 +75,9 @@ Tensor length(const Tensor& x, double order, const Ints& axes) {
   if (order == 2) return root_that_is_flat_at_zero(sum(x * x, axes));
   const Tensor magnitudes = abs(x);
   if (order == 1 || x.type().num_elements() == 0) return sum(magnitudes, axes);
-  if (std::isinf(order)) return amax(magnitudes, axes);
+  if (std::isinf(order)) return amax(never_empty(magnitudes, axes, 0), axes);
   // In units of the largest magnitude, the powers neither overflow nor all vanish.
-  const Tensor largest = amax(stop_gradient(magnitudes), axes, kKeepAxes);
+  const Tensor largest = amax(never_empty(stop_gradient(magnitudes), axes, 0), axes, kKeepAxes);
   const Tensor is_zero = largest == 0;
   const Tensor unit = where(logical_or(is_zero, !is_finite(largest)), 1, largest);
   const Tensor total = sum(pow(magnitudes / unit, order), axes, kKeepAxes);
@@ -110,7 +111,7 @@ Tensors logsumexp(const Tensors& operands, const Attributes& attributes) {
   const Tensor& x = operands[0];
   const Ints& axes = attributes.ints("axes");
   if (x.type().num_elements() == 0) return {log(sum(x, axes))};
-  const Tensor largest = stop_gradient(amax(x, axes, kKeepAxes));
+  const Tensor largest = stop_gradient(largest_of(x, axes));
   // An infinite shift would turn an infinite result into NaN.
   const Tensor shift = where(is_finite(largest), largest, 0);
   const Tensor total = sum(exp(x - shift), axes, kKeepAxes);
@@ -120,9 +121,9 @@ Tensors logsumexp(const Tensors& operands, const Attributes& attributes) {
 Tensors variance(const Tensors& operands, const Attributes& attributes) {
   const Tensor& x = operands[0];
   const Ints& axes = attributes.ints("axes");
-  const int64_t freedom = product(picked(x.shape(), axes)) - attributes.integer("correction");
+  const Dim freedom = Dim(product(picked(x.shape(), axes))) - attributes.integer("correction");
   const Tensor centred = x - average(x, axes, kKeepAxes);
-  return {sum(centred * centred, axes) / static_cast<double>(std::max<int64_t>(freedom, 0))};
+  return {sum(centred * centred, axes) / as_number(max(freedom, 0))};
 }
 
 Tensors standard_deviation(const Tensors& operands, const Attributes& attributes) {
@@ -174,7 +175,7 @@ Tensors group_norm_backward(const Tensors& operands, const Attributes& attribute
   const Standardised x = standardise(operands[1], attributes);
   if (product(picked(scale.shape(), axes)) == 1) {
     // As in a batch norm. Two sums then serve all three cotangents.
-    const auto count = static_cast<double>(product(picked(cotangent.shape(), axes)));
+    const Scalar count = as_number(product(picked(cotangent.shape(), axes)));
     const Tensor plain = sum(cotangent, axes, kKeepAxes);
     const Tensor weighted = sum(cotangent * x.value, axes, kKeepAxes);
     const Tensor centred = cotangent - plain / count;

@@ -118,7 +118,8 @@ Tensors argsort(const Tensors& operands, const Attributes& attributes) {
   const int64_t axis = attributes.integer("axis");
   const int64_t count = attributes.integer("count");
   Shape shape = operands[0].shape();
-  shape[axis] = count;
+  fixed_size(shape[axis], "to decompose a sort, its length");
+  shape[axis] = fixed_size(count, "to decompose a sort, its count");
   if (product(shape) == 0) return {zeros(shape, i64)};
   const Tensor positions = first_positions(move_axis(operands[0], axis, -1), count,
                                            Order(attributes.flag("descending")));

@@ -48,8 +48,8 @@ Tensor fold_pool_windows(const Tensor& windows, const Tensor& x, const Attribute
   Ints stop = x.shape();
   Shape padded = x.shape();
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    stop[axis] += widths[axis];
-    padded[axis] += 2 * widths[axis];
+    stop[axis] = x.dim(axis) + widths[axis];
+    padded[axis] = x.dim(axis) + 2 * widths[axis];
   }
   const Tensor folded = record(Op::fold, {windows},
                                {{"dilation", pool.ints("dilation")},
@@ -92,15 +92,15 @@ Tensors fold(const Tensors& operands, const Attributes& attributes) {
   Shape skewed = long_rows;
   Ints offset_axes;
   for (int64_t i = 0; i < spatial; ++i) {
-    const int64_t positions = windows.shape()[leading + i];
+    const Dim positions = windows.shape()[leading + i];
     const int64_t window = windows.shape()[leading + spatial + i];
-    const int64_t size = attributes.ints("size")[i];
+    const Dim size = attributes.ints("size")[i];
     const int64_t stride = attributes.ints("stride")[i];
-    const int64_t row = size + attributes.ints("dilation")[i];
+    const Dim row = size + attributes.ints("dilation")[i];
     const int64_t offset_axis = leading + 2 * i;
     permutation.insert(permutation.end(), {leading + spatial + i, leading + i});
     interior[offset_axis + 1] = stride - 1;
-    high[offset_axis + 1] = row - ((positions - 1) * stride + 1);
+    high[offset_axis + 1] = row - (positions + max(positions - 1, 0) * (stride - 1));
     long_rows.push_back(window * row);
     short_rows.push_back(window * size);
     skewed.insert(skewed.end(), {window, size});

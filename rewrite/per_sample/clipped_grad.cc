@@ -116,7 +116,8 @@ class BatchClipper {
 
   // The examples that fill no chunk go first, and start the sums.
   Tensors in_chunks(const Tensors& inputs, int64_t size, int64_t chunk) const {
-    const int64_t first = size % chunk;
+    const int64_t first = Dim(size) % chunk;
+    const Dim chunks = Dim(size) / chunk;
     Tensors start = inputs;
     Tensors sequences;
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -124,7 +125,7 @@ class BatchClipper {
       start[i] = slice(inputs[i], 0, 0, first);
       const Shape example = tail(inputs[i].shape(), inputs[i].rank() - 1);
       sequences.push_back(
-          reshape(slice(inputs[i], 0, first, size), joined({size / chunk, chunk}, example)));
+          reshape(slice(inputs[i], 0, first, size), joined({chunks, chunk}, example)));
     }
     Tensors results = whole(start, first);
     const auto step = [&](const Tensors& state) {
@@ -137,7 +138,7 @@ class BatchClipper {
       return added;
     };
     const Tensors rest =
-        record_scan(step, Cursor(results).next(count_), sequences, size / chunk, /*reverse=*/false);
+        record_scan(step, Cursor(results).next(count_), sequences, chunks, /*reverse=*/false);
     for (size_t i = 0; i < results.size(); ++i)
       results[i] = i < count_ ? rest[i] : concat({results[i], flatten(rest[i], 0, 1)});
     return results;
@@ -193,8 +194,9 @@ Graph clipped_graph(const Graph& graph, const GraphClipOptions& options, const P
   const Tensors inputs = add_batch_inputs(data, options, axes, is_mapped);
   const BatchClipper clipper(graph, options, wrt, is_mapped);
   const int64_t chunk = options.chunk_size.value_or(options.size);
-  const Tensors outputs = chunk < options.size ? clipper.in_chunks(inputs, options.size, chunk)
-                                               : clipper.whole(inputs, options.size);
+  const Tensors outputs = !surely_at_most(options.size, chunk)
+                              ? clipper.in_chunks(inputs, options.size, chunk)
+                              : clipper.whole(inputs, options.size);
 
   std::vector<std::string> names = names_of(clipper.joint().data().outputs);
   std::ranges::rotate(names, names.begin() + std::ssize(data.outputs));
@@ -229,8 +231,8 @@ Tensors clipped_grad_flat(std::source_location location, const FlatFunction& fn,
   InnerGraph inner = capture_inner(transform, Nesting::derivative, fn, example);
   if (const std::optional<Tensor>& weights = options.weights) {
     if (user.type_of(*weights).shape != Shape{of_graph.size}) {
-      user.fail("the weights are ", to_string(weights->type()), ", but there are ", of_graph.size,
-                " examples.");
+      user.fail("the weights are ", to_string(weights->type()), ", but there are ",
+                to_string(Dim(of_graph.size)), " examples.");
     }
     of_graph.weights = "weights";
     inner.closures.push_back(Trace::current().cast_if_needed(*weights, f32, kRuleCast));

@@ -35,7 +35,7 @@ Placements placements_for(const GraphData& graph, const std::vector<NamedValue>&
     if (!asked) continue;
     const TensorType& type = graph.types[values[i].value];
     const int64_t axis = checked_axis(*asked, values[i].name, type);
-    if (type.shape[axis] % ranks != 0) {
+    if (!exact_quotient(type.shape[axis], ranks)) {
       Trace::current().fail_here("axis ", axis, " of '", values[i].name, "' (", to_string(type),
                                  ") does not divide among ", ranks, " ranks.\nPad the batch, and ",
                                  "mask the padding out of the loss.");
@@ -97,8 +97,9 @@ Tensors call_data_parallel(const FlatFunction& fn, const DataParallelCall& call)
     auto& [name, type] = whole[i];
     const Axis& axis = in_axes[i];
     if (!axis) continue;
-    check_shape(joined(type.shape, {ranks.count}));
-    type.shape[checked_axis(*axis, name, type)] *= ranks.count;
+    check_graph_shape(joined(type.shape, {ranks.count}));
+    int64_t& size = type.shape[checked_axis(*axis, name, type)];
+    size = Dim(size) * ranks.count;
   }
   const AxesByKey out_axes = result_axes(call.options.out_axes, call.result_elements, none);
   const InnerGraph inner = capture_inner(transform, Nesting::nested, fn, whole);

@@ -188,7 +188,7 @@ class Partitioner {
     const Tensor part = values_[node.operands[0]].tensor;
     const int64_t size = part.shape()[node.attributes.integer("axis")];
     const Tensor indices = record(Op::check_index, {placed(node.operands[1], {}).tensor},
-                                  {{"size", size * ranks_.count}});
+                                  {{"size", (Dim(size) * ranks_.count).code()}});
     const Tensor offers = stacked_over_ranks(
         record(Op::gather, {part, remainder(indices, size)}, node.attributes), ranks_);
     const Tensor owners = unsqueeze(floor_divide(indices, size), 0);

@@ -206,7 +206,7 @@ PlacedValues share_out_steps(const Node& node, const LoopOperands<Placed>& loop,
   for (const Placed& sequence : loop.sequences) {
     operands.push_back(placed_as(sequence, Placement::sharded(cut), ranks).tensor);
   }
-  const int64_t length = node.attributes.integer("length") / ranks.count;
+  const int64_t length = Dim(node.attributes.integer("length")) / ranks.count;
   PlacedValues results;
   for (const Tensor& result :
        Trace::current().append(Op::scan, operands, node.attributes.with("length", length))) {

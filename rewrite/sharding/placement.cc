@@ -10,7 +10,7 @@ namespace {
 Tensor along_cut(Op op, const Tensor& x, Cut cut, Attributes attributes) {
   if (cut.outer == 1) return record(op, {x}, attributes.with("axis", cut.axis));
   Shape apart = inserted(x.shape(), cut.axis, cut.outer);
-  apart[cut.axis + 1] /= cut.outer;
+  apart[cut.axis + 1] = Dim(apart[cut.axis + 1]) / cut.outer;
   attributes.set("axis", cut.axis + 1);
   return flatten(record(op, {reshape(x, apart)}, attributes), cut.axis, cut.axis + 1);
 }
@@ -23,7 +23,7 @@ Placed gathered(const Placed& value, const Ranks& ranks) {
   const Cut cut = value.placement.cut;
   if (!ranks.allow_gather) {
     TensorType whole = value.tensor.type();
-    whole.shape[cut.axis] *= ranks.count;
+    whole.shape[cut.axis] = Dim(whole.shape[cut.axis]) * ranks.count;
     Trace::current().fail_here("this needs all of a ", to_string(whole), " that data_parallel has ",
                                "sharded along axis ", cut.axis, ", but allow_gather is false.");
   }
@@ -41,7 +41,7 @@ Tensor shard_of(const Placed& value, Cut cut, const Ranks& ranks) {
 }  // namespace
 
 Shape local_shape(Shape whole, Cut cut, const Ranks& ranks) {
-  whole[cut.axis] /= ranks.count;
+  whole[cut.axis] = Dim(whole[cut.axis]) / ranks.count;
   return whole;
 }
 

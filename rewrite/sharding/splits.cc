@@ -47,13 +47,17 @@ Split broadcasting(const Site& s, Cut of_result) {
 
 // The same elements of a tensor in another shape.
 std::optional<Cut> reshaped(Cut cut, const Shape& from, const Shape& to, const Ranks& ranks) {
-  int64_t outer = product(head(from, cut.axis)) * cut.outer;
+  Dim outer = Dim(product(head(from, cut.axis))) * cut.outer;
   for (int64_t axis = 0; axis < std::ssize(to); ++axis) {
-    if (to[axis] > outer) {
-      return to[axis] % (outer * ranks.count) == 0 ? std::optional(Cut{axis, outer}) : std::nullopt;
+    // The cut is in the first axis that does not go into what lies outside it.
+    const std::optional<Dim> rest = exact_quotient(outer, to[axis]);
+    if (rest) {
+      outer = *rest;
+    } else if (to[axis] != 0 && exact_quotient(to[axis], outer * ranks.count)) {
+      return Cut{axis, outer};
+    } else {
+      break;
     }
-    if (outer % to[axis] != 0) break;
-    outer /= to[axis];
   }
   return std::nullopt;
 }

@@ -14,7 +14,7 @@ using Replacement = std::optional<ValueId>;
 bool belongs_to_its_reader(const Simplifier& graph, ValueId value) {
   const Node* node = graph.producer(value);
   if (graph.is_final() || node == nullptr) return false;
-  return node->op == Op::literal ||
+  return is_weak(node->op) ||
          (node->op == Op::cast && node->attributes.text("reason") == kPromotionCast);
 }
 

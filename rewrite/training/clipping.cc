@@ -34,7 +34,7 @@ std::pair<Tensors, Tensor> clip_and_sum_flat(const Tensors& gradients, double ma
         widened.emplace_back(Trace::current().cast_if_needed(gradient, wide, kRuleCast));
     const Tensor own = record(Op::sum, {square(x)}, {{"axes", range(1, x.rank())}});
     squares = widened.size() == 1 ? own : squares + own;
-    elements += static_cast<double>(product(tail(x.shape(), x.rank() - 1)));
+    elements += static_cast<double>(Dim(product(tail(x.shape(), x.rank() - 1))).bounds().max);
   }
   const Tensor norms = sqrt(squares);
   // Squares that underflow must not make a norm too small for a tiny bound or a huge weight.

@@ -109,7 +109,7 @@ std::vector<Tensor> internal::add_secure_noise_flat(const std::vector<Tensor>& l
     const Tensor all = custom_call(kSecureNoise, {concat(flat), key, scale}, stream)[0];
     int64_t end = 0;
     for (const size_t i : members) {
-      const int64_t start = std::exchange(end, end + leaves[i].type().num_elements());
+      const int64_t start = std::exchange(end, Dim(end) + leaves[i].type().num_elements());
       noisy[i] = reshape(slice(all, 0, start, end), leaves[i].shape());
     }
   }

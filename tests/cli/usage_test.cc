@@ -36,6 +36,26 @@ TEST_F(Usage, EveryExampleInTheHelpWorks) {
   }
 }
 
+TEST_F(Usage, NamedSizesComeFromAFlagOrFromTheArrays) {
+  const TensorType rows = {f32, {Dim("n", {.max = 4}), 3}};
+  require_ok(save(value_of(capture([](const Tensor& x) { return x * 2; }, named("x", rows))),
+                  path("sized.pb")));
+  require_ok(save_arrays({{"x", random_array({f32, {2, 3}}, 1)}}, path("x.npy")));
+  EXPECT_THAT(output_of("plait dump sized.pb"), HasSubstr("size n in [0,4]"));
+  EXPECT_THAT(output_of("plait specialize sized.pb --sizes n=4"), HasSubstr("f32[4,3]"));
+  EXPECT_THAT(output_of("plait run sized.pb -i x.npy"), HasSubstr("f32[2,3]"));
+  EXPECT_THAT(output_of("plait run sized.pb --random-inputs --sizes n=1"), HasSubstr("f32[1,3]"));
+  EXPECT_TRUE(gives(run("plait run sized.pb --random-inputs"), 2, {"--sizes"}));
+  EXPECT_TRUE(gives(run("plait specialize sized.pb --sizes n=5"), 2, {"'n'"}));
+  EXPECT_TRUE(gives(run("plait plan sized.pb"), 2, {"pecialize"}));
+
+  const TensorType more = {f32, {Dim("n", {.max = 8}), 3}};
+  require_ok(save(value_of(capture([](const Tensor& x) { return x * 2; }, named("x", more))),
+                  path("more.pb")));
+  EXPECT_TRUE(gives(run("plait diff sized.pb more.pb"), 1));
+  EXPECT_THAT(run("plait diff sized.pb more.pb").out, HasSubstr("[0,8]"));
+}
+
 TEST_F(Usage, TheVersionSaysWhatWasBuiltIn) {
   EXPECT_THAT(output_of("plait --version"),
               testing::MatchesRegex("plait " + std::string(kVersion) +

@@ -89,8 +89,6 @@ TEST(Binary, NamesWhatItHasOnlyRoomFor) {
         .status();
   };
   expect_error(with_graph("\x0a\x07\x0a\x01x\x12\x02\x08\x0a"), "complex numbers");
-  expect_error(with_graph("\x0a\x0c\x0a\x01x\x12\x07\x08\x02\x12\x03\x12\x01n"), "named sizes");
-  expect_error(with_graph("\x2a\x03\x0a\x01n"), "named sizes");
 }
 
 TEST(Binary, RefusesEveryTruncation) {

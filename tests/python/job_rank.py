@@ -1,6 +1,7 @@
 """One rank of test_data_parallel.py. It saves what it computed in the folder that it is given."""
 
 import sys
+from typing import Any
 
 import torch
 
@@ -28,7 +29,13 @@ def results(job: plait.Communicator) -> dict[str, torch.Tensor]:
         model[0].bias += job.rank  # Training starts from the parameters of rank 0.
     optimizer = torch.optim.SGD(model.parameters(), 0.5)
     data = torch.utils.data.TensorDataset(x, y)
-    recipe = {"batch_size": 6, "steps": 4, "noise_multiplier": 1, "delta": 1e-3, "progress": False}
+    recipe: dict[str, Any] = {
+        "batch_size": 6,
+        "steps": 4,
+        "noise_multiplier": 1,
+        "delta": 1e-3,
+        "progress": False,
+    }
     for name, seed in (("seeded", 1), ("secret", None)):
         for _ in PrivateTraining(loss, model, data, communicator=job, seed=seed, **recipe):
             optimizer.step()

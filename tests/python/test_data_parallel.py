@@ -11,8 +11,21 @@ import torch
 import plait
 
 LAUNCHERS = {
-    "torchrun": [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"],
-    "mpirun": ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", "2", sys.executable],
+    "torchrun": [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--nproc-per-node=2",
+    ],
+    "mpirun": [
+        "mpirun.openmpi",
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "-n",
+        "2",
+        sys.executable,
+    ],
 }
 
 
@@ -30,7 +43,9 @@ def test_two_ranks_give_the_results_of_one(launcher, tmp_path):
     alone = job_rank.results(plait.Communicator.join("cpu"))
     # The noise is added once, so the seeded run is that of one process.
     for name in ("0.weight", "0.bias", "pairs", "seeded"):
-        torch.testing.assert_close(first[name], alone[name], atol=1e-3 * (name == "seeded") + 1e-5, rtol=1e-5)
+        torch.testing.assert_close(
+            first[name], alone[name], atol=1e-3 * (name == "seeded") + 1e-5, rtol=1e-5
+        )
     for name in ("0.weight", "seeded", "secret"):
         assert torch.equal(first[name], second[name])
     assert not torch.allclose(first["secret"], alone["secret"])

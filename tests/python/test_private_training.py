@@ -1,6 +1,7 @@
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import pytest
 import torch
@@ -28,7 +29,7 @@ def make_model(*middle):
 
 
 def private(model, data=None, **options):
-    recipe = {"batch_size": 8, "delta": 1e-3, "progress": False} | options
+    recipe: dict[str, Any] = {"batch_size": 8, "delta": 1e-3, "progress": False} | options
     return PrivateTraining(loss, model, make_data() if data is None else data, **recipe)
 
 
@@ -65,7 +66,9 @@ def test_batches_are_poisson_and_empty_ones_have_the_whole_noise(device):
 def test_only_a_seed_repeats_a_run(device):
     def run(seed):
         model = make_model(nn.Dropout(0.5)).to(device)
-        return torch.stack([gradient_of(model) for _ in private(model, steps=2, noise_multiplier=1, seed=seed)])
+        return torch.stack(
+            [gradient_of(model) for _ in private(model, steps=2, noise_multiplier=1, seed=seed)]
+        )
 
     assert torch.equal(run(3), run(3))
     assert not torch.equal(run(None), run(None))
@@ -89,7 +92,7 @@ def test_a_loop_learns_and_its_bar_shows_epsilon(capsys):
 def test_the_manuals_example_runs():
     manual = (Path(__file__).parents[2] / "docs/private.md").read_text()
     names = {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], names)
     assert names["training"].accountant.steps == 40
 
 
@@ -171,9 +174,19 @@ def test_dicts_of_any_length_and_a_frozen_batch_norm():
     def collate(some):
         return {"x": nn.utils.rnn.pad_sequence([item["x"] for item in some], batch_first=True)}
 
-    options = {"batch_size": 2, "steps": 6, "noise_multiplier": 1, "delta": 0.01, "seed": 0}
+    options: dict[str, Any] = {
+        "batch_size": 2,
+        "steps": 6,
+        "noise_multiplier": 1,
+        "delta": 0.01,
+        "seed": 0,
+    }
     steps = PrivateTraining(
-        lambda model, batch: model(batch["x"].sum(1)).square(), model, items, collate_fn=collate, **options
+        lambda model, batch: model(batch["x"].sum(1)).square(),
+        model,
+        items,
+        collate_fn=collate,
+        **options,
     )
     assert [step.number for step in steps] == [1, 2, 3, 4, 5, 6]
     assert gradient_of(model).isfinite().all()

@@ -106,7 +106,9 @@ def compare(name: str, folder: Path | None) -> bool:
         return ms, torch.cuda.max_memory_allocated() + torch.cuda.mem_get_info()[0] - free
 
     (plain, plain_bytes), (clipped, clipped_bytes) = map(measure, graphs.values())
-    actual, expected = (total(graphs["clipped"].compile("cuda", disable=off)) for off in ([], IN_FULL))
+    actual, expected = (
+        total(graphs["clipped"].compile("cuda", disable=off)) for off in ([], IN_FULL)
+    )
     distance = float((actual - expected).norm() / expected.norm())
     print(
         f"{name:10}{clipped:7.2f} ms, ordinary{plain:7.2f} ms, throughput {plain / clipped:.2f},",

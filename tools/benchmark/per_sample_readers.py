@@ -2,8 +2,8 @@
 """Times plain formulas on per-sample gradients against the same results from factors, by hand.
 
 The model is a stack of residual layers in bf16, or for the Laplacian an MLP in f32. Plait gets the
-formula, and `torch.compile` with CUDA graphs gets the version by hand. The exit status is 1 if their
-results differ by over 3%.
+formula, and `torch.compile` with CUDA graphs gets the version by hand. The exit status is 1 if
+their results differ by over 3%.
 """
 
 import argparse
@@ -117,7 +117,11 @@ def compare(name: str, device: str, width: int) -> bool:
         if reader := READERS.get(name):
             formula, trick = partial(plain, reader), partial(by_hand, reader)
             weights = [torch.randn(width, width) / width**0.5 for _ in range(8)]
-            args = weights, torch.randn(reader.batch, reader.tokens, width), torch.randn(width, width)
+            args = (
+                weights,
+                torch.randn(reader.batch, reader.tokens, width),
+                torch.randn(width, width),
+            )
         else:
             formula, trick, side = laplacian, forward_laplacian, width // 4
             weights = [torch.randn(rows, side) / rows**0.5 for rows in (48, side, side, side)]

@@ -7,12 +7,14 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "plait/debug/values/table.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/element.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/nearest_name.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/graph/named_sizes.h"
 #include "plait/interop/onnx/import.h"
 #include "plait/interop/onnx/optional_inputs.h"
 #include "plait/tools/cli/array_streams.h"
@@ -152,6 +154,22 @@ std::map<std::string, std::string> parameters_by_short_name(const Names& inputs)
   return parameters;
 }
 
+// The graph for the sizes of the arrays.
+Graph with_sizes_of(const Graph& graph, const std::map<std::string, Given>& given) {
+  std::vector<NamedType> expected;
+  std::vector<TensorType> types;
+  for (const NamedType& input : graph.inputs()) {
+    const auto entry = given.find(input.name);
+    if (entry == given.end()) continue;
+    expected.push_back(input);
+    types.push_back({input.type.dtype, entry->second.array.shape()});
+  }
+  Graph fixed = value_or_throw(specialize(graph, value_or_throw(infer_sizes(expected, types))));
+  if (const auto left = named_sizes(fixed); !left.empty())
+    fail("no array gives the size ", quote(left.begin()->first), ". Use --sizes NAME=SIZE.");
+  return fixed;
+}
+
 uint64_t read_seed(const Arguments& arguments) {
   if (arguments.has("seed") && !arguments.has("random-inputs"))
     fail("--seed needs --random-inputs.");
@@ -175,12 +193,32 @@ std::vector<Flag> input_flags() {
           {"convert-inputs", "", "Casts arrays to the element types of their inputs."},
           {"random-inputs", "",
            "Makes up the inputs that are not given: floats from -1 to 1, and indices in range."},
-          {"seed", "N", "For --random-inputs. The default is 0."}};
+          {"seed", "N", "For --random-inputs. The default is 0."},
+          sizes_flag()};
 }
 
-BoundGraph bind_inputs(const Graph& graph, const Arguments& arguments) {
+Flag sizes_flag() {
+  return {"sizes", "NAME=SIZE...", "Values for the graph's named sizes.", {}, '\0', true};
+}
+
+Graph read_sizes(const Graph& graph, const Arguments& arguments) {
+  DimValues sizes;
+  for (const std::string& word : arguments.values("sizes")) {
+    for (const absl::string_view piece : absl::StrSplit(word, ',')) {
+      const std::pair<std::string, std::string> halves =
+          absl::StrSplit(piece, absl::MaxSplits('=', 1));
+      if (sizes.contains(halves.first)) fail("--sizes has ", quote(halves.first), " twice.");
+      if (!absl::SimpleAtoi(halves.second, &sizes[halves.first]))
+        fail("--sizes takes NAME=SIZE, as in n=8, not '", piece, "'.");
+    }
+  }
+  return sizes.empty() ? graph : value_or_throw(specialize(graph, sizes));
+}
+
+BoundGraph bind_inputs(const Graph& whole, const Arguments& arguments) {
   const uint64_t seed = read_seed(arguments);
-  const std::vector<NamedType> inputs = graph.inputs();
+  Graph graph = read_sizes(whole, arguments);
+  std::vector<NamedType> inputs = graph.inputs();
   Names names;
   for (const NamedType& input : inputs) names.push_back(input.name);
   const std::map<std::string, TensorType> optional = onnx::find_optional_inputs(graph);
@@ -199,6 +237,11 @@ BoundGraph bind_inputs(const Graph& graph, const Arguments& arguments) {
     }
     given.insert_or_assign(name, entry.mapped());
   }
+  if (!named_sizes(graph).empty()) {
+    graph = with_sizes_of(graph, given);
+    inputs = graph.inputs();
+  }
+
   NamedArrays replacements;
   for (const auto& [name, type] : optional) {
     if (const auto entry = given.extract(name)) {

@@ -14,7 +14,11 @@ struct BoundGraph {
   std::vector<Array> inputs;
 };
 
-// --inputs, --convert-inputs, --random-inputs and --seed.
+Flag sizes_flag();
+// The graph with the values of --sizes.
+Graph read_sizes(const Graph& graph, const Arguments& arguments);
+
+// --inputs, --convert-inputs, --random-inputs, --seed and --sizes.
 std::vector<Flag> input_flags();
 BoundGraph bind_inputs(const Graph& graph, const Arguments& arguments);
 

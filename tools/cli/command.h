@@ -54,6 +54,7 @@ Command diff_command();
 Command plan_command();
 Command run_command();
 Command extract_command();
+Command specialize_command();
 Command minimize_command();
 Command tune_command();
 Command import_command();

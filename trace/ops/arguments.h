@@ -36,6 +36,19 @@ inline void check_bias(const Call& call, const Tensor& bias, int64_t channels) {
   }
 }
 
+// With an element more at the end of each of `axes` whose named size may be 0, for an op that needs
+// one.
+inline Tensor never_empty(const Tensor& x, const Ints& axes, Scalar filler) {
+  std::vector<std::pair<int64_t, int64_t>> widths(x.rank());
+  bool pads = false;
+  for (const int64_t axis : axes) {
+    if (!is_named(x.size(axis)) || !may_be_zero(x.size(axis))) continue;
+    widths[axis < 0 ? axis + x.rank() : axis].second = 1;
+    pads = true;
+  }
+  return pads ? pad(x, widths, filler) : x;
+}
+
 // Adds one bias for each channel of `y`, whose channel axis has `trailing` axes after it.
 inline Tensor add_bias(const Call& call, const Tensor& y, const std::optional<Tensor>& bias,
                        int64_t trailing) {

@@ -9,6 +9,7 @@
 #include "plait/graph/core/element.h"
 #include "plait/graph/type_rules/type_rules.h"
 #include "plait/trace/ops.h"
+#include "plait/trace/ops/arguments.h"
 #include "plait/trace/ops/attention_parts.h"
 #include "plait/trace/trace.h"
 
@@ -83,7 +84,7 @@ Bias bias_of(const Tensor& mask, const Tensor& q, int64_t keys, bool causal) {
   if (causal) bias = hide_later_keys(bias, q.size(-2), keys);
   // The softmax does not change with the shift. Without it, a row of -1e7 would leave no digits of
   // the scores in the log-sum-exp, and the backward pass would find weights that do not sum to 1.
-  const Tensor largest = amax(stop_gradient(bias), -1, true);
+  const Tensor largest = amax(internal::never_empty(stop_gradient(bias), {-1}, kHidden), -1, true);
   const Tensor sees_no_key = largest == kHidden;
   const Tensor shifted = bias - where(sees_no_key, 0, largest);
   return {
@@ -110,6 +111,8 @@ Tensor attention(const TensorArg& q, const Tensor& k, const Tensor& v,
                  const AttentionOptions& options) {
   const Call call("attention", q);
   const int64_t width = q.rank() == 0 ? 1 : std::max<int64_t>(q.size(-1), 1);
+  if (!options.scale && internal::is_named(width))
+    call.fail("the width is a named size, so give a scale.");
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(width)));
   Attributes attributes = {{"causal", options.causal}, {"scale", scale}};
   check_operands(call, q, k, v, attributes);
@@ -150,7 +153,7 @@ namespace internal {
 
 Tensor by_group(const Tensor& x, int64_t groups) {
   return reshape(x, joined(head(x.shape(), x.rank() - 3),
-                           {groups, x.size(-3) / groups * x.size(-2), x.size(-1)}));
+                           {groups, x.dim(-3) / groups * x.size(-2), x.size(-1)}));
 }
 
 Tensor grouped_matmul(const Tensor& by_head, const Tensor& shared) {

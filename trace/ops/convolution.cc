@@ -69,8 +69,8 @@ Tensor convolve_transposed(const char* name, int64_t spatial, const TensorArg& x
       call.fail("output_padding is ", internal::bracketed(extra), ", but must be at least 0 and ",
                 "less than the stride ", internal::bracketed(stride), ".");
     }
-    size.push_back((x.size(i - spatial) - 1) * stride[i] - 2 * lists.ints("padding")[i] +
-                   (weight.size(i - spatial) - 1) * lists.ints("dilation")[i] + extra[i] + 1);
+    size.push_back((x.dim(i - spatial) - 1) * stride[i] - 2 * lists.ints("padding")[i] +
+                   (weight.dim(i - spatial) - 1) * lists.ints("dilation")[i] + extra[i] + 1);
   }
   return apply_layer(call, Op::conv_transpose, x, weight, bias,
                      lists.with("groups", options.groups).with("size", size));

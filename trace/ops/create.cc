@@ -16,6 +16,14 @@ Tensor constant(const Array& value, std::source_location location) {
 
 Tensor full(const Shape& shape, Scalar value, DType dtype, std::source_location location) {
   const Call call("full", location);
+  if (internal::is_named_size(value)) {
+    // The cast gives it a type of its own.
+    const Tensor size = internal::Trace::current().weak_scalar(value, i64);
+    return record(Op::broadcast,
+                  {record(Op::cast, {size},
+                          {{"dtype", dtype}, {"reason", std::string(internal::kRuleCast)}})},
+                  {{"shape", shape}});
+  }
   return record(Op::full, {},
                 {{"dtype", dtype}, {"shape", shape}, {"value", internal::to_attribute(value)}});
 }

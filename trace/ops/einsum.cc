@@ -6,6 +6,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "plait/trace/ops/create.h"
+#include "plait/trace/ops/elementwise.h"
+#include "plait/trace/ops/index.h"
 #include "plait/trace/ops/reduce.h"
 #include "plait/trace/ops/shape.h"
 #include "plait/trace/trace.h"
@@ -162,7 +165,9 @@ Term take_diagonals(Term term) {
     // In a flattened n x n matrix, the diagonal is every (n + 1)th element.
     const Ints others = without(range(term.tensor.rank()), {first, axis});
     const Tensor flat = flatten(transpose(term.tensor, joined(others, {first, axis})), -2, -1);
-    term = {slice(flat, -1, 0, std::nullopt, term.tensor.size(axis) + 1),
+    const Dim side = term.tensor.dim(axis);
+    term = {side.is_named() ? take(flat, -1, iota(side) * (side + 1))
+                            : slice(flat, -1, 0, std::nullopt, side + 1),
             picked(term.labels, joined(others, {first}))};
     axis = 0;
   }

@@ -1,5 +1,6 @@
 #include "plait/trace/ops/index.h"
 
+#include "plait/trace/ops/arguments.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/ops/elementwise.h"
 #include "plait/trace/ops/rearrange.h"
@@ -37,7 +38,7 @@ Tensor last_writers(const Tensor& indices, int64_t axis, int64_t size) {
   const int64_t count = indices.size(axis);
   const Tensor ends_a_run = targets != roll(targets, -1, axis);
   const Tensor is_last =
-      logical_or(ends_a_run, along_axis(iota(count), indices, axis) == count - 1);
+      logical_or(ends_a_run, along_axis(iota(count), indices, axis) == Dim(count) - 1);
   const Tensor nobody = full(with_size(indices.shape(), axis, size), -1, i64);
   return scatter_add(nobody, axis, targets, where(is_last, positions + 1, 0));
 }
@@ -82,7 +83,7 @@ Tensor scatter(const TensorArg& x, int64_t axis, const Tensor& indices, const Te
   // Each place reads its update, so nothing depends on the order of writes.
   const Tensor writers = last_writers(indices, axis, x.size(axis));
   const Tensor is_written = writers >= 0;
-  const Tensor candidates = broadcast_to(updates, shape);
+  const Tensor candidates = internal::never_empty(broadcast_to(updates, shape), {axis}, false);
   return where(is_written, gather(candidates, axis, maximum(writers, 0)), x);
 }
 

@@ -78,11 +78,11 @@ Tensor moved_towards(const Tensor& running, const Tensor& statistic, double mome
 Tensor group_norm(const TensorArg& x, int64_t groups, const std::optional<Tensor>& weight,
                   const std::optional<Tensor>& bias, double epsilon) {
   const Call call("group_norm", x);
-  if (x.rank() < 2 || groups < 1 || x.size(1) % groups != 0) {
+  if (x.rank() < 2 || groups < 1 || !internal::exact_quotient(x.size(1), groups)) {
     call.fail("the input is ", to_string(x.type()), ", but must be [N, C, ...] with C a multiple ",
               "of the ", groups, " groups.");
   }
-  const int64_t channels = x.size(1);
+  const Dim channels = x.dim(1);
   const Shape spatial = internal::tail(x.shape(), x.rank() - 2);
   const Shape per_channel = joined({1, groups, channels / groups}, Ints(spatial.size(), 1));
   const Parameters parameters = {call, {channels}, per_channel, x.dtype()};
@@ -130,8 +130,19 @@ BatchNormResult batch_norm_train(const TensorArg& x, const Tensor& running_mean,
   if (count == 0) return {output, stop_gradient(running_mean), stop_gradient(running_variance)};
   // Compiling merges these reductions with those of the op.
   const Tensor wide = cast(x, accumulator_type(x.dtype()));
-  return {output, moved_towards(running_mean, mean(wide, axes), momentum),
-          moved_towards(running_variance, variance(wide, axes), momentum)};
+  BatchNormResult result = {output, moved_towards(running_mean, mean(wide, axes), momentum),
+                            moved_towards(running_variance, variance(wide, axes), momentum)};
+  if (internal::surely_less(1, count)) return result;
+  // The two cases above, for a named size.
+  const auto unless_empty = [&](Tensor& moved, const Tensor& running) {
+    const Tensor counts = full(running.shape(), count, i64);
+    moved = record(
+        Op::check, {where(counts == 0, stop_gradient(running), moved), counts != 1},
+        {{"message", std::string("batch_norm_train: one value for each channel has no variance")}});
+  };
+  unless_empty(result.running_mean, running_mean);
+  unless_empty(result.running_variance, running_variance);
+  return result;
 }
 
 Tensor batch_norm_eval(const TensorArg& x, const Tensor& running_mean,

@@ -37,7 +37,7 @@ Tensor words(const Call& call, const Tensor& key, const Shape& shape,
               "or a row of random_split, and use vmap for several.");
   }
   try {
-    internal::check_shape(shape);
+    internal::check_graph_shape(shape);
   } catch (const Error& error) {
     call.fail(error.what());
   }
@@ -135,6 +135,8 @@ Tensor random_integers(const TensorArg& key, const Shape& shape, int64_t low, in
                        DType dtype) {
   const Call call("random_integers", key);
   if (!is_integer(dtype)) call.fail("the type must be an integer, not ", to_string(dtype), ".");
+  if (internal::is_named(low) || internal::is_named(high))
+    return cast(remainder(integers_of_bits(call, key, shape, 63), Dim(high) - low) + low, dtype);
   if (low >= high) call.fail("the range [", low, ", ", high, ") is empty.");
   if (low < 0 && high > std::numeric_limits<int64_t>::max() + low) {
     call.fail("the range [", low, ", ", high, ") must have fewer than 2^63 numbers.");

@@ -1,5 +1,8 @@
 #include "plait/trace/ops/rearrange.h"
 
+#include "plait/trace/ops/create.h"
+#include "plait/trace/ops/elementwise.h"
+#include "plait/trace/ops/index.h"
 #include "plait/trace/ops/shape.h"
 #include "plait/trace/trace.h"
 
@@ -23,13 +26,13 @@ std::vector<Tensor> split(const TensorArg& x, const std::vector<int64_t>& sizes,
   const Call call("split", x);
   axis = call.axis(axis, x);
   std::vector<Tensor> parts;
-  int64_t start = 0;
+  Dim start = 0;
   for (const int64_t size : sizes) {
-    if (size < 0 || size > x.size(axis) - start) break;
+    if (size < 0 || internal::surely_less(x.size(axis) - start, size)) break;
     parts.push_back(slice(x, axis, start, start + size));
-    start += size;
+    start = start + size;
   }
-  if (parts.size() != sizes.size() || start != x.size(axis)) {
+  if (parts.size() != sizes.size() || start.code() != x.size(axis)) {
     call.fail("the sizes ", internal::bracketed(sizes), " do not make up axis ", axis, " of ",
               to_string(x.type()), ".");
   }
@@ -39,11 +42,12 @@ std::vector<Tensor> split(const TensorArg& x, const std::vector<int64_t>& sizes,
 std::vector<Tensor> chunk(const TensorArg& x, int64_t count, int64_t axis) {
   const Call call("chunk", x);
   axis = call.axis(axis, x);
-  if (count < 1 || x.size(axis) % count != 0) {
+  if (count < 1 ||
+      !internal::exact_quotient(x.size(axis), internal::fixed_size(count, "the count"))) {
     call.fail("axis ", axis, " of ", to_string(x.type()), " has no ", count,
               " equal parts. For unequal ones, use split.");
   }
-  return split(x, Ints(count, x.size(axis) / count), axis);
+  return split(x, Ints(count, (x.dim(axis) / count).code()), axis);
 }
 
 Tensor tile(const TensorArg& x, const std::vector<int64_t>& counts) {
@@ -68,6 +72,8 @@ Tensor roll(const TensorArg& x, int64_t shift, int64_t axis) {
   const Call call("roll", x);
   axis = call.axis(axis, x);
   const int64_t size = x.size(axis);
+  if (internal::is_named(size) || internal::is_named(shift))
+    return take(x, axis, remainder(iota(size) - shift, size));
   if (size == 0 || shift % size == 0) return x;
   const int64_t cut = -(shift % size);  // where it is negative, slice counts from the end
   return concat({slice(x, axis, cut), slice(x, axis, 0, cut)}, axis);

@@ -64,11 +64,11 @@ Tensor embedding(const TensorArg& table, const Tensor& ids, const EmbeddingOptio
 
   const int64_t count = table.size(0);
   const int64_t padding = *options.padding_id;
-  if (padding < -count || padding >= count) {
+  if (internal::surely_less(Dim(count) + padding, 0) || internal::surely_at_most(count, padding)) {
     call.fail("padding_id ", padding, " is no row of ", to_string(table.type()), ".");
   }
   // As i64, since the ids' own type may be too narrow for the padding id.
-  const Tensor is_padding = cast(ids, i64) == (padding < 0 ? padding + count : padding);
+  const Tensor is_padding = cast(ids, i64) == (Dim(padding < 0 ? count : 0) + padding);
   const Tensor frozen = stop_gradient(rows);
   return where(unsqueeze(is_padding, -1), frozen, rows);
 }

@@ -15,15 +15,32 @@ using internal::product;
 using internal::range;
 using internal::record;
 
+namespace {
+
+// A negative position counts from the end.
+Dim from_the_start(const Call& call, Dim position, Dim size) {
+  const std::optional<bool> is_plain = internal::is_at_most(0, position);
+  if (!is_plain) call.fail(internal::undecided(position, "<", 0));
+  // Far beyond either end, arithmetic would overflow.
+  if (!position.is_named())
+    position = std::clamp(position.code(), -2 * internal::kMaxElements, 2 * internal::kMaxElements);
+  return *is_plain ? position : position + size;
+}
+
+}  // namespace
+
 Tensor reshape(const TensorArg& x, Shape shape) {
   const Call call("reshape", x);
   if (const auto unknown = std::ranges::find(shape, -1); unknown != shape.end()) {
     const int64_t known = product(internal::without(shape, {unknown - shape.begin()}));
-    if (std::ranges::count(shape, -1) > 1 || known <= 0 || x.type().num_elements() % known != 0) {
+    const Dim elements = x.type().num_elements();
+    const std::optional<Dim> size =
+        known > 0 ? internal::exact_quotient(elements, known) : std::nullopt;
+    if (std::ranges::count(shape, -1) > 1 || !size) {
       call.fail("no single size for the -1 in ", bracketed(shape), " fits the ",
-                x.type().num_elements(), " elements of ", to_string(x.type()), ".");
+                to_string(elements), " elements of ", to_string(x.type()), ".");
     }
-    *unknown = x.type().num_elements() / known;
+    *unknown = *size;
   }
   return shape == x.shape() ? Tensor(x) : record(Op::reshape, {x}, {{"shape", std::move(shape)}});
 }
@@ -44,6 +61,10 @@ Tensor flatten(const TensorArg& x, int64_t first, int64_t last) {
 Tensor squeeze(const TensorArg& x) {
   const Call call("squeeze", x);
   Shape shape = x.shape();
+  for (const int64_t size : shape) {
+    if (!internal::is_equal(size, 1))
+      call.fail("name the axes: ", internal::undecided(size, "==", 1));
+  }
   std::erase(shape, 1);
   return reshape(x, shape);
 }
@@ -104,28 +125,35 @@ Tensor slice(const TensorArg& x, int64_t axis, int64_t start, std::optional<int6
   const Call call("slice", x);
   axis = call.axis(axis, x);
   if (step < 1) call.fail("the step is ", step, ", but must be positive. To reverse, use flip.");
-  const int64_t size = x.shape()[axis];
-  const auto clipped = [&](int64_t bound) {
-    return std::clamp<int64_t>(bound < 0 ? bound + size : bound, 0, size);
+  const Dim size = x.shape()[axis];
+  const auto clipped = [&](Dim bound) {
+    return min(max(from_the_start(call, bound, size), 0), size);
   };
   Ints starts(x.rank(), 0);
   Ints stops = x.shape();
   Ints steps(x.rank(), 1);
   starts[axis] = clipped(start);
-  stops[axis] = std::max(starts[axis], clipped(stop.value_or(size)));
-  steps[axis] = std::min(step, size + 1);
+  stops[axis] = stop ? max(clipped(*stop), starts[axis]) : size;
+  steps[axis] = std::min(internal::fixed_size(step, "the step"), size.bounds().max + 1);
   return record(Op::slice, {x}, {{"start", starts}, {"step", steps}, {"stop", stops}});
 }
 
 Tensor select(const TensorArg& x, int64_t axis, int64_t index) {
   const Call call("select", x);
-  const int64_t size = x.size(axis);
-  if (index < -size || index >= size) {
-    call.fail("index ", index, " is out of range for axis ", axis, " of ", to_string(x.type()),
-              ".");
+  const Dim size = x.size(axis);
+  const Dim position = from_the_start(call, index, size);
+  if (internal::surely_less(position, 0) || internal::surely_at_most(size, position)) {
+    call.fail("index ", to_string(Dim(index)), " is out of range for axis ", axis, " of ",
+              to_string(x.type()), ".");
   }
-  if (index < 0) index += size;
-  return squeeze(slice(x, axis, index, index + 1), axis);
+  // Without clipping, so that it is an error at a size that is too small.
+  Ints starts(x.rank(), 0);
+  Ints stops = x.shape();
+  starts[call.axis(axis, x)] = position;
+  stops[call.axis(axis, x)] = position + 1;
+  return squeeze(
+      record(Op::slice, {x}, {{"start", starts}, {"step", Ints(x.rank(), 1)}, {"stop", stops}}),
+      axis);
 }
 
 Tensor pad(const TensorArg& x, const std::vector<std::pair<int64_t, int64_t>>& widths,

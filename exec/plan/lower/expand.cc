@@ -26,18 +26,6 @@ bool needs_expanding(const GraphData& graph, const Node& node, const PlanOptions
   return family == Family::call || (family == Family::composite && node.op != Op::fold);
 }
 
-// Unlike a replay, this keeps every node as it is.
-Tensors inlined(const GraphData& body, const Tensors& operands) {
-  Replayer replayer(body, operands);
-  for (NodeId id = 0; id < std::ssize(body.nodes); ++id) {
-    const Node& node = body.nodes[id];
-    const Rewriting in_place_of = replayer.rewriting(id, info(node.op).name);
-    replayer.bind(
-        id, Trace::current().append(node.op, replayer.tensors_of(node.operands), node.attributes));
-  }
-  return replayer.outputs();
-}
-
 }  // namespace
 
 GraphData name_origins(GraphData graph, const PlanOptions& /*options*/) {

@@ -13,8 +13,18 @@ Tensor box(const Tensor& x, const Ints& start, const Ints& stop, const Ints& ste
 
 Tensor transposed_pad(Site s) {
   Ints stop = s.y.shape();
-  for (size_t axis = 0; axis < stop.size(); ++axis) stop[axis] -= s.ints("high")[axis];
-  return box(s.g, s.ints("low"), stop, shifted(s.ints("interior"), 1));
+  std::vector<std::pair<int64_t, int64_t>> widths(stop.size());
+  Tensor g = s.g;
+  for (int64_t axis = 0; axis < s.y.rank(); ++axis) {
+    stop[axis] = s.y.dim(axis) - s.ints("high")[axis];
+    const int64_t gap = s.ints("interior")[axis];
+    if (gap == 0 || !s.a.dim(axis).is_named()) continue;
+    // With a gap after the last element too, the count is the operand's even where that is 0.
+    stop[axis] = s.a.dim(axis) * (gap + 1) + s.ints("low")[axis];
+    widths[axis].second = gap;
+  }
+  if (std::ranges::any_of(widths, [](auto width) { return width.second > 0; })) g = pad(g, widths);
+  return box(g, s.ints("low"), stop, shifted(s.ints("interior"), 1));
 }
 
 Cotangents transposed_concat(Site s) {
@@ -23,7 +33,7 @@ Cotangents transposed_concat(Site s) {
   Ints stop = s.y.shape();
   Cotangents parts(s.operands.size());
   for (size_t i = 0; i < parts.size(); ++i) {
-    stop[axis] = start[axis] + s.operands[i].shape()[axis];
+    stop[axis] = start[axis] + s.operands[i].dim(axis);
     if (s.needed[i]) parts[i] = box(s.g, start, stop, Ints(start.size(), 1));
     start[axis] = stop[axis];
   }
@@ -54,8 +64,8 @@ Tensor transposed_avg_pool(Site s) {
   Ints stop = s.a.shape();
   Shape padded = s.a.shape();
   for (size_t axis = 0; axis < start.size(); ++axis) {
-    stop[axis] += start[axis];
-    padded[axis] += 2 * start[axis];
+    stop[axis] = Dim(stop[axis]) + start[axis];
+    padded[axis] = Dim(padded[axis]) + 2 * start[axis];
   }
   return box(fold_to(windows, tail(padded, spatial_rank(s)), s), start, stop,
              Ints(start.size(), 1));

@@ -33,10 +33,10 @@ std::string version_text() {
 }
 
 int dispatch(const std::vector<std::string>& words) {
-  const std::vector<Command> commands = {dump_command(),    inspect_command(), verify_command(),
-                                         rewrite_command(), diff_command(),    plan_command(),
-                                         run_command(),     extract_command(), minimize_command(),
-                                         tune_command(),    import_command()};
+  const std::vector<Command> commands = {
+      dump_command(),    inspect_command(),  verify_command(), rewrite_command(),
+      diff_command(),    plan_command(),     run_command(),    specialize_command(),
+      extract_command(), minimize_command(), tune_command(),   import_command()};
   if (words.empty()) {
     print_aside(help_for(commands));
     return kTrouble;

@@ -48,7 +48,8 @@ class Examples:
         else:
             batch = (self._collate or data.default_collate)([self._dataset[row] for row in rows])
         columns: Batch = map_tensors(
-            lambda x: x.to(self._device, non_blocking=x.is_cpu), batch if isinstance(batch, list | tuple) else (batch,)
+            lambda x: x.to(self._device, non_blocking=x.is_cpu),
+            batch if isinstance(batch, list | tuple) else (batch,),
         )
         if any(x.shape[:1] != (len(rows),) for x in tensors_of(columns)):
             raise Error("PrivateTraining: each tensor of a batch needs the examples on axis 0.")

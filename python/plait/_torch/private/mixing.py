@@ -42,7 +42,7 @@ def _calls(loss: Callable[..., Any], model: torch.nn.Module, batch: Batch) -> li
 def _agree(first: list[torch.Tensor], second: list[torch.Tensor], tolerance: float) -> bool:
     def is_close(a: torch.Tensor, b: torch.Tensor) -> bool:
         if a.shape != b.shape or torch.equal(a, b) or not a.is_floating_point():
-            return torch.equal(a, b)
+            return bool(torch.equal(a, b))
         return not (a.double() - b.double()).norm() > tolerance * a.double().norm()
 
     return len(first) == len(second) and all(map(is_close, first, second))
@@ -56,7 +56,12 @@ def refuse_mixing(loss: Callable[..., Any], model: torch.nn.Module, examples: Ex
         for rows in ([0, 1, 2], [0, 3, 4])
     ]
     for (name, took, gave), (other, took_too, gave_too) in zip(*runs, strict=False):
-        if name == other and took and _agree(took, took_too, 0) and not _agree(gave, gave_too, 0.02):
+        if (
+            name == other
+            and took
+            and _agree(took, took_too, 0)
+            and not _agree(gave, gave_too, 0.02)
+        ):
             layer = f"the layer '{name}'" if name else "the model's own forward"
             kind = type(model.get_submodule(name)).__name__
             raise Error(

@@ -78,7 +78,10 @@ class PrivateTraining:
         _require(physical_batch_size > 0, "physical_batch_size must be positive")
         _require(0 < max_norm < math.inf, f"max_norm must be positive and finite, not {max_norm}")
         _require((epochs is None) != (steps is None), "give either epochs or steps")
-        _require((epsilon is None) != (noise_multiplier is None), "give either epsilon or noise_multiplier")
+        _require(
+            (epsilon is None) != (noise_multiplier is None),
+            "give either epsilon or noise_multiplier",
+        )
         _require(0 <= (noise_multiplier or 0) < math.inf, "noise_multiplier must be 0 or more")
         _require(epsilon is None or 0 < epsilon < math.inf, "epsilon must be positive and finite")
         self.steps = math.ceil((epochs or 0) * size / batch_size) if steps is None else steps
@@ -87,9 +90,16 @@ class PrivateTraining:
         self.accountant = Accountant(delta)
         self._target, self._given_noise = epsilon, noise_multiplier
         self._noise = noise_multiplier
-        self._loss, self._model, self._batch_size, self._max_norm = loss, model, batch_size, max_norm
+        self._loss, self._model, self._batch_size, self._max_norm = (
+            loss,
+            model,
+            batch_size,
+            max_norm,
+        )
         self._job, self._seed, self._autocast = communicator, seed, autocast
-        self._rank, self._ranks = (communicator.rank, communicator.ranks) if communicator else (0, 1)
+        self._rank, self._ranks = (
+            (communicator.rank, communicator.ranks) if communicator else (0, 1)
+        )
         self._physical = min(physical_batch_size, math.ceil(batch_size / self._ranks))
         self._progress = progress and self._rank == 0
         self._options = compile_options
@@ -128,7 +138,9 @@ class PrivateTraining:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The steps that it has taken count towards `steps`, and their privacy towards `epsilon`."""
-        _require(self.accountant.steps == 0, "loading a state now would forget steps that were taken")
+        _require(
+            self.accountant.steps == 0, "loading a state now would forget steps that were taken"
+        )
         self.accountant = Accountant(self.accountant.delta, state["runs"])
         self._noise = self._given_noise
 
@@ -156,7 +168,9 @@ class PrivateTraining:
         key = make_secure_key(self._seed_for(number))
         if self._ranks > 1:
             key = self._shared_key(key[None])
-        rows = poisson_batch(len(self._examples), self.rate, key)[self._rank :: self._ranks].tolist()
+        rows = poisson_batch(len(self._examples), self.rate, key)[
+            self._rank :: self._ranks
+        ].tolist()
         totals, losses, norms = self._clipped_sum(rows, number)
         deviation = noise * self._max_norm * _BOUND_SLACK
         noisy = self._noisy_mean([total[None] for total in totals], deviation, key)
@@ -208,12 +222,15 @@ class PrivateTraining:
         for name in graph.outputs:
             written = name.removeprefix("updated.")
             _require(written == name, f"the loss writes into '{written}', which gets no noise")
-        return graph.compile(self._device, **{"defer_errors": True} | self._options)
+        options: dict[str, Any] = {"defer_errors": True, **self._options}
+        return graph.compile(self._device, **options)
 
     def _seed_for(self, *place: int) -> int | None:
         if self._seed is None:
             return None
-        return int(np.random.SeedSequence([self._seed, len(place), *place]).generate_state(1, np.uint64)[0])
+        return int(
+            np.random.SeedSequence([self._seed, len(place), *place]).generate_state(1, np.uint64)[0]
+        )
 
     def _for_all_ranks(self, fn: Callable[..., Any], own: Any, *whole: Any) -> Program:
         """`fn`'s argument `own` has a row for each rank."""
@@ -238,7 +255,9 @@ class PrivateTraining:
     @functools.cached_property
     def _shared_key(self) -> Program:
         """That of rank 0, so that all draw one batch and add one noise."""
-        return self._for_all_ranks(lambda own: ops.select(own, 0, 0), self._by_rank(TensorType("u32", (8,))))
+        return self._for_all_ranks(
+            lambda own: ops.select(own, 0, 0), self._by_rank(TensorType("u32", (8,)))
+        )
 
     def _start_alike(self) -> None:
         """Gives all ranks the trained parameters of rank 0."""
@@ -248,7 +267,9 @@ class PrivateTraining:
             [self._by_rank(example_type(x)) for x in parameters],
         )
         first = total([(x if self._rank == 0 else torch.zeros_like(x))[None] for x in parameters])
-        for parameter, value in zip(parameters, [first] if len(parameters) == 1 else first, strict=True):
+        for parameter, value in zip(
+            parameters, [first] if len(parameters) == 1 else first, strict=True
+        ):
             parameter.copy_(value)
 
 

@@ -1,0 +1,69 @@
+#include <gtest/gtest.h>
+
+#include "plait/plait.h"
+#include "plait/tests/support/arrays.h"
+#include "plait/tests/support/status.h"
+
+namespace plait::test {
+namespace {
+
+TEST(Dim, EqualExpressionsAreOneSize) {
+  const Dim n("n", {.max = 64});
+  const Dim t("t", {8, 512});
+  EXPECT_EQ(((n + 1) * t).code(), (t + t * n).code());
+  EXPECT_EQ((n * t * 6 / 3).code(), (2 * n * t).code());
+  EXPECT_EQ((t - t + 4).code(), 4);
+}
+
+TEST(Dim, ComputesAsItsValuesDoAndStaysInItsBounds) {
+  Random random(1);
+  for (int trial = 0; trial < 500; ++trial) {
+    const DimValues values = {{"n", random.below(8)}, {"t", 2 + random.below(9)}};
+    std::vector<std::pair<Dim, int64_t>> pool = {
+        {Dim("n", {0, 7}), values.at("n")}, {Dim("t", {2, 10}), values.at("t")}, {3, 3}};
+    for (int step = 0; step < 5; ++step) {
+      const auto [a, x] = pool[random.below(std::ssize(pool))];
+      const auto [b, y] = pool[random.below(std::ssize(pool))];
+      const int64_t k = 2 + random.below(3);
+      const std::vector<std::pair<Dim, int64_t>> results = {
+          {a + b, x + y},
+          {a * k, x * k},
+          {a / k, x / k},
+          {a % k, x % k},
+          {max(a - b, 0), std::max<int64_t>(x - y, 0)},
+          {min(a, b), std::min(x, y)},
+          {a * pool[0].first, x * pool[0].second}};
+      const auto [size, value] = pool.emplace_back(results[random.below(std::ssize(results))]);
+      ASSERT_EQ(size.with(values).code(), value) << size;
+      ASSERT_LE(size.bounds().min, value) << size;
+      ASSERT_GE(size.bounds().max, value) << size;
+    }
+  }
+}
+
+TEST(Dim, ABranchThatTheBoundsLeaveOpenNamesItsLine) {
+  const auto halves_if = [](int64_t limit) {
+    return capture([=](const Tensor& x) { return x.dim(0) > limit ? x / 2 : x; },
+                   TensorType{f32, {Dim("t", {8, 512})}})
+        .status();
+  };
+  EXPECT_TRUE(halves_if(7).ok());
+  EXPECT_TRUE(fails_with(halves_if(100), {"dim_test.cc:"}));
+}
+
+TEST(Dim, IsNeverReadAsANumber) {
+  EXPECT_TRUE(fails_with(
+      capture([](const Tensor& x) { return x / x.size(0); }, TensorType{f32, {Dim("n")}}).status(),
+      {"dim"}));
+}
+
+TEST(Dim, ANameHasOneSetOfBounds) {
+  EXPECT_TRUE(fails_with(
+      capture([](const Tensor& x, const Tensor& y) { return sum(x) + sum(y); },
+              TensorType{f32, {Dim("n", {.max = 4})}}, TensorType{f32, {Dim("n", {.max = 5})}})
+          .status(),
+      {"'n'"}));
+}
+
+}  // namespace
+}  // namespace plait::test
