@@ -11,6 +11,7 @@
 #include "plait/debug/view/page_sources.h"
 #include "plait/debug/view/view.h"
 #include "plait/graph/core/element.h"
+#include "plait/graph/core/sizes.h"
 #include "plait/graph/diff/alignment.h"
 #include "plait/graph/io/scanner.h"
 
@@ -42,7 +43,9 @@ Json json_of_item(const Outline& outline, ItemId id, const std::string& line,
   if (outline.role(id) != Role::data) item["role"] = to_string(outline.role(id));
   const Node* node = outline[id].node;
   if (node == nullptr) return item;
-  if (info(node->op).family != Family::view) {
+  const auto has_named_size = [](const TensorType& type) { return any_named(type.shape); };
+  if (info(node->op).family != Family::view &&
+      std::ranges::none_of(outline.types(id), has_named_size)) {
     int64_t bytes = 0;
     for (const TensorType& type : outline.types(id)) bytes += type.num_bytes();
     item["memory"] = bytes;

@@ -46,7 +46,8 @@ def with_plait(
 ) -> float:
     training = PrivateTraining(
         loss, model, data, batch_size=batch, epochs=epochs, epsilon=EPSILON, delta=DELTA,
-        max_norm=MAX_NORM, physical_batch_size=PHYSICAL_BATCH, autocast="bf16" if DEVICE == "cuda" else None,
+        max_norm=MAX_NORM, physical_batch_size=PHYSICAL_BATCH,
+        autocast="bf16" if DEVICE == "cuda" else None,
     )  # fmt: skip
     for _ in training:
         optimizer.step()

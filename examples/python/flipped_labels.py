@@ -1,7 +1,7 @@
 """Finds wrong labels in Fashion-MNIST by their influence, and plots them.
 
 A tenth of the labels are flipped. An example's influence on its own loss is the sum, over the
-checkpoints of training, of its gradient's squared norm (TracIn, Pruthi et al., 2020). The data set is
+checkpoints of training, of its gradient's squared norm (TracIn, Pruthi et al., 2020). The data are
 Zalando Research's, as in Debian's package dataset-fashion-mnist. It needs PyTorch and Matplotlib.
 """
 

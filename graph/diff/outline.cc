@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/element.h"
@@ -100,8 +101,9 @@ std::vector<std::string> Outline::lines() const {
   const std::string text = write_text_form(short_form, {.provenance = false}, nullptr);
   std::vector<std::string> lines;
   for (const absl::string_view line : absl::StrSplit(text, '\n')) {
-    // Only items are indented.
-    if (!line.empty() && line[0] == ' ') lines.emplace_back(absl::StripAsciiWhitespace(line));
+    // Only items and named sizes are indented.
+    if (!line.empty() && line[0] == ' ' && !absl::StartsWith(line, "  size "))
+      lines.emplace_back(absl::StripAsciiWhitespace(line));
   }
   if (std::ssize(lines) != size()) fail_internal("the text form has not one line for each node.");
   return lines;

@@ -2,6 +2,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "plait/graph/io/array_files.h"
+#include "plait/plait.h"
 #include "plait/tests/cli/shell.h"
 #include "plait/tests/support/status.h"
 #include "plait/version.h"
@@ -37,9 +38,11 @@ TEST_F(Usage, EveryExampleInTheHelpWorks) {
 }
 
 TEST_F(Usage, NamedSizesComeFromAFlagOrFromTheArrays) {
-  const TensorType rows = {f32, {Dim("n", {.max = 4}), 3}};
-  require_ok(save(value_of(capture([](const Tensor& x) { return x * 2; }, named("x", rows))),
-                  path("sized.pb")));
+  for (const auto& [name, most] : {std::pair("sized.pb", 4), std::pair("more.pb", 8)}) {
+    const TensorType rows = {f32, {Dim("n", {.max = most}), 3}};
+    require_ok(save(value_of(capture([](const Tensor& x) { return x * 2; }, named("x", rows))),
+                    path(name)));
+  }
   require_ok(save_arrays({{"x", random_array({f32, {2, 3}}, 1)}}, path("x.npy")));
   EXPECT_THAT(output_of("plait dump sized.pb"), HasSubstr("size n in [0,4]"));
   EXPECT_THAT(output_of("plait specialize sized.pb --sizes n=4"), HasSubstr("f32[4,3]"));
@@ -47,11 +50,11 @@ TEST_F(Usage, NamedSizesComeFromAFlagOrFromTheArrays) {
   EXPECT_THAT(output_of("plait run sized.pb --random-inputs --sizes n=1"), HasSubstr("f32[1,3]"));
   EXPECT_TRUE(gives(run("plait run sized.pb --random-inputs"), 2, {"--sizes"}));
   EXPECT_TRUE(gives(run("plait specialize sized.pb --sizes n=5"), 2, {"'n'"}));
+  EXPECT_THAT(run("plait inspect sized.pb").out, HasSubstr("48 B"));
+  EXPECT_THAT(output_of("plait inspect sized.pb --sizes n=1"), HasSubstr("12 B"));
+  EXPECT_THAT(output_of("plait dump sized.pb --format dot"), HasSubstr("f32[n,3]"));
+  EXPECT_THAT(output_of("plait dump sized.pb --format html"), HasSubstr("f32[n,3]"));
   EXPECT_TRUE(gives(run("plait plan sized.pb"), 2, {"pecialize"}));
-
-  const TensorType more = {f32, {Dim("n", {.max = 8}), 3}};
-  require_ok(save(value_of(capture([](const Tensor& x) { return x * 2; }, named("x", more))),
-                  path("more.pb")));
   EXPECT_TRUE(gives(run("plait diff sized.pb more.pb"), 1));
   EXPECT_THAT(run("plait diff sized.pb more.pb").out, HasSubstr("[0,8]"));
 }

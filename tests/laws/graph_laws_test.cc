@@ -168,6 +168,8 @@ TEST(Coverage, EveryOpHasASample) {
     reached.merge(ops_reached_by(derivative_of(derivative_of(sample))));
     reached.merge(ops_reached_by(sample));
   }
+  // named_sizes_test.cc gives the samples' sizes names.
+  reached.merge(ops_reached_by(derivative_of({"mean", {{{Dim("n")}}}, PLAIT_RESULTS(mean(x[0]))})));
   for (const OpInfo& op : internal::all_ops()) {
     EXPECT_TRUE(reached.contains(op.op)) << op.name << " needs a sample in tests/laws";
   }

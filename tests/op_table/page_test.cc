@@ -89,6 +89,7 @@ std::string page() {
 TEST(OpTable, HasEveryOpAndNoUnexplainedHole) {
   const std::string text = page();
   for (const OpInfo& op : internal::all_ops()) {
+    if (op.op == Op::size) continue;  // No plan has one, since `specialize` comes first.
     ASSERT_TRUE(rows().contains(op.op)) << op.name << " needs a sample in tests/laws";
     EXPECT_NE(text.find(absl::StrCat("| `", op.name, "` |")), std::string::npos) << op.name;
     const Row& row = rows().at(op.op);

@@ -33,8 +33,10 @@ const std::map<std::string, const char*> kUnrecordedSamples = {
     {"noise", kOwnDraws},
     {"custom_call", kOwnCode},
     {"custom_call_by_loop", kOwnCode}};
-const std::map<std::string, const char*> kUnrecordedOps = {{"random_bits", kOwnDraws},
-                                                           {"custom_call", kOwnCode}};
+const std::map<std::string, const char*> kUnrecordedOps = {
+    {"random_bits", kOwnDraws},
+    {"custom_call", kOwnCode},
+    {"size", "It is a literal by the time that anything runs."}};
 
 const std::map<std::string, Array>& records() {
   static const std::map<std::string, Array> all = [] {

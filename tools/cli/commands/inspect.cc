@@ -7,7 +7,9 @@
 #include "plait/graph/core/fail.h"
 #include "plait/graph/io/json.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/graph/named_sizes.h"
 #include "plait/tools/cli/array_streams.h"
+#include "plait/tools/cli/bind_inputs.h"
 #include "plait/tools/cli/command.h"
 #include "plait/tools/cli/compile_flags.h"
 #include "plait/tools/cli/costs.h"
@@ -192,6 +194,16 @@ int inspect_arrays(const NamedArrays& named, const Arguments& arguments) {
   return kFine;
 }
 
+Graph at_largest_sizes(const Graph& graph) {
+  DimValues largest;
+  for (const auto& [name, bounds] : named_sizes(graph)) largest[name] = bounds.max;
+  if (largest.empty()) return graph;
+  complain(absl::StrCat("the figures are for ",
+                        absl::StrJoin(largest, ", ", absl::PairFormatter("=")),
+                        ". --sizes gives others."));
+  return value_or_throw(specialize(graph, largest));
+}
+
 int inspect(const Arguments& arguments) {
   const CompileOptions options = compile_options(arguments, cuda());
   const std::variant<Graph, NamedArrays> content =
@@ -206,7 +218,7 @@ int inspect(const Arguments& arguments) {
     const Place place = find_place(graph, arguments.value("node"));
     print(wants_json ? print_json(origin_as_json(place)) : origin_as_text(place));
   } else {
-    const Summary summary = summarize(graph, options);
+    const Summary summary = summarize(at_largest_sizes(read_sizes(graph, arguments)), options);
     print(wants_json ? print_json(as_json(summary)) : as_text(summary));
   }
   return kFine;
@@ -238,6 +250,7 @@ its costlier branch, and a while_loop one iteration.)",
             {},
             '\0',
             true},
+           sizes_flag(),
            {"json", "", "Prints JSON."}},
           "What peak memory is planned for: cuda, the default, or cpu."),
       .examples = {"plait inspect model.pb", "plait inspect model.pb --node 3 --json"},

@@ -40,7 +40,7 @@ class PrivateTraining:
     """Each turn of a loop over it gives the model's parameters a private `grad`.
 
     `loss(model, *batch)` is the ordinary loss of a batch, which it calls on batches of one. An item
-    of `dataset` is a tuple of its arguments, or its only one. `batch_size` is the expected size over
+    of `dataset` is a tuple of its arguments, or its only one. `batch_size` is the mean size over
     all ranks, and `physical_batch_size` how many examples run at once. Give one of `epsilon` and
     `noise_multiplier`, and one of `epochs` and `steps`. Other keywords go to `Graph.compile`. A
     `seed` is for tests: whoever knows it can subtract the noise.
@@ -137,7 +137,7 @@ class PrivateTraining:
         return {"runs": [list(run) for run in self.accountant.runs]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The steps that it has taken count towards `steps`, and their privacy towards `epsilon`."""
+        """The steps that it took count towards `steps`, and their privacy towards `epsilon`."""
         _require(
             self.accountant.steps == 0, "loading a state now would forget steps that were taken"
         )
