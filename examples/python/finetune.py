@@ -110,8 +110,9 @@ def main() -> None:
         model, optimizer, train, cli.batch, cli.epochs
     )
     seconds = time.perf_counter() - start
-    torch.set_grad_enabled(False)
-    print(f"accuracy {accuracy(model.eval(), test):.3f}, epsilon {spent:.2f}, {seconds:.1f} s")
+    with torch.no_grad():
+        score = accuracy(model.eval(), test)
+    print(f"accuracy {score:.3f}, epsilon {spent:.2f}, {seconds:.1f} s")
 
 
 if __name__ == "__main__":

@@ -56,7 +56,8 @@ PlanKey PlanChoice::choose(const DimValues& sizes, const std::vector<PlanKey>& p
   if (savings_.size() > kMaxCandidates) savings_.clear();
   for (const PlanKey& tighter :
        std::set{exact, bucket(sizes, 1), bucket(sizes, 2), bucket(sizes, 3)}) {
-    if ((savings_[tighter] += std::max(best_cost - cost(tighter), 0.0)) < compile_cost_) continue;
+    savings_[tighter] += std::max(best_cost - cost(tighter), 0.0);
+    if (savings_[tighter] < compile_cost_) continue;
     savings_.clear();  // The new plan takes some of the others' calls.
     return tighter;
   }

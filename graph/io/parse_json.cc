@@ -239,7 +239,7 @@ class Reader {
   void read_sizes(const Field& sizes) {
     if (!sizes.json().is_object()) sizes.fail_here("expected an object.");
     for (const auto& entry : sizes.json().items()) {
-      const Field field = sizes[entry.key().c_str()];
+      const Field field = sizes[entry.key()];
       const Ints bounds = field.sizes({});
       if (bounds.size() != 2) field.fail_here("a size has two bounds.");
       field.located([&] { declare_size(names_, entry.key(), {bounds[0], bounds[1]}); });

@@ -20,6 +20,6 @@ Graph read_sizes(const Graph& graph, const Arguments& arguments);
 
 // --inputs, --convert-inputs, --random-inputs, --seed and --sizes.
 std::vector<Flag> input_flags();
-BoundGraph bind_inputs(const Graph& graph, const Arguments& arguments);
+BoundGraph bind_inputs(const Graph& whole, const Arguments& arguments);
 
 }  // namespace plait::internal::cli
