@@ -18,7 +18,6 @@
 namespace plait::internal {
 namespace {
 
-using Filling = PaddedTensor::Filling;
 using Padded = std::vector<PaddedTensor>;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -76,27 +75,25 @@ GraphData in_primitives(GraphData graph) {
 }
 
 // The values whose padding is best set to zero where they are made: then one copy serves all their
-// readers, and the kernel that makes it does the select. A library passes zeros on.
+// readers, and the kernel that makes it does the select. No product passes zeros on: 0 x inf is
+// NaN.
 std::vector<bool> find_values_to_zero(const GraphData& graph) {
   std::vector<bool> wanted(graph.types.size());
-  const auto has_names = [&](ValueId value) { return any_named(graph.types[value].shape); };
   for (const Node& node : std::views::reverse(graph.nodes)) {
     const bool passes_on =
-        node.op == Op::reshape || node.op == Op::transpose || node.op == Op::cast ||
-        (is_matmul(node.op) && has_names(node.operands[0]) != has_names(node.operands[1]));
-    const bool mixes =
-        is_matmul(node.op) && any_named(picked(graph.types[node.operands[0]].shape,
-                                               node.attributes.ints("lhs_contract")));
-    const size_t count = mixes                               ? 2
-                         : node.op == Op::attention          ? 3
-                         : node.op == Op::attention_backward ? 1
-                         : passes_on && wanted[node.results[0]]
-                             ? std::min<size_t>(node.operands.size(), 2)
-                             : 0;
-    for (size_t i = 0; i < count; ++i) wanted[node.operands[i]] = has_names(node.operands[i]);
-    if (count > 0 || is_attention(node.op)) {
-      for (const ValueId result : node.results) wanted[result] = false;
+        node.op == Op::reshape || node.op == Op::transpose || node.op == Op::cast;
+    size_t count = 0;
+    if (passes_on && wanted[node.results[0]]) {
+      wanted[node.results[0]] = false;
+      count = 1;
+    } else if (is_attention(node.op)) {
+      count = node.op == Op::attention ? 3 : 1;
+    } else if (is_matmul(node.op) && any_named(picked(graph.types[node.operands[0]].shape,
+                                                      node.attributes.ints("lhs_contract")))) {
+      count = 2;
     }
+    for (size_t i = 0; i < count; ++i)
+      wanted[node.operands[i]] = any_named(graph.types[node.operands[i]].shape);
   }
   return wanted;
 }
@@ -131,9 +128,6 @@ class Padder {
   PaddedTensor zeroed(const PaddedTensor& x) {
     return padding_.filled(x, range(x.tensor.rank()), false);
   }
-  PaddedTensor finite(const PaddedTensor& x) {
-    return x.filling == Filling::anything ? zeroed(x) : x;
-  }
 
   // With each of these axes a single factor.
   PaddedTensor plain(PaddedTensor x, const Ints& axes) {
@@ -159,8 +153,8 @@ class Padder {
       results.push_back({y, plain_factors(shape_of(node_->results[results.size()]))});
     return results;
   }
-  Padded apply(const Padded& x, AxisFactors factors, Filling filling = Filling::anything) {
-    return {{apply(x)[0].tensor, std::move(factors), filling}};
+  Padded apply(const Padded& x, AxisFactors factors, bool has_zeros = false) {
+    return {{apply(x)[0].tensor, std::move(factors), has_zeros}};
   }
   Padded apply_to_plain(Padded x) {
     for (PaddedTensor& one : x) one = plain(one);
@@ -202,12 +196,11 @@ class Padder {
         AxisFactors factors;
         for (const int64_t axis : node.attributes.ints("permutation"))
           factors.push_back(x[0].factors[axis]);
-        return apply(x, factors, x[0].filling);
+        return apply(x, factors, x[0].has_zeros);
       }
       case Op::cast:
       case Op::per_sample_gradient:
-        return apply(x, x[0].factors,
-                     x[0].filling == Filling::zeros ? Filling::zeros : Filling::anything);
+        return apply(x, x[0].factors, x[0].has_zeros);
       case Op::check_index:
         return {checked(x[0], node.attributes.integer("size"))};
       case Op::slice:
@@ -274,7 +267,7 @@ class Padder {
     const Tensor places = iota(padding_.room_for(count)) * step + padding_.real(start);
     x.tensor = take(x.tensor, axis, clamp(places, 0, x.tensor.size(axis) - 1));
     x.factors[axis] = plain_factors({count})[0];
-    x.filling = Filling::anything;
+    x.has_zeros = false;
     return x;
   }
 
@@ -290,7 +283,7 @@ class Padder {
       x = plain(x, {axis});
       x.tensor = slice(x.tensor, axis, at("start"), padding_.room_for(at("stop")), at("step"));
       x.factors[axis] = plain_factors({count})[0];
-      if (is_named(operand_shape(0)[axis]) || is_named(count)) x.filling = Filling::anything;
+      if (is_named(operand_shape(0)[axis]) || is_named(count)) x.has_zeros = false;
     }
     return {x};
   }
@@ -313,7 +306,7 @@ class Padder {
                          {"low", only_here(moves ? 1 : at("low"))},
                          {"value", to_attribute(value)}});
       x.factors[axis] = plain_factors({size})[0];
-      x.filling = Filling::anything;
+      x.has_zeros = false;
       if (moves) x = picked_along(x, axis, 1 - Dim(at("low")), 1, size);
     }
     return {x};
@@ -376,12 +369,9 @@ class Padder {
     const Ints right = joined(attributes.ints("rhs_batch"), attributes.ints("rhs_contract"));
     for (size_t i = 0; i < left.size(); ++i)
       x[1] = padding_.with_factors(x[1], right[i], x[0].factors[left[i]]);
-    const bool mixes = any_named(picked(operand_shape(0), attributes.ints("lhs_contract")));
-    if (mixes) {
-      // Zeros in one are enough beside finite numbers in the other.
-      const size_t first = x[1].filling == Filling::zeros ? 1 : 0;
-      x[first] = zeroed(x[first]);
-      x[1 - first] = finite(x[1 - first]);
+    if (any_named(picked(operand_shape(0), attributes.ints("lhs_contract")))) {
+      x[0] = zeroed(x[0]);
+      x[1] = zeroed(x[1]);
     }
     AxisFactors factors;
     for (const int64_t axis :
@@ -389,19 +379,14 @@ class Padder {
       factors.push_back(x[0].factors[axis]);
     for (const int64_t axis : without(range(x[1].tensor.rank()), right))
       factors.push_back(x[1].factors[axis]);
-    // A weight that is not finite spoils the real results too.
-    const bool keeps_zeros = std::ranges::all_of(range(2), [&](int64_t i) {
-      return x[i].filling == Filling::zeros || !any_named(operand_shape(i));
-    });
-    if (node_->op == Op::dot_general)
-      return apply(x, factors, keeps_zeros ? Filling::zeros : Filling::anything);
+    if (node_->op == Op::dot_general) return apply(x, factors);
     if (any_named(operand_shape(2))) {
       if (factors != plain_factors(result_shape())) refuse(*node_);
       x[2] = plain(x[2]);
       return apply(x, factors);
     }
     if (std::ssize(factors) != std::ssize(result_shape())) refuse(*node_);
-    return apply(x, factors, keeps_zeros ? Filling::finite : Filling::anything);
+    return apply(x, factors);
   }
 
   // Real queries must not see padded keys, and nothing may be NaN beside a weight of 0.
@@ -416,7 +401,7 @@ class Padder {
       refuse(*node_);
     for (size_t i = 0; i < x.size(); ++i) {
       x[i] = plain(x[i]);
-      if (i <= bias) x[i] = is_backward && i == 0 ? zeroed(x[i]) : finite(x[i]);
+      if (i <= bias) x[i] = zeroed(x[i]);
     }
     const bool hides_them =
         node_->attributes.flag("causal") && operand_shape(query)[rank - 2] == keys[rank - 2];
@@ -427,9 +412,7 @@ class Padder {
         x.push_back({zeros(Shape(rank, 1), accumulator_type(x[query].tensor.dtype()))});
       x[bias].tensor = where(is_key, x[bias].tensor, -kInfinity);
     }
-    Padded results = apply(x);
-    for (PaddedTensor& y : results) y.filling = is_backward ? Filling::zeros : Filling::finite;
-    return results;
+    return apply(x);
   }
 
   // Convolutions, unfold and fold. Padding acts as the zeros that would lie there.

@@ -121,7 +121,7 @@ std::optional<Tensor> Padding::is_real(const AxisFactors& factors, const Ints& a
 
 PaddedTensor Padding::filled(PaddedTensor x, const Ints& axes, Scalar filler) {
   const bool is_zero = filler.to_double() == 0;
-  if (is_zero && x.filling == PaddedTensor::Filling::zeros) return x;
+  if (is_zero && x.has_zeros) return x;
   const std::optional<Tensor> keeps = is_real(x.factors, axes);
   if (!keeps) return x;
   const Tensor other = full({}, filler, x.tensor.dtype());
@@ -129,7 +129,7 @@ PaddedTensor Padding::filled(PaddedTensor x, const Ints& axes, Scalar filler) {
   const bool is_whole =
       std::ranges::none_of(without(range(x.tensor.rank()), axes),
                            [&](int64_t axis) { return any_named(x.factors[axis]); });
-  x.filling = is_zero && is_whole ? PaddedTensor::Filling::zeros : PaddedTensor::Filling::anything;
+  x.has_zeros = is_zero && is_whole;
   return x;
 }
 
@@ -151,13 +151,13 @@ PaddedTensor Padding::with_factors(PaddedTensor x, int64_t axis, const Factors& 
   place += minimum(number, room_for(own[0]) - 1) * stride;
   x.tensor = take(x.tensor, axis, place);
   x.factors[axis] = factors;
-  x.filling = PaddedTensor::Filling::anything;
+  x.has_zeros = false;
   return x;
 }
 
 PaddedTensor Padding::reshaped(const PaddedTensor& x, const Shape& shape) {
   if (const std::optional<AxisFactors> factors = regrouped(x.factors, shape))
-    return {reshape(x.tensor, room_for(shape)), *factors, x.filling};
+    return {reshape(x.tensor, room_for(shape)), *factors, x.has_zeros};
   // The elements move, but only within the axes after those that stay.
   int64_t kept = 0;
   while (kept + 1 < std::min(std::ssize(shape), x.tensor.rank()) &&

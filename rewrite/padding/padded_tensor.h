@@ -21,12 +21,9 @@ AxisFactors plain_factors(const Shape& shape);
 std::optional<AxisFactors> regrouped(const AxisFactors& factors, const Shape& shape);
 
 struct PaddedTensor {
-  // What the padding is known to hold.
-  enum class Filling : uint8_t { anything, finite, zeros };
-
   Tensor tensor;
   AxisFactors factors;
-  Filling filling = Filling::anything;
+  bool has_zeros = false;  // in all its padding, which otherwise may hold anything
 };
 
 // Records, in the current trace, what depends on the real sizes.

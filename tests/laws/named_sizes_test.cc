@@ -125,6 +125,18 @@ TEST_P(NamedSizes, GiveTheValuesOfFixedOnes) {
 INSTANTIATE_TEST_SUITE_P(Samples, NamedSizes, ::testing::ValuesIn(small_samples()),
                          ::testing::PrintToStringParamName());
 
+TEST(Padding, DoesNotTurnAnInfiniteResultIntoNan) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const Dim n("n", {.max = 4});
+  const auto fn = [](const Tensor& x, const Tensor& w) {
+    return matmul(transpose(x, {1, 0}), matmul(x, w));
+  };
+  const Graph graph = value_of(capture(fn, TensorType{f32, {n, 1}}, TensorType{f32, {1, 2}}));
+  const Arrays inputs = {filled_array({f32, {2, 1}}, 1), make_array({f32, {1, 2}}, {kInfinity, 3})};
+  const Arrays padded = padded_results(graph, n, 2, inputs, results_of(graph, inputs)).value();
+  EXPECT_EQ(values_of(padded[0]), (std::vector<double>{kInfinity, 6}));
+}
+
 class SizedProgram : public ::testing::TestWithParam<SampleOnDevice> {
  protected:
   void SetUp() override { require_device(std::get<1>(GetParam())); }
