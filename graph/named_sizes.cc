@@ -136,13 +136,19 @@ DimNames names_in(const GraphData& graph) {
   std::set<int64_t> codes;
   collect_sizes(graph, codes);
   DimNames names;
-  for (const int64_t code : codes) {
-    for (const auto& [name, bounds] : Dim(code).names()) {
-      if (names.try_emplace(name, bounds).first->second != bounds)
-        fail("two sizes are called '", name, "', and their bounds differ.");
-    }
-  }
+  for (const int64_t code : codes) add_names(names, Dim(code).names());
   return names;
+}
+
+bool touches_a_name(const GraphData& graph, const Node& node) {
+  const auto has_one = [&](ValueId value) { return any_named(graph.types[value].shape); };
+  const auto is_open = [&](const Attributes::Entry& entry) {
+    const auto* inner = std::get_if<Graph>(&entry.second);
+    return inner == nullptr ? holds_a_name(entry.second) : !names_in(inner->data()).empty();
+  };
+  return std::ranges::any_of(node.operands, has_one) ||
+         std::ranges::any_of(node.results, has_one) ||
+         std::ranges::any_of(node.attributes, is_open);
 }
 
 void require_fixed_sizes(const char* caller, const GraphData& graph) {

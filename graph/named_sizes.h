@@ -25,8 +25,12 @@ absl::StatusOr<DimValues> infer_sizes(const std::vector<NamedType>& expected,
 
 namespace internal {
 
+struct Node;
+
 // Fails if one name has two sets of bounds.
 std::map<std::string, DimBounds> names_in(const GraphData& graph);
+// In a type, an attribute or a subgraph of the node.
+bool touches_a_name(const GraphData& graph, const Node& node);
 // Fails in the name of `caller` if the graph has any.
 void require_fixed_sizes(const char* caller, const GraphData& graph);
 

@@ -11,6 +11,7 @@
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/element.h"
 #include "plait/graph/core/fail.h"
+#include "plait/graph/named_sizes.h"
 #include "plait/rewrite/subgraphs/unused_work.h"
 #include "plait/trace/subgraph.h"
 
@@ -94,14 +95,8 @@ class ConstantFolder {
   }
 
   bool is_worth_folding(const Node& node) const {
-    const auto has_names = [&](ValueId value) { return any_named(graph_.types[value].shape); };
     const auto is_size = [&](ValueId value) { return source_of(value).op == Op::size; };
-    if (std::ranges::any_of(node.operands, has_names) ||
-        std::ranges::any_of(node.results, has_names) ||
-        std::ranges::any_of(node.operands, is_size) ||
-        std::ranges::any_of(node.attributes, holds_a_name, &Attributes::Entry::second)) {
-      return false;
-    }
+    if (touches_a_name(graph_, node) || std::ranges::any_of(node.operands, is_size)) return false;
     if (holds_subgraphs(node.op)) return false;  // Its operands do not tell how long it runs.
     if (info(node.op).family == Family::collective) return false;  // It depends on the rank.
     if (node.op == Op::custom_call) return false;                  // It may have no code here.

@@ -5,6 +5,7 @@
 #include <set>
 #include <tuple>
 
+#include "plait/graph/core/shape.h"
 #include "plait/graph/named_sizes.h"
 
 namespace plait::internal {
@@ -33,7 +34,7 @@ PlanChoice::PlanChoice(const GraphData& graph)
   for (const Node& node : graph.nodes) {
     for (const ValueId value : node.results) {
       const TensorType& type = graph.types[value];
-      bytes_[type.num_elements()] += static_cast<double>(TensorType{type.dtype, {}}.num_bytes());
+      bytes_[type.num_elements()] += static_cast<double>(size_of(type.dtype));
     }
   }
 }
@@ -75,7 +76,7 @@ PlanKey PlanChoice::bucket(DimValues sizes, int digits) const {
   for (auto& [name, size] : sizes) {
     const int64_t step = std::max<int64_t>(
         static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size))) >> (digits - 1), 1);
-    size = std::min((size + step - 1) / step * step, bounds_.at(name).max);
+    size = std::min(ceil_div(size, step) * step, bounds_.at(name).max);
   }
   return {std::move(sizes), true};
 }

@@ -40,13 +40,6 @@ int64_t code_for(const SizeEntry& entry) {
   return static_cast<int64_t>((hash ^ hash >> 29) >> 3 | uint64_t{1} << 62);
 }
 
-void add_names(DimNames& all, const DimNames& more) {
-  for (const auto& [name, bounds] : more) {
-    if (all.try_emplace(name, bounds).first->second != bounds)
-      fail("two sizes are called '", name, "', and their bounds differ.");
-  }
-}
-
 Dim interned(SizeEntry entry) {
   if (entry.text.size() > kMaxText) fail_too_long();
   entry.code = code_for(entry);
@@ -99,6 +92,13 @@ int64_t times(int64_t a, int64_t b) {
 bool MonomialOrder::operator()(const Monomial& a, const Monomial& b) const {
   if (a.size() != b.size()) return a.size() > b.size();
   return std::ranges::lexicographical_compare(a, b, comes_first);
+}
+
+void add_names(DimNames& all, const DimNames& more) {
+  for (const auto& [name, bounds] : more) {
+    if (all.try_emplace(name, bounds).first->second != bounds)
+      fail("two sizes are called '", name, "', and their bounds differ.");
+  }
 }
 
 const SizeEntry* find_entry(int64_t code) {

@@ -40,6 +40,8 @@ bool is_increasing(Dim size);
 // `size`, or a failure that says that `what` must be fixed.
 int64_t fixed_size(Dim size, std::string_view what);
 
+// Fails if a name would have two sets of bounds.
+void add_names(DimNames& all, const DimNames& more);
 // Fails if `names` has it already, or if no Dim could be so.
 void declare_size(DimNames& names, const std::string& name, DimBounds bounds);
 

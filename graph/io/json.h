@@ -13,8 +13,9 @@ namespace plait::internal {
 JsonValue json_of_text(std::string_view text);
 // A number, or one of the strings "inf", "-inf" and "nan".
 JsonValue json_of_real(double value);
-// {"dtype": "f32", "shape": [2, 3]}
+// 3, or {"size": "2*n"}
 JsonValue json_of_size(int64_t size);
+// {"dtype": "f32", "shape": [2, 3]}
 JsonObject json_of_type(const TensorType& type);
 
 // Indented and with a line end. `<` is escaped, so the text may go into a web page as it is.

@@ -27,22 +27,6 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
             " cannot be padded here.");
 }
 
-bool touches_a_name(const GraphData& graph, const Node& node) {
-  const auto has_one = [&](ValueId value) { return any_named(graph.types[value].shape); };
-  const auto is_open = [&](const Attributes::Entry& entry) {
-    const auto* inner = std::get_if<Graph>(&entry.second);
-    return inner == nullptr ? holds_a_name(entry.second) : !names_in(inner->data()).empty();
-  };
-  return std::ranges::any_of(node.operands, has_one) ||
-         std::ranges::any_of(node.results, has_one) ||
-         std::ranges::any_of(node.attributes, is_open);
-}
-
-Ints working_axes(const Node& node) {
-  return node.attributes.find("axes") != nullptr ? node.attributes.ints("axes")
-                                                 : Ints{node.attributes.integer("axis")};
-}
-
 bool is_attention(Op op) { return op == Op::attention || op == Op::attention_backward; }
 bool is_matmul(Op op) { return op == Op::dot_general || op == Op::linear; }
 
@@ -215,7 +199,7 @@ class Padder {
       case Op::scatter_add:
         return indexed(x);
       case Op::argsort:
-        if (is_named(operand_shape(0)[working_axes(node)[0]])) refuse(node);
+        if (is_named(operand_shape(0)[node.attributes.integer("axis")])) refuse(node);
         return apply_to_plain(x);
       case Op::attention:
       case Op::attention_backward:
