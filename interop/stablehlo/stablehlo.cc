@@ -272,10 +272,17 @@ Callee define_function(Module& module, const GraphData& graph, const std::string
 
 }  // namespace stablehlo
 
-absl::StatusOr<std::string> to_stablehlo(const Graph& graph) {
+absl::StatusOr<std::string> to_stablehlo(const Graph& graph, const DimValues& sizes) {
   return guarded([&] {
-    require_fixed_sizes("StableHLO", graph.data());
-    return stablehlo::module_text(graph.data());
+    const Graph fixed = sizes.empty() ? graph : value_or_throw(specialize(graph, sizes));
+    std::vector<std::string> missing;
+    for (const auto& entry : names_in(fixed.data())) missing.push_back(entry.first);
+    if (!missing.empty()) {
+      fail("StableHLO: the module is specialized, but these sizes have no value: ",
+           absl::StrJoin(missing, ", "), ".\nGive them with --sizes ", missing[0],
+           "=SIZE, or with stablehlo(", missing[0], "=SIZE) in Python.");
+    }
+    return stablehlo::module_text(fixed.data());
   });
 }
 

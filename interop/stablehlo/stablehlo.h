@@ -3,11 +3,13 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "plait/graph/core/dim.h"
 #include "plait/graph/graph.h"
 
 namespace plait::internal {
 
 // The text of a module whose function `main` computes `graph`. See docs/stablehlo.md.
-absl::StatusOr<std::string> to_stablehlo(const Graph& graph);
+// Each named size needs a value in `sizes`.
+absl::StatusOr<std::string> to_stablehlo(const Graph& graph, const DimValues& sizes = {});
 
 }  // namespace plait::internal

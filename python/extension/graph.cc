@@ -127,9 +127,12 @@ void bind_graph(nb::module_& core) {
         internal::throw_if_error(save(self, path.string()));
       },
       "path"_a, nb::call_guard<nb::gil_scoped_release>());
-  graph.def("stablehlo", [](const Graph& self) {
-    return without_gil([&] { return internal::to_stablehlo(self); });
-  });
+  graph.def(
+      "stablehlo",
+      [](const Graph& self, const DimValues& sizes) {
+        return without_gil([&] { return internal::to_stablehlo(self, sizes); });
+      },
+      "sizes"_a);
   graph.def(
       "html", [](const Graph& self) { return internal::to_html(self); },
       nb::call_guard<nb::gil_scoped_release>());

@@ -341,9 +341,9 @@ class Graph:
         """The text form. With `provenance`, it says where each node came from."""
         return self._core.text(provenance)
 
-    def stablehlo(self) -> str:
-        """A StableHLO module in MLIR's text form, as `plait dump --format stablehlo` writes it."""
-        return self._core.stablehlo()
+    def stablehlo(self, /, **sizes: int) -> str:
+        """A StableHLO module in MLIR's text form. Each named size needs a value."""
+        return self._core.stablehlo(sizes)
 
     def html(self) -> str:
         """A page that draws the graph, and needs no other file. A notebook shows it too."""

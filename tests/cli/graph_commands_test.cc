@@ -58,6 +58,17 @@ TEST_F(Dump, StableHloHoldsTheWeights) {
   EXPECT_TRUE(output_of("plait dump w.pb --format stablehlo").find(bytes) != std::string::npos);
 }
 
+TEST_F(Dump, StableHloTakesTheNamedSizes) {
+  const auto negated = [](const Tensor& x) { return -x; };
+  const TensorType type = {f32, {Dim("n", {.max = 8}), Dim("t")}};
+  require_ok(save(value_of(capture(negated, type)), path("sized.pb")));
+  const std::string dump = "plait dump sized.pb --format stablehlo";
+  EXPECT_TRUE(gives(run(dump + " --sizes n=2 t=3"), 0, {"tensor<2x3xf32>"}));
+  EXPECT_TRUE(gives(run(dump), 2, {"no value: n, t.", "--sizes n="}));
+  EXPECT_TRUE(gives(run(dump + " --sizes n=2"), 2, {"no value: t."}));
+  EXPECT_TRUE(gives(run(dump + " --sizes n=9 t=3"), 2, {"'n' is 9"}));
+}
+
 TEST_F(Dump, WeightsAreReferredToOrCopiedAsFits) {
   const Array weights = random_array({f32, {200, 200}}, 1);
   require_ok(save(value_of(capture([&] { return exp(constant(weights)); })), path("w.pb")));

@@ -80,6 +80,14 @@ TEST(StableHlo, KeepsRoles) {
               HasSubstr(R"({plait.name = "w", plait.role = "frozen"})"));
 }
 
+TEST(StableHlo, NamedSizesGetTheirValues) {
+  const auto scaled = [](const Tensor& x) { return x * x.dim(0); };
+  const Graph sized = value_of(capture(scaled, TensorType{f32, {Dim("n")}}));
+  EXPECT_EQ(value_of(to_stablehlo(sized, {{"n", 3}})), module_of(scaled, TensorType{f32, {3}}));
+  EXPECT_TRUE(fails_with(to_stablehlo(sized).status(), {"no value: n."}));
+  EXPECT_TRUE(fails_with(to_stablehlo(sized, {{"n", 3}, {"m", 1}}).status(), {"no size 'm'"}));
+}
+
 TEST(StableHlo, ACollectiveOpIsRefusedByName) {
   const auto total = [](const Tensor& x) { return all_reduce(x, 2); };
   EXPECT_TRUE(fails_with(to_stablehlo(value_of(capture(total, TensorType{f32, {2}}))).status(),

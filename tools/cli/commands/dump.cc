@@ -2,6 +2,7 @@
 #include "plait/debug/view/view.h"
 #include "plait/graph/core/fail.h"
 #include "plait/interop/stablehlo/stablehlo.h"
+#include "plait/tools/cli/bind_inputs.h"
 #include "plait/tools/cli/command.h"
 #include "plait/tools/cli/graph_streams.h"
 #include "plait/tools/cli/streams.h"
@@ -35,7 +36,8 @@ int dump(const Arguments& arguments) {
     check_graph_output(output, form_named(format));
   }
 
-  const auto [graph, weights] = read_graph_input(path, Reading::on_use);
+  const auto [whole, weights] = read_graph_input(path, Reading::on_use);
+  const Graph graph = read_sizes(whole, arguments);
   if (format == "dot") {
     write_report(output, to_dot(graph));
   } else if (format == "html") {
@@ -59,7 +61,7 @@ Command dump_command() {
       .details =
           R"(text, json, pbtxt and binary hold all of the graph, and every command reads them. dot is for
 Graphviz, and html is one page that works offline. stablehlo is a module for XLA, which holds every
-constant.
+constant, and needs --sizes for any named sizes.
 
 On a terminal or in a pipe, a text refers to the file that has its large constants, which is not
 read. What goes to a file does not depend on GRAPH.)",
@@ -67,6 +69,7 @@ read. What goes to a file does not depend on GRAPH.)",
                  .help = "By default text, or with -o what the file's name ends in.",
                  .choices = {"text", "json", "pbtxt", "binary", "dot", "html", "stablehlo"}},
                 {"output", "FILE", "Where to write, instead of standard output.", {}, 'o'},
+                sizes_flag(),
                 {"inline-weights", "", "Prints the large constants too."},
                 {"inline-limit", "BYTES",
                  "With -o, puts a text's larger constants in a weights file beside it."},
