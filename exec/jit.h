@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "plait/exec/jit_axes.h"
 #include "plait/exec/jit_cache.h"
 #include "plait/exec/options.h"
 #include "plait/exec/program.h"
@@ -27,19 +28,37 @@ concept Number = std::is_arithmetic_v<T>;
 template <class T>
 concept ArraysOrNumber = Number<T> || std::is_same_v<WithLeaves<T, Array>, T>;
 
+// The types that the argument at `position` is captured with.
+template <class Tree>
+auto types_to_capture(const NamedAxes& axes, const Tree& tree, size_t position) {
+  return map_leaves(tree, argument_name(position), [&](const std::string& path, const Array& leaf) {
+    return with_named_axes(axes, path, leaf.type());
+  });
+}
+
 // The arguments of one call. Among calls with the same C++ types, equal signatures mean equal
 // paths and tensor types. Spelling the paths out would cost more than a small program's launch.
 struct JitArguments {
   std::vector<Array> arrays;
   std::string signature;
 
+  // Only an argument with named axes needs its paths.
+  template <class Tree>
+  void add_argument(const NamedAxes& axes, const Tree& tree, size_t position) {
+    if (axes.empty() || !names_axes_of(axes, position)) return add(tree);
+    add(types_to_capture(axes, tree, position));
+    for (Array& leaf : tree_leaves<Array>(tree)) arrays.push_back(std::move(leaf));
+  }
+
   template <class Tree>
   void add(const Tree& tree) {
     if constexpr (std::is_same_v<Tree, Array>) {
       arrays.push_back(tree);
-      add_number(static_cast<int64_t>(tree.dtype()));
-      add_number(tree.type().rank());
-      for (const int64_t size : tree.shape()) add_number(size);
+      add(tree.type());
+    } else if constexpr (std::is_same_v<Tree, TensorType>) {
+      add_number(static_cast<int64_t>(tree.dtype));
+      add_number(tree.rank());
+      for (const int64_t size : tree.shape) add_number(size);
     } else if constexpr (std::is_same_v<Tree, std::string>) {
       add_number(std::ssize(tree));
       signature += tree;
@@ -120,8 +139,8 @@ class JitCall {
 template <class Fn>
 class Jitted {
  public:
-  Jitted(Fn fn, const CompileOptions& options)
-      : state_(std::make_shared<State>(std::move(fn), options)) {}
+  Jitted(Fn fn, const CompileOptions& options, const NamedAxes& axes)
+      : state_(std::make_shared<State>(std::move(fn), options, axes)) {}
 
   // On trees of Arrays, and numbers, runs the function and returns an absl::StatusOr of its result,
   // with Arrays for Tensors. On trees of Tensors, inside a trace, just calls it.
@@ -136,7 +155,8 @@ class Jitted {
 
  private:
   struct State {
-    State(Fn function, const CompileOptions& options) : fn(std::move(function)), cache(options) {}
+    State(Fn function, const CompileOptions& options, const NamedAxes& axes)
+        : fn(std::move(function)), cache(options, axes) {}
 
     Fn fn;
     internal::JitCache cache;
@@ -173,7 +193,7 @@ class Jitted {
   }
 
   template <size_t... I, class... Arguments>
-  auto run(std::index_sequence<I...>, const Arguments&... arguments) const {
+  auto run(std::index_sequence<I...> positions, const Arguments&... arguments) const {
     using Call = internal::JitCall<Fn, Arguments...>;
     const auto call = [&](auto&&... tensors) {
       return std::as_const(state_->fn)(
@@ -191,17 +211,19 @@ class Jitted {
       };
       (add_if(std::bool_constant<Call::is_fixed(I)>(), arguments), ...);
       return run_trees<Result>(
-          typeid(void(Arguments...)), flat, call,
+          positions, typeid(void(Arguments...)), flat, call,
           as_tree<Call::is_fixed(I)>(arguments, internal::scalar_array, arguments...)...);
     } catch (...) {
       return absl::StatusOr<Result>(internal::current_exception_status());
     }
   }
 
-  template <class Result, class Call, class... Trees>
-  absl::StatusOr<Result> run_trees(std::type_index types, internal::JitArguments& flat,
-                                   const Call& call, const Trees&... trees) const {
-    (flat.add(trees), ...);
+  template <class Result, size_t... I, class Call, class... Trees>
+  absl::StatusOr<Result> run_trees(std::index_sequence<I...>, std::type_index types,
+                                   internal::JitArguments& flat, const Call& call,
+                                   const Trees&... trees) const {
+    [[maybe_unused]] const NamedAxes& axes = state_->cache.axes();
+    (flat.add_argument(axes, trees, I), ...);
     const internal::JitCache::Key key(types, std::move(flat.signature));
     auto entry = state_->cache.find(key);
     if (entry == nullptr) {
@@ -212,7 +234,7 @@ class Jitted {
               structure = tree_map([](const Tensor&) { return Array(); }, result);
               return result;
             },
-            trees...);
+            internal::types_to_capture(axes, trees, I)...);
       });
       if (!compiled.ok()) return compiled.status();
       entry = *compiled;
@@ -228,10 +250,10 @@ class Jitted {
 // `fn` as a function of Arrays and numbers. The first call with each set of argument paths and
 // types captures and compiles it; whatever else `fn` reads is fixed then, so pass all that changes.
 // A number is a scalar input where `fn` takes a Tensor. Where it takes a number, each value gets a
-// program of its own.
+// program of its own. One capture serves all sizes of the `axes` that are within their bounds.
 template <class Fn>
-Jitted<Fn> jit(Fn fn, const CompileOptions& options = {}) {
-  return Jitted<Fn>(std::move(fn), options);
+Jitted<Fn> jit(Fn fn, const CompileOptions& options = {}, const NamedAxes& axes = {}) {
+  return Jitted<Fn>(std::move(fn), options, axes);
 }
 
 }  // namespace plait

@@ -29,6 +29,7 @@ absl::StatusOr<std::shared_ptr<const JitCache::Entry>> JitCache::find_or_compile
     if (std::shared_ptr<const Entry> made_meanwhile = find(key)) return made_meanwhile;
     std::any structure;
     const Graph graph = value_or_throw(capture(structure));
+    check_paths(axes_, graph.inputs());
     make_room();
     auto entry = std::make_shared<const Entry>(
         Entry{value_or_throw(compile(graph, options_)), std::move(structure)});

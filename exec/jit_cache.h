@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "plait/exec/jit_axes.h"
 #include "plait/exec/options.h"
 #include "plait/exec/program.h"
 
@@ -28,7 +29,10 @@ class JitCache {
   };
   using Capture = std::function<absl::StatusOr<Graph>(std::any& result_structure)>;
 
-  explicit JitCache(CompileOptions options) : options_(std::move(options)) {}
+  JitCache(CompileOptions options, NamedAxes axes)
+      : options_(std::move(options)), axes_(std::move(axes)) {}
+
+  const NamedAxes& axes() const { return axes_; }
 
   // Null if there is none. It never waits for a compilation.
   std::shared_ptr<const Entry> find(const Key& key);
@@ -44,6 +48,7 @@ class JitCache {
   void make_room();
 
   CompileOptions options_;
+  NamedAxes axes_;
   // The user's function runs under it, so need not be thread-safe, and may call its own `jit`.
   std::recursive_mutex compiling_;
   std::mutex mutex_;  // guards the rest
