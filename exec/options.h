@@ -54,6 +54,10 @@ struct CompileOptions {
   // How many programs a `jit` function keeps, and how many plans a program with named sizes. Each
   // drops the one that was used longest ago.
   int cached_programs = 64;
+  // The most bytes that a run may need for its inputs, outputs, constants and intermediate values
+  // together. The planner recomputes values and splits a batch into chunks to stay within it, or
+  // else says how many it needs. 0 means no limit.
+  int64_t memory_budget = 0;
 };
 
 }  // namespace plait

@@ -13,7 +13,7 @@
 #include "plait/exec/fork_guard.h"
 #include "plait/exec/overlaps.h"
 #include "plait/exec/parallel/rank_executable.h"
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/budget.h"
 #include "plait/exec/reference/reference.h"
 #include "plait/exec/sizes/sized_executable.h"
 #include "plait/graph/core/buffer.h"
@@ -49,9 +49,9 @@ std::unique_ptr<Executable> make_executable(const Graph& graph, const CompileOpt
       case Device::Kind::reference:
         return make_reference_executable(graph);
       default:
-        return make_cpu_executable(make_plan(graph, plan_options_for(graph, options)),
-                                   options.threads, best_instruction_set(), options.allocator,
-                                   shared);
+        PlanOptions planning = plan_options_for(graph, options);
+        return make_cpu_executable(plan_within_budget(graph, planning), options.threads,
+                                   best_instruction_set(), options.allocator, shared);
     }
   });
 }

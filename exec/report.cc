@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "plait/exec/codegen/cuda_source.h"
+#include "plait/exec/plan/budget.h"
 #include "plait/exec/plan/ir/text.h"
-#include "plait/exec/plan/plan.h"
 #include "plait/graph/core/fail.h"
 
 namespace plait::internal {
@@ -23,17 +23,8 @@ void check_has_plan(const CompileOptions& options) {
 
 Plan plan_for(const Graph& graph, const CompileOptions& options) {
   check_has_plan(options);
-  return make_plan(graph, plan_options_for(graph, options));
-}
-
-PlannedMemory memory_of(const Plan& plan) {
-  PlannedMemory memory{.arena = plan.arena_bytes};
-  for (const NamedType& input : plan.inputs) memory.inputs += input.type.num_bytes();
-  for (size_t i = 0; i < plan.outputs.size(); ++i) {
-    if (!plan.donors.contains(i)) memory.outputs += plan.outputs[i].type.num_bytes();
-  }
-  for (const Array& constant : plan.constants) memory.constants += constant.type().num_bytes();
-  return memory;
+  PlanOptions planning = plan_options_for(graph, options);
+  return plan_within_budget(graph, planning);
 }
 
 PlanTotals totals_of(const Plan& plan) {
@@ -47,12 +38,22 @@ PlanTotals totals_of(const Plan& plan) {
 }
 
 std::string summary_of(const Plan& plan) {
-  const PlannedMemory memory = memory_of(plan);
+  const PlannedMemory memory = memory_of(plan, plan, plan.donors);
   const PlanTotals totals = totals_of(plan);
   return absl::StrCat("peak: ", memory.peak(), " bytes, with ", memory.inputs, " of inputs, ",
                       memory.outputs, " of outputs and ", memory.constants, " of constants\n",
                       "steps: ", totals.kernels, " generated, ", totals.library_calls,
                       " in libraries, over ", totals.bytes_touched, " bytes\n");
+}
+
+std::string savings_of(const Plan& plan, const PlanOptions& options) {
+  if (!options.savings) return "";
+  int64_t repeats = 0;
+  for_each_step(plan, [&](const Routine&, const Step& step) { repeats += step.is_repeat ? 1 : 0; });
+  const std::optional<int64_t> chunk = options.savings->chunk_size;
+  return absl::StrCat("budget: ", options.memory_budget, " bytes, with ",
+                      chunk ? absl::StrCat("chunks of ", *chunk, " and ") : "", repeats,
+                      " repeated steps\n");
 }
 
 std::string source_of(const Plan& plan) {
@@ -76,7 +77,8 @@ std::string conditions_of(const PlanPass& pass) {
   for (const auto& [condition, word] : {std::pair(kOnGpu, "CUDA"),
                                         {kRelaxed, "relaxed"},
                                         {kDeterministic, "deterministic"},
-                                        {kTopLevel, "not in subgraphs"}}) {
+                                        {kTopLevel, "not in subgraphs"},
+                                        {kOverBudget, "over budget"}}) {
     if ((pass.conditions & condition) != 0) words.emplace_back(word);
   }
   return words.empty() ? "" : absl::StrCat(" (", absl::StrJoin(words, ", "), ")");
@@ -85,7 +87,8 @@ std::string conditions_of(const PlanPass& pass) {
 }  // namespace
 
 PlannedMemory planned_memory(const Graph& graph, const CompileOptions& options) {
-  return memory_of(plan_for(graph, options));
+  const Plan plan = plan_for(graph, options);
+  return memory_of(plan, plan, plan.donors);
 }
 
 PlanTotals plan_totals(const Graph& graph, const CompileOptions& options) {
@@ -104,10 +107,11 @@ std::string plan_report(const Graph& graph, const CompileOptions& options,
       .locations = report.locations, .reasons = true, .buffers = report.buffers};
   if (report.after) {
     if (report.source) fail("only the finished plan has kernel source.");
+    if (options.memory_budget > 0) plan_within_budget(graph, planning);
     return to_string(draft_after(*report.after, graph, planning), text);
   }
-  const Plan plan = make_plan(graph, planning);
-  return absl::StrCat(to_string(plan, text), summary_of(plan),
+  const Plan plan = plan_within_budget(graph, planning);
+  return absl::StrCat(to_string(plan, text), summary_of(plan), savings_of(plan, planning),
                       report.source ? source_of(plan) : "");
 }
 

@@ -8,6 +8,7 @@
 
 #include "plait/exec/executable.h"
 #include "plait/exec/options.h"
+#include "plait/exec/plan/planned_memory.h"
 #include "plait/exec/plan/target.h"
 #include "plait/exec/program.h"
 #include "plait/graph/core/array.h"
@@ -18,16 +19,6 @@ namespace plait::internal {
 // Planning needs no device: unless told otherwise, a plan for CUDA is one for an H100. The
 // reference has no plan.
 
-struct PlannedMemory {
-  int64_t inputs = 0;  // all in bytes
-  int64_t outputs = 0;
-  int64_t constants = 0;
-  int64_t arena = 0;
-
-  int64_t peak() const { return inputs + outputs + constants + arena; }
-};
-
-// Leaves out the workspaces of cuDNN and cuBLASLt, which only the device can tell.
 PlannedMemory planned_memory(const Graph& graph, const CompileOptions& options);
 
 // The body of a loop counts once.

@@ -11,7 +11,7 @@
 #include "plait/exec/cuda/gemm_tuner.h"
 #include "plait/exec/cuda/libraries/cublas/api.h"
 #include "plait/exec/cuda/libraries/platform.h"
-#include "plait/exec/plan/plan.h"
+#include "plait/exec/plan/budget.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/interrupt.h"
 
@@ -50,6 +50,14 @@ std::set<LibraryCall> prepare_calls(CompiledPlan& compiled, const PlanOptions& o
   return refused;
 }
 
+void add_refusals(std::set<LibraryCall> refused, PlanOptions& options) {
+  const size_t known = options.refused.size();
+  options.refused.merge(refused);
+  if (options.refused.size() == known) {
+    fail_internal("the planner kept a call that a library refuses.");
+  }
+}
+
 void load_kernels(CompiledPlan& compiled, const CudaSource& source,
                   const Compilation& compilation) {
   for (const std::string& text : source.modules) {
@@ -71,9 +79,21 @@ CompiledPlan compile_plan(const Context& context, const Graph& graph,
   PlanOptions plan_options = plan_options_for(graph, options, context.target());
   CompiledPlan compiled;
   Compilation compilation(context.target().architecture);
+  const Plan nothing;
+  bool tunes = true;
   while (true) {
-    compiled.plan = make_plan(graph, plan_options);
-    GemmTuner tuner(compiled.plan, plan_options);
+    compiled.plan = plan_for_budget(graph, plan_options);
+    if (!fits_budget(compiled.plan, plan_options)) {
+      // The need that the error names must work as a budget. So it may not depend on timings, and
+      // must allow for what the libraries refuse.
+      tunes = false;
+      if (!std::exchange(plan_options.tile_widths, {}).empty()) continue;
+      std::set<LibraryCall> refused = prepare_calls(compiled, plan_options);
+      if (refused.empty()) check_budget(compiled.plan, plan_options);
+      add_refusals(std::move(refused), plan_options);
+      continue;
+    }
+    GemmTuner tuner(tunes ? compiled.plan : nothing, plan_options);
     if (tuner.changes_the_plan()) continue;
     const CudaSource source = generate_cuda_source(compiled.plan);
     const CudaSource trial_source = generate_cuda_source(tuner.trials());
@@ -91,11 +111,7 @@ CompiledPlan compile_plan(const Context& context, const Graph& graph,
       load_kernels(compiled, source, compilation);
       return compiled;
     }
-    const size_t known = plan_options.refused.size();
-    plan_options.refused.merge(refused);
-    if (plan_options.refused.size() == known) {
-      fail_internal("the planner kept a call that a library refuses.");
-    }
+    add_refusals(std::move(refused), plan_options);
   }
 }
 

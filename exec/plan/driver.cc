@@ -15,7 +15,8 @@ namespace {
 bool applies(const PlanPass& pass, const Draft& draft) {
   const PlanOptions& options = draft.options;
   const int holds = (options.target.is_gpu() ? kOnGpu : 0) | (options.relaxed ? kRelaxed : 0) |
-                    (options.deterministic ? kDeterministic : 0) | (draft.is_body ? 0 : kTopLevel);
+                    (options.deterministic ? kDeterministic : 0) | (draft.is_body ? 0 : kTopLevel) |
+                    (options.savings ? kOverBudget : 0);
   return (pass.conditions & ~holds) == 0 && !options.optimizations.disables(pass.name);
 }
 
@@ -35,6 +36,10 @@ class Driver {
     return run(start(graph, options), passes_.begin(), passes_.end());
   }
 
+  Draft plan_up_to(std::string_view pass, const Graph& graph, const PlanOptions& options) const {
+    return run(start(graph, options), passes_.begin(), find(pass)).draft;
+  }
+
  private:
   Position find(std::string_view name) const {
     const auto pass = std::ranges::find(passes_, name, &PlanPass::name);
@@ -45,17 +50,22 @@ class Driver {
   }
 
   Candidate start(const Graph& graph, const PlanOptions& options) const {
-    const auto plan_body = [this, &options](const Graph& body, PlanTables& tables) {
+    const auto plan_body = [this, &options](const Graph& body, const Donors& donors,
+                                            PlanTables& tables) {
       Candidate candidate = start(body, options);
       candidate.draft.is_body = true;
-      candidate.draft.options.donors.clear();
+      candidate.draft.options.donors = donors;
       candidate.draft.tables = tables.continuation();
       Draft planned = run(std::move(candidate), passes_.begin(), passes_.end()).draft;
       tables.append(std::move(planned.tables));
       return std::move(planned.routine);
     };
+    const auto run_after = [this](std::string_view pass, Draft draft) {
+      return run({std::move(draft)}, std::next(find(pass)), passes_.end()).draft;
+    };
     return {{.options = options,
              .plan_body = plan_body,
+             .run_after = run_after,
              .graph = graph.data(),
              .routine = {.inputs = graph.inputs(), .outputs = graph.outputs()}}};
   }
@@ -110,6 +120,12 @@ class Driver {
   Position watched_;
 };
 
+Draft without_driver(Draft draft) {
+  draft.plan_body = nullptr;
+  draft.run_after = nullptr;
+  return draft;
+}
+
 void number_steps(Routine& routine, size_t& next) {
   for (Step& step : routine.steps) {
     step.id = next++;
@@ -127,6 +143,9 @@ PassAction::PassAction(GraphData (*rewrite)(GraphData, const PlanOptions&))
       }) {}
 
 PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options, const Target& gpu) {
+  if (options.memory_budget < 0) {
+    fail("compile: memory_budget is ", options.memory_budget, ". Give bytes, or 0 for no limit.");
+  }
   const bool on_gpu = options.device.kind == Device::Kind::cuda;
   return {.target = on_gpu ? gpu : Target(),
           .relaxed = options.numerics == Numerics::relaxed,
@@ -137,7 +156,8 @@ PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options, 
           .allow_tf32 = options.allow_tf32,
           .donors = find_donors(graph, options.donate),
           .communicator = options.communicator,
-          .bucket_bytes = options.bucket_bytes};
+          .bucket_bytes = options.bucket_bytes,
+          .memory_budget = options.memory_budget};
 }
 
 Plan make_plan(const Graph& graph, const PlanOptions& options, const PlanPasses& passes) {
@@ -150,12 +170,14 @@ Plan make_plan(const Graph& graph, const PlanOptions& options, const PlanPasses&
   return plan;
 }
 
+Draft draft_before(std::string_view pass, const Graph& graph, const PlanOptions& options) {
+  return without_driver(Driver(plan_passes()).plan_up_to(pass, graph, options));
+}
+
 Draft draft_after(std::string_view pass, const Graph& graph, const PlanOptions& options) {
   if (pass.empty()) fail("the name of the pass is empty.");
   require_fixed_sizes("plan", graph.data());
-  Draft draft = *Driver(plan_passes(), pass).plan(graph, options).watched;
-  draft.plan_body = nullptr;  // Its driver is gone.
-  return draft;
+  return without_driver(*Driver(plan_passes(), pass).plan(graph, options).watched);
 }
 
 }  // namespace plait::internal

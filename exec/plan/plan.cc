@@ -2,6 +2,7 @@
 // pass's name, its code, when it runs, what it does, and what it leaves true.
 #include "plait/exec/plan/plan.h"
 
+#include "plait/exec/plan/budget/passes.h"
 #include "plait/exec/plan/fuse/passes.h"
 #include "plait/exec/plan/lower/passes.h"
 #include "plait/exec/plan/memory/passes.h"
@@ -30,6 +31,8 @@ PlanPasses graph_passes() {
        "Computes small constant values now."},
       {"drop_empty_work", drop_empty_work, kAlways,
        "Replaces contractions and scans over nothing by their results."},
+      {kChunking, chunk_the_batch, kOverBudget | kTopLevel,
+       "Finds the batch, and computes it a few examples at a time in a loop."},
       {"forward_laplacians", use_forward_laplacians, kRelaxed,
        "Takes a second directional derivative from the forward tangents alone."},
       {"lower_convolutions", lower_convolutions, kAlways,
@@ -69,6 +72,8 @@ PlanPasses graph_passes() {
        "Lets cuBLASLt add the row that follows a half matmul."},
       {"schedule_collectives", schedule_collectives, kAlways,
        "Joins sums over the ranks into buckets, and starts each as early as it can."},
+      {"recompute_for_budget", recompute_activations, kOverBudget,
+       "Does what the next pass does, whatever the size of the arena."},
       {"recompute", kRecompute, kAlways,
        "If that shrinks a large arena, computes activations again for the backward pass."},
       {"fewer_stores", kFewerStores, kOnGpu | kTopLevel,
@@ -96,9 +101,13 @@ PlanPasses step_passes() {
        "Keeps one buffer where a recomputed value has fused with its original."},
       {"gemm_epilogues", fuse_gemm_epilogues, kOnGpu,
        "On Hopper, runs the kernel that reads a half matmul's result inside that matmul."},
+      {"sums_in_place", start_sums_in_place, kOverBudget,
+       "Writes the initial value of a loop's sum where the loop will keep that sum."},
+      {kRematerialization, rematerialize, kOverBudget,
+       "Repeats steps where their results are needed, in place of keeping those."},
       {"complete_collectives", complete_collectives, kAlways,
        "Waits for each collective as late as it can, and checks that the ranks run alike."},
-      {"donate", write_into_donors, kTopLevel,
+      {"donate", write_into_donors, kAlways,
        "Writes outputs over their donated inputs, once no index can fail."},
       {"in_place", overwrite_dying_buffers, kAlways,
        "Writes a large result over an operand that is no longer needed."},

@@ -28,6 +28,7 @@ inline constexpr int kOnGpu = 1;
 inline constexpr int kRelaxed = 2;
 inline constexpr int kDeterministic = 4;
 inline constexpr int kTopLevel = 8;  // not in a branch or a loop's body
+inline constexpr int kOverBudget = 16;
 
 struct PlanPass {
   std::string_view name;
@@ -49,6 +50,9 @@ PlanOptions plan_options_for(const Graph& graph, const CompileOptions& options,
 
 Plan make_plan(const Graph& graph, const PlanOptions& options,
                const PlanPasses& passes = plan_passes());
+
+// Runs no further than the pass, which comes before any choice.
+Draft draft_before(std::string_view pass, const Graph& graph, const PlanOptions& options);
 
 // How the winning candidate stood after a pass, whether or not that ran.
 Draft draft_after(std::string_view pass, const Graph& graph, const PlanOptions& options);

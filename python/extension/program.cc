@@ -66,7 +66,7 @@ void run_on_values(const Program& program, const Values& inputs, const Values& o
 CompileOptions compile_options(const std::string& kind, int index, bool relaxed, bool allow_tf32,
                                bool deterministic, int threads,
                                const std::vector<std::string>& disable,
-                               const Communicator& communicator) {
+                               const Communicator& communicator, int64_t memory_budget) {
   CompileOptions options{.device = device_named(kind, index)};
   options.numerics = relaxed ? Numerics::relaxed : Numerics::exact;
   options.allow_tf32 = allow_tf32;
@@ -74,6 +74,7 @@ CompileOptions compile_options(const std::string& kind, int index, bool relaxed,
   options.threads = threads;
   options.disable.insert(disable.begin(), disable.end());
   options.communicator = communicator;
+  options.memory_budget = memory_budget;
   return options;
 }
 
@@ -106,7 +107,7 @@ void bind_program(nb::module_& core) {
           released);
   const nb::class_<CompileOptions> options_class(core, "CompileOptions");
   core.def("compile_options", compile_options, "kind"_a, "index"_a, "relaxed"_a, "allow_tf32"_a,
-           "deterministic"_a, "threads"_a, "disable"_a, "communicator"_a);
+           "deterministic"_a, "threads"_a, "disable"_a, "communicator"_a, "memory_budget"_a);
   core.def(
       "compile",
       [](const Graph& graph, const CompileOptions& options) {

@@ -296,6 +296,7 @@ class Graph:
         disable: Names = (),
         defer_errors: bool = False,
         communicator: Communicator | None = None,
+        memory_budget: float | None = None,
     ) -> Program:
         """Compiles for "cpu", "cuda", "cuda:1", "reference" or a torch.device.
 
@@ -304,6 +305,10 @@ class Graph:
         `defer_errors` it does not, and only `Program.synchronize` reports it. By default,
         `deterministic` follows `torch.use_deterministic_algorithms`. A graph from `data_parallel`
         needs the job's `communicator`, and runs on its device.
+
+        `memory_budget` bounds the bytes of a run's inputs, outputs, constants and intermediate
+        values together. The planner recomputes values and takes a batch in chunks to meet it, or
+        else raises an error that says how many it needs.
         """
         signature = self._signature()
         job = communicator._core if communicator else None
@@ -314,7 +319,7 @@ class Graph:
 
         def compiled(repeats: bool) -> _core.Program:
             options = compile_options(
-                (kind, index), numerics, allow_tf32, repeats, threads, disabled, job
+                (kind, index), numerics, allow_tf32, repeats, threads, disabled, job, memory_budget
             )
             return _core.compile(graph, options)
 

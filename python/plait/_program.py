@@ -1,4 +1,5 @@
 import functools
+import numbers
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -39,12 +40,22 @@ def compile_options(
     threads: int = 0,
     disable: Sequence[str] = (),
     communicator: _core.Communicator | None = None,
+    memory_budget: float | None = None,
 ) -> _core.CompileOptions:
     if numerics not in ("exact", "relaxed"):
         raise Error(f"compile: numerics must be 'exact' or 'relaxed', but is {numerics!r}.")
     relaxed = numerics == "relaxed"
     job = communicator or _core.Communicator()
-    return _core.compile_options(*device, relaxed, allow_tf32, deterministic, threads, disable, job)
+    budget = 0 if memory_budget is None else _byte_count(memory_budget)
+    return _core.compile_options(
+        *device, relaxed, allow_tf32, deterministic, threads, disable, job, budget
+    )
+
+
+def _byte_count(budget: object) -> int:
+    if isinstance(budget, bool) or not isinstance(budget, numbers.Real) or not float(budget) >= 1:
+        raise Error(f"compile: memory_budget is {budget!r}. Give bytes, or None for no limit.")
+    return int(min(float(budget), 2**62))
 
 
 def input_array(

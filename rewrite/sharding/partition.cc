@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "plait/rewrite/autodiff/derived_graph.h"
+#include "plait/rewrite/sharding/accumulation.h"
 #include "plait/rewrite/sharding/splits.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/ops/elementwise.h"
@@ -33,18 +34,6 @@ bool gives_zeros(const Node& node, const PlacedValues& operands) {
     default:
       return false;
   }
-}
-
-// Whether the op on each rank's terms gives terms of its result, as exactly.
-bool passes_terms_on(const Node& node, const PlacedValues& operands) {
-  if (!std::ranges::all_of(operands, &Placed::has_terms)) return false;
-  if (node.op == Op::cast) {
-    const DType from = operands[0].tensor.dtype();
-    const DType to = node.attributes.dtype("dtype");
-    return from == to || (is_float(from) && is_float(to) && size_of(to) > size_of(from));
-  }
-  return node.op == Op::add || node.op == Op::subtract || node.op == Op::negate ||
-         node.op == Op::sum || node.op == Op::reshape || node.op == Op::transpose;
 }
 
 class Partitioner {
@@ -136,9 +125,10 @@ class Partitioner {
         operands.push_back(operand_for(operand, split.operands[operands.size()], depth));
       }
     }
+    const auto local = [&](const Shape& shape, Cut cut) { return local_shape(shape, cut, ranks_); };
     PlacedValues results;
     for (const Tensor& part :
-         trace.append(node.op, operands, local_attributes(node, split, ranks_))) {
+         trace.append(node.op, operands, local_attributes(node, split, local))) {
       const std::optional<Cut>& cut = split.results[results.size()];
       results.push_back({part, cut ? Placement::sharded(*cut) : Placement::partial()});
     }
@@ -211,7 +201,8 @@ class Partitioner {
     if (holds_subgraphs(node.op) || node.op == Op::barrier) {
       return partition_subgraph_op(node, operands, ranks_);
     }
-    if (passes_terms_on(node, operands)) {
+    if (std::ranges::all_of(operands, &Placed::has_terms) &&
+        keeps_terms(node, operands[0].tensor.dtype())) {
       return {{Trace::current().append(node.op, tensors_of(operands), node.attributes)[0],
                Placement::partial()}};
     }
@@ -255,15 +246,6 @@ class Partitioner {
 PlacedValues partition(const GraphData& graph, const PlacedValues& inputs, const Ranks& ranks,
                        const Placements& wanted) {
   return Partitioner(graph, inputs, ranks).run(wanted);
-}
-
-std::vector<int> count_reads(const GraphData& graph) {
-  std::vector<int> reads(graph.types.size());
-  for (const Node& node : graph.nodes) {
-    for (const ValueId operand : node.operands) ++reads[operand];
-  }
-  for (const NamedValue& output : graph.outputs) ++reads[output.value];
-  return reads;
 }
 
 }  // namespace plait::internal

@@ -17,7 +17,4 @@ PlacedValues partition(const GraphData& graph, const PlacedValues& inputs, const
 PlacedValues partition_subgraph_op(const Node& node, const PlacedValues& operands,
                                    const Ranks& ranks);
 
-// By value, how often nodes and outputs read it.
-std::vector<int> count_reads(const GraphData& graph);
-
 }  // namespace plait::internal

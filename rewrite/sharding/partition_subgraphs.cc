@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "plait/rewrite/sharding/accumulation.h"
 #include "plait/rewrite/sharding/partition.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/subgraph.h"
@@ -175,20 +176,6 @@ PlacedValues partition_while_loop(const Node& node, const PlacedValues& operands
                         [&](const Tensors& own) { return apply("body", own, carries); },
                         all_placed_as(loop.carries, carries, ranks)),
       carries);
-}
-
-// Whether each step only adds to each carry, so that the order of the steps does not matter.
-bool only_accumulates(const GraphData& body, size_t carries) {
-  const std::vector<int> reads = count_reads(body);
-  const std::vector<NodeId> producers = find_producers(body);
-  for (size_t i = 0; i < carries; ++i) {
-    const ValueId before = body.inputs[i].value;
-    const ValueId after = body.outputs[i].value;
-    if (reads[before] != 1 || reads[after] != 1 || producers[after] == kNoNode) return false;
-    const Node& addition = body.nodes[producers[after]];
-    if (addition.op != Op::add || std::ranges::count(addition.operands, before) == 0) return false;
-  }
-  return true;
 }
 
 // A scan over the batch, as of a vmap in chunks: each rank takes its own steps.

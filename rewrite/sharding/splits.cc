@@ -236,16 +236,17 @@ std::optional<Split> split_from_result(const GraphData& graph, const Node& node,
   return of_operand ? std::optional(Split{{of_operand}, {cut}}) : std::nullopt;
 }
 
-Attributes local_attributes(const Node& node, const Split& split, const Ranks& ranks) {
+Attributes local_attributes(const Node& node, const Split& split,
+                            const std::function<Shape(const Shape&, Cut)>& part_of) {
   const std::optional<Cut>& cut = split.results[0];
   if (node.op == Op::custom_call) {
     CustomSignature local = signature_of(node.attributes, {});
-    for (TensorType& type : local.results) type.shape = local_shape(type.shape, cut.value(), ranks);
+    for (TensorType& type : local.results) type.shape = part_of(type.shape, cut.value());
     return node.attributes.with("results", attributes_of("", local).text("results"));
   }
   for (const char* name : {"shape", "stop"}) {
     if (!cut || node.attributes.find(name) == nullptr) continue;
-    return node.attributes.with(name, local_shape(node.attributes.ints(name), *cut, ranks));
+    return node.attributes.with(name, part_of(node.attributes.ints(name), *cut));
   }
   return node.attributes;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -25,8 +26,9 @@ std::optional<Split> split_from_operand(const GraphData& graph, const Node& node
 std::optional<Split> split_from_result(const GraphData& graph, const Node& node, Cut cut,
                                        const Ranks& ranks);
 
-// The node's attributes for one rank's part.
-Attributes local_attributes(const Node& node, const Split& split, const Ranks& ranks);
+// The node's attributes for one part, whose shapes `part_of` gives.
+Attributes local_attributes(const Node& node, const Split& split,
+                            const std::function<Shape(const Shape&, Cut)>& part_of);
 
 // Whether the op's decomposition works across the ranks with sums, where the op has no split.
 bool decomposes_into_sums(Op op);

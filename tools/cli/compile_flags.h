@@ -15,7 +15,7 @@ inline constexpr const char* kDeviceToRunOn =
 
 Device parse_device(const std::string& flag, const std::string& name);
 
-// `flags`, and then --device with the help `device_help`, --numerics, --tf32 and --no-fuse.
+// `flags`, and then --device with the help `device_help`, and the other options.
 std::vector<Flag> with_compile_flags(std::vector<Flag> flags, const std::string& device_help);
 
 // Without --device or a `fallback`, the device is default_device().

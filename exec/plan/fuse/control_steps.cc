@@ -1,6 +1,8 @@
 
 #include "plait/exec/plan/fuse/steps.h"
 #include "plait/exec/plan/ir/walk.h"
+#include "plait/rewrite/sharding/accumulation.h"
+#include "plait/trace/subgraph.h"
 
 namespace plait::internal {
 namespace {
@@ -8,9 +10,15 @@ namespace {
 Control control_for(const Node& node, Draft& draft) {
   const Attributes& attributes = node.attributes;
   Control control{.op = node.op};
+  Donors donors;
+  if (node.op == Op::scan && draft.options.savings) {
+    const auto carries = static_cast<size_t>(attributes.integer("carries"));
+    control.in_place = only_accumulates(subgraph_of(attributes), carries);
+    for (size_t i = 0; control.in_place && i < carries; ++i) donors[i] = i;
+  }
   for (const char* name : {"if_true", "if_false", "body", "condition"}) {
     if (attributes.find(name) == nullptr) continue;
-    control.bodies.push_back(draft.plan_body(attributes.graph(name), draft.tables));
+    control.bodies.push_back(draft.plan_body(attributes.graph(name), donors, draft.tables));
   }
   if (node.op == Op::cond) return control;
   control.carries = attributes.integer("carries");

@@ -18,7 +18,9 @@ struct Draft {
 
   PlanOptions options;
   // Takes a branch or the body of a loop through all passes, and adds to the tables.
-  std::function<Routine(const Graph&, PlanTables&)> plan_body;
+  std::function<Routine(const Graph&, const Donors&, PlanTables&)> plan_body;
+  // Takes another draft through the passes that follow this one, to see what becomes of it.
+  std::function<Draft(std::string_view pass, Draft)> run_after;
   bool is_body = false;
 
   Form form = Form::graph;

@@ -16,6 +16,7 @@ const Switches& switches() {
       {"forward_laplacians", &Optimizations::forward_laplacians},
       {"aligned_products", &Optimizations::aligned_products},
       {"branches", &Optimizations::branches},
+      {"chunking", &Optimizations::chunking},
       {"direct_products", &Optimizations::direct_products},
       {"fewer_stores", &Optimizations::fewer_stores},
       {"gemm_epilogues", &Optimizations::gemm_epilogues},
@@ -28,6 +29,7 @@ const Switches& switches() {
       {"per_sample_kernels", &Optimizations::per_sample_kernels},
       {"product_bias", &Optimizations::product_bias},
       {"recompute", &Optimizations::recompute},
+      {"rematerialization", &Optimizations::rematerialization},
       {"sparse_sums", &Optimizations::sparse_sums},
       {"tiled_products", &Optimizations::tiled_products},
   };

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -33,6 +34,8 @@ struct Optimizations {
   bool in_place = true;
   bool outputs_as_scratch = true;
   bool branches = true;
+  bool chunking = true;
+  bool rematerialization = true;
 
   // Whether `name` is one of these, and is off.
   bool disables(std::string_view name) const;
@@ -47,6 +50,15 @@ Donors find_donors(const Graph& graph, const std::map<std::string, std::string>&
 
 // Whether PLAIT_VERIFY_PLANS is set, as it is for the tests.
 bool verifies_by_default();
+
+// What a plan that is over its budget does about it.
+struct Savings {
+  // How many examples of the batch it takes at a time.
+  std::optional<int64_t> chunk_size = std::nullopt;
+  // Steps are repeated until the plan's peak, and the arena of each body, are no larger than these.
+  std::optional<int64_t> peak_bytes = std::nullopt;
+  std::optional<int64_t> body_bytes = std::nullopt;
+};
 
 struct PlanOptions {
   Target target = {};
@@ -68,6 +80,9 @@ struct PlanOptions {
   // Without a link, the plan is that of rank 0.
   Communicator communicator = {};
   int64_t bucket_bytes = 16 << 20;
+  // `make_plan` follows only the savings, which exec/plan/budget.h chooses for the budget.
+  int64_t memory_budget = 0;
+  std::optional<Savings> savings = std::nullopt;
   // Checks the plan after each pass.
   bool verify = verifies_by_default();
 

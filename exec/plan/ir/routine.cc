@@ -18,6 +18,16 @@ void PlanTables::append(PlanTables continued) {
   collectives = continued.collectives;
 }
 
+PlannedMemory memory_of(const Routine& routine, const PlanTables& tables, const Donors& donors) {
+  PlannedMemory memory{.arena = routine.arena_bytes};
+  for (const NamedType& input : routine.inputs) memory.inputs += input.type.num_bytes();
+  for (size_t i = 0; i < routine.outputs.size(); ++i) {
+    if (!donors.contains(i)) memory.outputs += routine.outputs[i].type.num_bytes();
+  }
+  for (const Array& constant : tables.constants) memory.constants += constant.type().num_bytes();
+  return memory;
+}
+
 int64_t bytes_touched(const Routine& routine, const Step& step) {
   const auto* fused = step.as<FusedGemm>();
   const Gemm* gemm = fused != nullptr ? &fused->gemm : step.as<Gemm>();

@@ -15,6 +15,7 @@
 #include "plait/exec/plan/ir/kernel.h"
 #include "plait/exec/plan/ir/library_call.h"
 #include "plait/exec/plan/ir/options.h"
+#include "plait/exec/plan/planned_memory.h"
 #include "plait/graph/core/array.h"
 #include "plait/graph/graph.h"
 
@@ -58,6 +59,7 @@ struct Control {
   size_t shared = 0;
   int64_t length = 0;  // of a scan; not 0
   bool reverse = false;
+  bool in_place = false;  // The body of this scan writes the next carries over its inputs.
 };
 
 struct Step {
@@ -68,6 +70,7 @@ struct Step {
   std::string why_separate;      // for a kernel: what keeps it from being part of an earlier one
   size_t id = 0;                 // its place in the order of `for_each_step`
   std::set<int32_t> lines = {};  // of its ops
+  bool is_repeat = false;        // of an earlier step, whose results were not kept
 
   std::string description() const { return location + label; }
 
@@ -120,6 +123,8 @@ struct Plan : Routine, PlanTables {
   Donors donors;  // No buffer stands for these outputs: the steps write to the inputs.
   Communicator communicator;
 };
+
+PlannedMemory memory_of(const Routine& routine, const PlanTables& tables, const Donors& donors);
 
 inline constexpr int kNeverUsed = -1;
 

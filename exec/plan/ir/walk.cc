@@ -31,7 +31,8 @@ void* address_of(const Routine& routine, const PlannedBuffer& buffer, const Fram
 }
 
 // One run of a scan or a while_loop. A step reads the carries from one place and writes them to
-// another, so they alternate between the results and the scratch memory.
+// another, so they alternate between the results and the scratch memory, unless the body works in
+// place.
 class Loop {
  public:
   Loop(const Control& control, std::span<void*> arguments, const Frame& outer, Machine& machine)
@@ -45,6 +46,10 @@ class Loop {
 
   void scan() {
     const size_t first_output = body_.inputs.size();
+    for (size_t i = 0; control_.in_place && i < control_.carries; ++i) {
+      addresses_[i] = arguments_[first_output + i];
+      copy(i, addresses_[i], arguments_[i]);
+    }
     for (int64_t step = 0; step < control_.length; ++step) {
       const int64_t element = control_.reverse ? control_.length - 1 - step : step;
       for (size_t i = control_.carries + control_.shared; i < first_output; ++i) {
@@ -54,7 +59,7 @@ class Loop {
       for (size_t i = first_output + control_.carries; i < addresses_.size(); ++i) {
         addresses_[i] = slot_or(i, in_sequence(i, element));
       }
-      advance(/*into_results=*/(control_.length - step) % 2 == 1);
+      advance(/*into_results=*/control_.in_place || (control_.length - step) % 2 == 1);
       for (size_t i = first_output + control_.carries; i < addresses_.size(); ++i) {
         copy(i, in_sequence(i, element), addresses_[i]);
       }
@@ -144,7 +149,7 @@ ControlScratch::ControlScratch(const Control& control) {
     add_slot(body.inputs[i], false, i >= control.carries + control.shared);
   }
   for (size_t i = 0; i < body.outputs.size(); ++i) {
-    add_slot(body.outputs[i], i < control.carries, true);
+    add_slot(body.outputs[i], i < control.carries && !control.in_place, i >= control.carries);
   }
   flag = take(1);
 }

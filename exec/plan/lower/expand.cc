@@ -5,6 +5,7 @@
 #include "plait/exec/reference/constant_folding.h"
 #include "plait/rewrite/decompose/decompose.h"
 #include "plait/rewrite/simplify/final.h"
+#include "plait/rewrite/subgraphs/unused_work.h"
 #include "plait/trace/ops.h"
 
 namespace plait::internal {
@@ -26,11 +27,20 @@ bool needs_expanding(const GraphData& graph, const Node& node, const PlanOptions
   return family == Family::call || (family == Family::composite && node.op != Op::fold);
 }
 
+GraphData with_origins(GraphData graph, bool in_subgraphs) {
+  for (Node& node : graph.nodes) node.provenance.made_by = info(node.op).name;
+  if (in_subgraphs) {
+    rewrite_subgraphs(graph, [](GraphData body) { return with_origins(std::move(body), true); });
+  }
+  return graph;
+}
+
 }  // namespace
 
-GraphData name_origins(GraphData graph, const PlanOptions& /*options*/) {
-  for (Node& node : graph.nodes) node.provenance.made_by = info(node.op).name;
-  return graph;
+// A loop over chunks is made of nodes that have their labels already.
+void name_origins(Draft& draft) {
+  const bool may_chunk = draft.options.savings.has_value();
+  if (!may_chunk || !draft.is_body) draft.graph = with_origins(std::move(draft.graph), may_chunk);
 }
 
 GraphData expand(GraphData graph, const PlanOptions& options) {

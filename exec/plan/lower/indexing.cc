@@ -1,5 +1,6 @@
 // Gathers, scatters and concats, as kernels take them.
 #include <algorithm>
+#include <set>
 
 #include "plait/exec/plan/ir/cost.h"
 #include "plait/exec/plan/ir/def_use.h"
@@ -17,6 +18,22 @@ constexpr size_t kMaxConcatParts = 8;
 Tensor checked_indices(const Node& node, const Tensors& operands) {
   const int64_t size = operands[0].shape()[node.attributes.integer("axis")];
   return record(Op::check_index, {operands[1]}, {{"size", size}});
+}
+
+// Whether a gather's index is min(max(i, low), high) within its axis, as that of a chunk is.
+bool is_clamped(const DefUse& links, const Node& node) {
+  const int64_t size = links.type(node.operands[0]).shape[node.attributes.integer("axis")];
+  ValueId index = node.operands[1];
+  if (node.op != Op::gather || links.type(index).dtype != i64) return false;
+  for (const Op op : {Op::minimum, Op::maximum}) {
+    const Node* limit = links.producer(index, op);
+    const Node* number = limit == nullptr ? nullptr : links.producer(limit->operands[1], Op::full);
+    if (number == nullptr) return false;
+    const double bound = number->attributes.scalar("value").to_double();
+    if (bound < 0 || bound >= static_cast<double>(size)) return false;
+    index = limit->operands[0];
+  }
+  return true;
 }
 
 // A GPU adds to one address one update after another. So where many meet, as in the gradient of a
@@ -77,21 +94,30 @@ Tensor concat_as_tree(Tensors parts, int64_t axis) {
 }  // namespace
 
 GraphData lower_indexing(GraphData graph, const PlanOptions& options) {
+  std::set<ValueId> safe;  // results of gathers
+  if (options.savings) {
+    const DefUse links(graph);
+    for (const Node& node : graph.nodes) {
+      if (node.op == Op::gather && is_clamped(links, node)) safe.insert(node.results[0]);
+    }
+  }
   const auto lower = [&](const Node& node, const Tensors& operands, const TensorType&) -> Tensors {
     if (node.op == Op::scatter_add) return {lower_scatter_add(node, operands, options)};
     if (node.op == Op::concat) return {concat_as_tree(operands, node.attributes.integer("axis"))};
+    if (safe.contains(node.results[0])) return {};
     return {record(Op::gather, {operands[0], checked_indices(node, operands)}, node.attributes)};
   };
   return replace_ops(std::move(graph), {Op::gather, Op::scatter_add, Op::concat}, lower);
 }
 
-const Invariant kCheckedIndices = {"Every index comes from a check_index.", [](const Draft& draft) {
-                                     const DefUse links(draft.graph);
-                                     check_nodes(draft.graph, [&](const Node& node) {
-                                       return info(node.op).family != Family::indexing ||
-                                              links.producer(node.operands[1], Op::check_index) !=
-                                                  nullptr;
-                                     });
-                                   }};
+const Invariant kCheckedIndices = {
+    "Every index comes from a check_index, or is clamped.", [](const Draft& draft) {
+      const DefUse links(draft.graph);
+      check_nodes(draft.graph, [&](const Node& node) {
+        return info(node.op).family != Family::indexing ||
+               links.producer(node.operands[1], Op::check_index) != nullptr ||
+               is_clamped(links, node);
+      });
+    }};
 
 }  // namespace plait::internal

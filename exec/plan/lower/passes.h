@@ -9,7 +9,7 @@
 namespace plait::internal {
 
 GraphData order_replica_scatters(GraphData graph, const PlanOptions& options);
-GraphData name_origins(GraphData graph, const PlanOptions& options);
+void name_origins(Draft& draft);
 GraphData lower_collectives(GraphData graph, const PlanOptions& options);
 GraphData expand(GraphData graph, const PlanOptions& options);
 GraphData simplify_graph(GraphData graph, const PlanOptions& options);

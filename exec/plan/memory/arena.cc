@@ -189,7 +189,9 @@ void lay_out_arena(Draft& draft) {
   constexpr size_t kMaxToSort = 2048;   // It takes time by their square.
   constexpr int64_t kLeastSaving = 32;  // as one part in so many
   Routine& routine = draft.routine;
-  const bool branches = draft.options.target.is_gpu() && draft.options.optimizations.branches;
+  const PlanOptions& options = draft.options;
+  const bool branches =
+      options.target.is_gpu() && options.optimizations.branches && !options.savings;
   Tenancies tenancies =
       find_tenancies(routine, branches ? arena_bytes_needed(routine) / kSpareShare : 0);
   routine.arena_bytes = place_in_turn(tenancies);

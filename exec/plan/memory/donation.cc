@@ -81,7 +81,8 @@ void write_into_donors(Draft& draft) {
   }
   const auto [first_use, last_use] = find_lifetimes(routine);
   const int last_check = last_step_before_donating(routine, inputs_may_have_failed);
-  const bool may_halt = inputs_may_have_failed || last_check != kNeverUsed;
+  // The donors of a body are its loop's carries, which no caller sees after a failure.
+  const bool may_halt = !draft.is_body && (inputs_may_have_failed || last_check != kNeverUsed);
   const std::vector<bool> written_by_others = find_written_by_others(routine);
 
   for (const auto& [output, input] : donors) {

@@ -6,6 +6,7 @@
 namespace plait::internal {
 
 extern const Choice kRecompute;
+void recompute_activations(Draft& draft);
 
 void drop_duplicate_stores(Draft& draft);
 void write_into_donors(Draft& draft);

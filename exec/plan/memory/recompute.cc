@@ -96,14 +96,21 @@ class Recomputer {
 };
 
 bool propose_copies(Draft& candidate, const Draft& without) {
-  if (without.routine.arena_bytes <= without.options.recompute_above_bytes) return false;
-  Recomputer recomputer(without.graph);
-  candidate.graph = without_dead_nodes(replace_nodes(without.graph, std::ref(recomputer)));
-  candidate.recomputes = recomputer.has_copied();
+  const PlanOptions& options = without.options;
+  if (options.savings || without.routine.arena_bytes <= options.recompute_above_bytes) return false;
+  recompute_activations(candidate);
   return candidate.recomputes;
 }
 
 }  // namespace
+
+void recompute_activations(Draft& draft) {
+  if (!draft.options.optimizations.recompute) return;
+  const GraphData graph = std::move(draft.graph);
+  Recomputer recomputer(graph);
+  draft.graph = without_dead_nodes(replace_nodes(graph, std::ref(recomputer)));
+  draft.recomputes = recomputer.has_copied();
+}
 
 const Choice kRecompute = {"arena", propose_copies,
                            [](const Draft&, const Draft&) { return true; }};

@@ -1,0 +1,149 @@
+#include "plait/rewrite/chunking/batch_loops.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "plait/graph/core/interrupt.h"
+
+namespace plait::internal {
+namespace {
+
+// A loop computes again what it needs of the earlier ones, so more of them would cost too much.
+// That rules out a network with batch norms.
+constexpr int kMaxLoops = 4;
+// How many axes are laid out in loops, of those that reach the most bytes.
+constexpr size_t kMaxAxes = 8;
+// For all axes together. It keeps the search linear.
+constexpr size_t kMaxVisitsOfAValue = 32;
+
+double bytes_of(const GraphData& graph, ValueId value) {
+  return static_cast<double>(graph.types[value].num_bytes());
+}
+
+double bytes_in_parts(const GraphData& graph, const BatchFlow& flow, NodeId id) {
+  const Node& node = graph.nodes[id];
+  double bytes = 0;
+  for (const ValueId result : node.results) {
+    if (flow.cuts.contains(result) && info(node.op).family != Family::view)
+      bytes += bytes_of(graph, result);
+  }
+  return bytes;
+}
+
+// Every node comes as late as it can, so that a loss is summed in the loop of its gradient.
+struct Levels {
+  Levels(const FlowLinks& links, const BatchFlow& flow)
+      : loops_after(links.graph.nodes.size()), is_needed_whole(links.graph.types.size()) {
+    const GraphData& graph = links.graph;
+    for (const NamedValue& output : graph.outputs) is_needed_whole[output.value] = true;
+    for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
+      const ValueIds& operands = graph.nodes[id].operands;
+      const bool is_split = flow.splits.contains(id);
+      for (size_t i = 0; i < operands.size(); ++i) {
+        const bool stays_in_loop = is_split && flow.takes_as_made(graph, id, i);
+        if (!stays_in_loop) is_needed_whole[operands[i]] = true;
+        const NodeId producer = links.producers[operands[i]];
+        if (producer == kNoNode) continue;
+        loops_after[producer] =
+            std::max(loops_after[producer], loops_after[id] + (is_split && !stays_in_loop ? 1 : 0));
+      }
+    }
+  }
+
+  std::vector<int> loops_after;       // by node
+  std::vector<bool> is_needed_whole;  // by value
+};
+
+// Those that its results need, back to what exists in full before it.
+std::vector<NodeId> nodes_of(const BatchLoop& loop, const FlowLinks& links, const BatchFlow& flow,
+                             const Levels& levels) {
+  std::set<NodeId> nodes;
+  const int level = levels.loops_after[links.producers[loop.results[0]]];
+  for (ValueIds pending = loop.results; !pending.empty();) {
+    const NodeId id = links.producers[pending.back()];
+    pending.pop_back();
+    if (!nodes.insert(id).second) continue;
+    const ValueIds& operands = links.graph.nodes[id].operands;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const ValueId operand = operands[i];
+      if (!flow.takes_as_made(links.graph, id, i)) continue;
+      const bool is_at_hand = flow.cuts.contains(operand) && levels.is_needed_whole[operand] &&
+                              levels.loops_after[links.producers[operand]] > level;
+      if (!is_at_hand) pending.push_back(operand);
+    }
+  }
+  return {nodes.begin(), nodes.end()};
+}
+
+std::optional<BatchLoops> lay_out(const FlowLinks& links, BatchFlow flow) {
+  const GraphData& graph = links.graph;
+  const Levels levels(links, flow);
+  std::vector<BatchLoop> loops(std::ranges::max(levels.loops_after) + 1);
+  double split_bytes = 0;
+  double whole_bytes = 0;
+  for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+    BatchLoop& loop = loops[loops.size() - 1 - levels.loops_after[id]];
+    if (!flow.splits.contains(id)) {
+      loop.then.push_back(id);
+      continue;
+    }
+    split_bytes += bytes_in_parts(graph, flow, id);
+    for (const ValueId result : graph.nodes[id].results) {
+      if (!levels.is_needed_whole[result]) continue;
+      loop.results.push_back(result);
+      if (flow.cuts.contains(result)) whole_bytes += bytes_of(graph, result);
+    }
+  }
+  const auto has_results = [](const BatchLoop& loop) { return !loop.results.empty(); };
+  if (split_bytes <= whole_bytes || std::ranges::count_if(loops, has_results) > kMaxLoops)
+    return std::nullopt;
+  double work = 0;
+  for (BatchLoop& loop : loops) {
+    if (has_results(loop)) loop.nodes = nodes_of(loop, links, flow, levels);
+    for (const NodeId id : loop.nodes) loop.bytes += bytes_in_parts(graph, flow, id);
+    work += loop.bytes;
+  }
+  // An axis that needs work repeated is worth less.
+  const double saved_bytes = (split_bytes - whole_bytes) * split_bytes / work;
+  return BatchLoops{std::move(flow), std::move(loops), saved_bytes};
+}
+
+// The largest first. An axis is followed from the first value that has it.
+std::multimap<double, BatchFlow, std::greater<>> find_flows(const FlowLinks& links) {
+  const GraphData& graph = links.graph;
+  std::multimap<double, BatchFlow, std::greater<>> flows;
+  std::set<std::pair<ValueId, int64_t>> followed;
+  size_t visits = 0;
+  for (ValueId value = 0; value < std::ssize(graph.types); ++value) {
+    const Shape& shape = graph.types[value].shape;
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      if (shape[axis] < 2 || followed.contains({value, axis})) continue;
+      if (visits > kMaxVisitsOfAValue * graph.types.size()) return flows;
+      poll_interrupt();
+      std::map<ValueId, Cut> reached;
+      BatchFlow flow = follow_axis(links, value, axis, reached);
+      visits += reached.size();
+      for (const auto& [other, cut] : reached) followed.emplace(other, cut.axis);
+      double bytes = 0;
+      for (const auto& [id, split] : flow.splits) bytes += bytes_in_parts(graph, flow, id);
+      if (bytes > 0) flows.emplace(bytes, std::move(flow));
+      if (flows.size() > kMaxAxes) flows.erase(std::prev(flows.end()));
+    }
+  }
+  return flows;
+}
+
+}  // namespace
+
+std::optional<BatchLoops> find_batch_loops(const FlowLinks& links) {
+  std::optional<BatchLoops> best;
+  for (auto& [bytes, flow] : find_flows(links)) {
+    if (best && bytes <= best->saved_bytes) break;
+    std::optional<BatchLoops> loops = lay_out(links, std::move(flow));
+    if (loops && (!best || loops->saved_bytes > best->saved_bytes)) best = std::move(loops);
+  }
+  return best;
+}
+
+}  // namespace plait::internal
