@@ -12,6 +12,8 @@ namespace {
 // Calls with a small workspace rotate through these. Those with a large one all take the first.
 constexpr int kWorkspaces = 3;
 constexpr size_t kMaxSmallWorkspace = size_t{32} << 20;
+// A chunk of a batch has much that can overlap, and the cell of a recurrent layer little.
+constexpr size_t kMinStepsInBody = 32;
 constexpr char kWhat[] = "capturing a branch of a CUDA graph";
 
 // CUDA 13 gave these the plain names.
@@ -50,6 +52,37 @@ std::vector<cudaGraphNode_t> last_captured(cudaStream_t stream) {
   return {nodes, nodes + count};
 }
 
+// They follow all that is on the stream, and all that comes later follows them.
+void capture_steps(const std::vector<std::vector<size_t>>& dependencies, cudaStream_t stream,
+                   const std::function<void(size_t)>& launch) {
+  const std::vector<cudaGraphNode_t> start = last_captured(stream);
+  std::vector<std::vector<cudaGraphNode_t>> ends;
+  std::set<cudaGraphNode_t> loose_ends;
+  for (size_t step = 0; step < dependencies.size(); ++step) {
+    std::set<cudaGraphNode_t> before;
+    if (dependencies[step].empty()) before.insert(start.begin(), start.end());
+    for (const size_t earlier : dependencies[step]) {
+      before.insert(ends[earlier].begin(), ends[earlier].end());
+    }
+    for (cudaGraphNode_t node : before) loose_ends.erase(node);
+    continue_after(stream, before);
+    launch(step);
+    ends.push_back(last_captured(stream));
+    loose_ends.insert(ends.back().begin(), ends.back().end());
+  }
+  continue_after(stream, loose_ends);
+}
+
+std::vector<std::vector<size_t>> dependencies_in(const Routine& body,
+                                                 const CompiledPlan& compiled) {
+  std::vector<int> workspaces;
+  for (const Step& step : body.steps) {
+    const bool takes_it = must_take_turns(compiled, step) || workspace_of(compiled, step) > 0;
+    workspaces.push_back(takes_it ? 0 : kNoWorkspace);
+  }
+  return find_dependencies(body, workspaces);
+}
+
 }  // namespace
 
 Branches::Branches(const CompiledPlan& compiled) {
@@ -65,6 +98,9 @@ Branches::Branches(const CompiledPlan& compiled) {
                                                           : ++turn % kWorkspaces;
     workspaces.push_back(workspace);
     if (bytes > 0) sizes.at(workspace) = std::max(sizes.at(workspace), bytes);
+    const auto* loop = step.as<Control>();
+    if (loop != nullptr && loop->bodies[0].steps.size() >= kMinStepsInBody)
+      of_bodies_[loop->bodies.data()] = dependencies_in(loop->bodies[0], compiled);
   }
   dependencies_ = find_dependencies(compiled.plan, workspaces);
 
@@ -79,20 +115,15 @@ Branches::Branches(const CompiledPlan& compiled) {
 }
 
 void Branches::capture(cudaStream_t stream, const LaunchStep& launch) const {
-  std::vector<std::vector<cudaGraphNode_t>> ends;
-  std::set<cudaGraphNode_t> loose_ends;
-  for (size_t step = 0; step < dependencies_.size(); ++step) {
-    std::set<cudaGraphNode_t> before;
-    for (const size_t earlier : dependencies_[step]) {
-      before.insert(ends[earlier].begin(), ends[earlier].end());
-    }
-    for (cudaGraphNode_t node : before) loose_ends.erase(node);
-    continue_after(stream, before);
-    launch(step, workspace_offsets_[step]);
-    ends.push_back(last_captured(stream));
-    loose_ends.insert(ends.back().begin(), ends.back().end());
-  }
-  continue_after(stream, loose_ends);
+  capture_steps(dependencies_, stream,
+                [&](size_t step) { launch(step, workspace_offsets_[step]); });
+}
+
+bool Branches::capture_body(const Routine& body, cudaStream_t stream,
+                            const std::function<void(size_t)>& launch) const {
+  const auto known = of_bodies_.find(&body);
+  if (known != of_bodies_.end()) capture_steps(known->second, stream, launch);
+  return known != of_bodies_.end();
 }
 
 }  // namespace plait::internal::cuda

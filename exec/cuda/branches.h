@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "plait/exec/cuda/compiled_plan.h"
@@ -22,8 +23,16 @@ class Branches {
   using LaunchStep = std::function<void(size_t step, size_t workspace_offset)>;
   void capture(cudaStream_t stream, const LaunchStep& launch) const;
 
+  // The same for a round of a loop, whose calls all take the loop's workspace. Returns false, and
+  // launches nothing, if that body is to run in order.
+  bool capture_body(const Routine& body, cudaStream_t stream,
+                    const std::function<void(size_t step)>& launch) const;
+
  private:
-  std::vector<std::vector<size_t>> dependencies_;
+  using Dependencies = std::vector<std::vector<size_t>>;
+
+  Dependencies dependencies_;
+  std::map<const Routine*, Dependencies> of_bodies_;
   std::vector<size_t> workspace_offsets_;
   size_t workspace_bytes_ = 0;
 };

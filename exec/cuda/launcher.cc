@@ -56,6 +56,12 @@ void Launcher::copy(void* target, const void* source, size_t bytes) {
         "copying a loop's value");
 }
 
+void Launcher::run_body(const Routine& body, const Frame& frame) {
+  const auto launch = [&](size_t step) { run_step(body, body.steps[step], frame, *this); };
+  if (branches_ == nullptr || !branches_->capture_body(body, stream_, launch))
+    run_steps(body, frame, *this);
+}
+
 bool Launcher::read_flag(const void* flag) {
   constexpr char kWhat[] = "reading a predicate";
   uint8_t value = 0;

@@ -110,9 +110,9 @@ void Runner::enqueue(const std::vector<Array>& inputs, const std::vector<Array>&
   }
 }
 
-Launcher Runner::launcher(cudaStream_t stream, size_t workspace_offset) {
+Launcher Runner::launcher(cudaStream_t stream, size_t workspace_offset, const Branches* branches) {
   return {compiled_, static_cast<std::byte*>(memory_->workspace()) + workspace_offset,
-          errors_.record(), stream};
+          errors_.record(), stream, branches};
 }
 
 void Runner::launch_in_order(cudaStream_t stream) {
@@ -126,7 +126,7 @@ void Runner::capture(cudaStream_t stream) {
     return;
   }
   branches_->capture(stream, [&](size_t step, size_t workspace_offset) {
-    Launcher machine = launcher(stream, workspace_offset);
+    Launcher machine = launcher(stream, workspace_offset, &*branches_);
     run_step(compiled_.plan, compiled_.plan.steps[step], frame(), machine);
   });
 }

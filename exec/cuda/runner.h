@@ -43,7 +43,8 @@ class Runner {
   void enqueue(const std::vector<Array>& inputs, const std::vector<Array>& outputs, Queue& queue,
                bool uses_graphs);
   Frame frame() const { return {bindings_.addresses(), constant_addresses_, memory_->arena()}; }
-  Launcher launcher(cudaStream_t stream, size_t workspace_offset = 0);
+  Launcher launcher(cudaStream_t stream, size_t workspace_offset = 0,
+                    const Branches* branches = nullptr);
   void launch_in_order(cudaStream_t stream);
   void capture(cudaStream_t stream);
 

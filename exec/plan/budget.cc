@@ -140,13 +140,18 @@ class Search {
   }
 
   // These plans are tried for any budget that nothing else meets. Two examples may need less than
-  // one, whose gradient is made in full.
+  // one, whose gradient is made in full, and more than two where each chunk leaves something.
   void try_smallest_chunks(int64_t batch) {
+    const auto improves = [&](int64_t size) {
+      const int64_t before = best_trial_.peak;
+      if (size < batch && !fits(best_trial_))
+        recompute_in_bodies(size, attempt({.chunk_size = size, .peak_bytes = budget_}));
+      return best_trial_.peak < before;
+    };
     const int64_t smallest = ceil_div(batch, kMaxChunks);
-    for (const int64_t size : {std::max<int64_t>(smallest, 2), int64_t{1}}) {
-      if (size < smallest || size >= batch || fits(best_trial_)) continue;
-      recompute_in_bodies(size, attempt({.chunk_size = size, .peak_bytes = budget_}));
-    }
+    improves(2 * smallest);
+    if (improves(smallest)) return;
+    for (int64_t size = 4 * smallest; improves(size);) size *= 2;
   }
 
   const Graph& graph_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "plait/graph/core/interrupt.h"
+#include "plait/trace/subgraph.h"
 
 namespace plait::internal {
 namespace {
@@ -31,33 +32,88 @@ double bytes_in_parts(const GraphData& graph, const BatchFlow& flow, NodeId id) 
   return bytes;
 }
 
+// Whether the last bit of an example's value may decide the result. That of a body might.
+bool compares_examples(const GraphData& graph, const BatchFlow& flow, const Node& node) {
+  const auto is_float_part = [&](ValueId value) {
+    return flow.cuts.contains(value) && is_float(graph.types[value].dtype);
+  };
+  const bool compares = node.operands.size() == 2 && graph.types[node.results[0]].dtype == boolean;
+  return (compares || holds_subgraphs(node.op)) &&
+         std::ranges::any_of(node.operands, is_float_part);
+}
+
 // Every node comes as late as it can, so that a loss is summed in the loop of its gradient.
-struct Levels {
+class Levels {
+ public:
   Levels(const FlowLinks& links, const BatchFlow& flow)
-      : loops_after(links.graph.nodes.size()), is_needed_whole(links.graph.types.size()) {
+      : loops_after(links.graph.nodes.size()),
+        is_needed_whole(links.graph.types.size()),
+        links_(links),
+        flow_(flow) {
     const GraphData& graph = links.graph;
     for (const NamedValue& output : graph.outputs) is_needed_whole[output.value] = true;
     for (auto id = static_cast<NodeId>(graph.nodes.size()); id-- > 0;) {
       const ValueIds& operands = graph.nodes[id].operands;
-      const bool is_split = flow.splits.contains(id);
       for (size_t i = 0; i < operands.size(); ++i) {
-        const bool stays_in_loop = is_split && flow.takes_as_made(graph, id, i);
-        if (!stays_in_loop) is_needed_whole[operands[i]] = true;
+        if (!is_direct(id, i)) is_needed_whole[operands[i]] = true;
         const NodeId producer = links.producers[operands[i]];
         if (producer == kNoNode) continue;
-        loops_after[producer] =
-            std::max(loops_after[producer], loops_after[id] + (is_split && !stays_in_loop ? 1 : 0));
+        const int between = flow.splits.contains(id) && !is_direct(id, i) ? 1 : 0;
+        loops_after[producer] = std::max(loops_after[producer], loops_after[id] + between);
       }
     }
+    if (compares_across_loops()) compute_each_value_once();
+  }
+
+  // Whether a node's loop, with so many after it, makes this operand too.
+  bool makes_operand(NodeId id, size_t index, int level) const {
+    const ValueId operand = links_.graph.nodes[id].operands[index];
+    return is_direct(id, index) && !(flow_.cuts.contains(operand) && is_needed_whole[operand] &&
+                                     loops_after[links_.producers[operand]] > level);
   }
 
   std::vector<int> loops_after;       // by node
   std::vector<bool> is_needed_whole;  // by value
+
+ private:
+  bool is_direct(NodeId id, size_t index) const {
+    return flow_.splits.contains(id) && flow_.takes_as_made(links_.graph, id, index);
+  }
+
+  // Two loops may round one value differently. The gradient of a maximum would then find no element
+  // that equals it.
+  bool compares_across_loops() const {
+    const GraphData& graph = links_.graph;
+    std::vector<bool> follows_a_loop(graph.types.size());
+    for (NodeId id = 0; id < std::ssize(graph.nodes); ++id) {
+      const Node& node = graph.nodes[id];
+      bool follows = false;
+      for (size_t i = 0; i < node.operands.size(); ++i) {
+        const ValueId operand = node.operands[i];
+        follows = follows || follows_a_loop[operand] ||
+                  (flow_.splits.contains(links_.producers[operand]) && !makes_operand(id, i, 0));
+      }
+      if (follows && compares_examples(graph, flow_, node)) return true;
+      for (const ValueId result : node.results) follows_a_loop[result] = follows;
+    }
+    return false;
+  }
+
+  void compute_each_value_once() {
+    for (const auto& [value, cut] : flow_.cuts) {
+      const auto is_later = [&, level = loops_after[links_.producers[value]]](NodeId reader) {
+        return loops_after[reader] < level;
+      };
+      if (std::ranges::any_of(links_.readers[value], is_later)) is_needed_whole[value] = true;
+    }
+  }
+
+  const FlowLinks& links_;
+  const BatchFlow& flow_;
 };
 
 // Those that its results need, back to what exists in full before it.
-std::vector<NodeId> nodes_of(const BatchLoop& loop, const FlowLinks& links, const BatchFlow& flow,
-                             const Levels& levels) {
+std::vector<NodeId> nodes_of(const BatchLoop& loop, const FlowLinks& links, const Levels& levels) {
   std::set<NodeId> nodes;
   const int level = levels.loops_after[links.producers[loop.results[0]]];
   for (ValueIds pending = loop.results; !pending.empty();) {
@@ -66,11 +122,7 @@ std::vector<NodeId> nodes_of(const BatchLoop& loop, const FlowLinks& links, cons
     if (!nodes.insert(id).second) continue;
     const ValueIds& operands = links.graph.nodes[id].operands;
     for (size_t i = 0; i < operands.size(); ++i) {
-      const ValueId operand = operands[i];
-      if (!flow.takes_as_made(links.graph, id, i)) continue;
-      const bool is_at_hand = flow.cuts.contains(operand) && levels.is_needed_whole[operand] &&
-                              levels.loops_after[links.producers[operand]] > level;
-      if (!is_at_hand) pending.push_back(operand);
+      if (levels.makes_operand(id, i, level)) pending.push_back(operands[i]);
     }
   }
   return {nodes.begin(), nodes.end()};
@@ -100,7 +152,7 @@ std::optional<BatchLoops> lay_out(const FlowLinks& links, BatchFlow flow) {
     return std::nullopt;
   double work = 0;
   for (BatchLoop& loop : loops) {
-    if (has_results(loop)) loop.nodes = nodes_of(loop, links, flow, levels);
+    if (has_results(loop)) loop.nodes = nodes_of(loop, links, levels);
     for (const NodeId id : loop.nodes) loop.bytes += bytes_in_parts(graph, flow, id);
     work += loop.bytes;
   }

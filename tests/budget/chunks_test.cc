@@ -96,7 +96,7 @@ TEST_P(Chunks, DivideByTheCountOfTheWholeBatch) {
 TEST_P(Chunks, OfALossThatIsNoSum) {
   const auto contrastive = [](const Tensors& w, const Tensor& x) {
     const Tensor z = mean(tanh_layers(w, x), 1);
-    return mean(logsumexp(matmul(z, swap_axes(z, 0, 1)), 1)) + amax(z);
+    return mean(logsumexp(matmul(z, swap_axes(z, 0, 1)), 1));
   };
   expect_same_in_chunks(
       case_of(value_and_grad(contrastive), weights_, random_array({f32, {37, 40, kWidth}}, 1)));

@@ -100,7 +100,7 @@ class Loop {
     for (size_t i = first_output; i < first_output + control_.carries; ++i) {
       addresses_[i] = into_results ? arguments_[i] : slot_or(i, nullptr);
     }
-    run_steps(body_, frame_, machine_);
+    machine_.run_body(body_, frame_);
     std::copy_n(addresses_.begin() + first_output, control_.carries, addresses_.begin());
   }
 
@@ -133,6 +133,8 @@ void run_control(const Control& control, std::span<void*> arguments, const Frame
 }
 
 }  // namespace
+
+void Machine::run_body(const Routine& body, const Frame& frame) { run_steps(body, frame, *this); }
 
 ControlScratch::ControlScratch(const Control& control) {
   const auto take = [this](int64_t size) {

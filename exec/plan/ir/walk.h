@@ -9,6 +9,12 @@
 
 namespace plait::internal {
 
+struct Frame {
+  std::span<void* const> inputs_and_outputs;
+  std::span<void* const> constants;
+  void* arena = nullptr;
+};
+
 // What a back end does for a walk. Addresses are on its device.
 class Machine {
  public:
@@ -19,12 +25,8 @@ class Machine {
   virtual void copy(void* target, const void* source, size_t bytes) = 0;
   // Waits for a bool that earlier steps compute.
   virtual bool read_flag(const void* flag) = 0;
-};
-
-struct Frame {
-  std::span<void* const> inputs_and_outputs;
-  std::span<void* const> constants;
-  void* arena = nullptr;
+  // One round of a loop. By default its steps run in order.
+  virtual void run_body(const Routine& body, const Frame& frame);
 };
 
 void run_step(const Routine& routine, const Step& step, const Frame& frame, Machine& machine);
