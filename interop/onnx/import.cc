@@ -8,6 +8,7 @@
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/io/file_kinds.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/interop/onnx/bounds_search.h"
 #include "plait/interop/onnx/optional_inputs.h"
 #include "plait/interop/onnx/parameters.h"
 #include "plait/interop/onnx/signature.h"
@@ -46,7 +47,7 @@ class Importer {
     for (int i = 0; i < source.output_size(); ++i) {
       // With symbolic inputs, exporters often declare the sizes that their example happened to
       // have.
-      const bool check_sizes = options_.sizes.empty() && options_.constants.empty();
+      const bool check_sizes = signature_.sizes.empty() && options_.constants.empty();
       check_output_type(source.output(i), outputs[i].type(), check_sizes);
       names.push_back(source.output(i).name());
     }
@@ -61,8 +62,8 @@ class Importer {
 
  private:
   void define_inputs() {
-    inputs_ = free_inputs(model_.graph(), options_);
-    for (const auto& [name, type] : inputs_) {
+    signature_ = read_signature(model_.graph(), options_);
+    for (const auto& [name, type] : signature_.inputs) {
       if (options_.parameters && (name + ".").starts_with(absl::StrCat(kParameterTree, "."))) {
         fail("the input ", quote(name), " has the name that --params gives to the parameters.");
       }
@@ -124,7 +125,7 @@ class Importer {
   const file::Model& model_;
   const ImportOptions& options_;
   Translator translator_;
-  std::vector<NamedType> inputs_;
+  Signature signature_;
   Scope scope_;
   std::vector<std::pair<Initializer, Tensor>> parameters_;
   std::vector<std::pair<std::string, Tensor>> optional_inputs_;
@@ -137,8 +138,12 @@ absl::StatusOr<ImportedModel> import_model(std::string_view bytes, const ImportO
     file::Model model = parse_model(bytes);
     const std::vector<Initializer> initializers =
         options.parameters ? separate_parameters(model) : constant_initializers(model);
-    ImportedModel imported = Importer(model, options).run(initializers);
-    if (options.parameters) imported.warning = warning_of_lost_names(model, imported.parameters);
+    ImportedModel imported = import_within_bounds(
+        model.graph(), options,
+        [&](const ImportOptions& narrowed) { return Importer(model, narrowed).run(initializers); });
+    const std::string lost =
+        options.parameters ? warning_of_lost_names(model, imported.parameters) : "";
+    if (!lost.empty()) imported.warnings.push_back(lost);
     return imported;
   });
 }

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "plait/graph/core/array.h"
+#include "plait/graph/core/dim.h"
 #include "plait/graph/graph.h"
 
 namespace plait::internal::onnx {
@@ -19,8 +20,11 @@ inline constexpr const char* kParameterTree = "params";
 struct ImportOptions {
   // The model's file. Without one, external data is refused.
   std::string path = {};
-  // Symbolic sizes by name. One without a name is called "input:axis".
-  std::map<std::string, int64_t> sizes = {};
+  // A symbolic size stays a named size, unless it gets a value or an expression in other names.
+  // The keys are the model's names or the graph's. A size without a name is called "input:axis".
+  DimValues sizes = {};
+  std::map<std::string, DimBounds> bounds = {};
+  std::map<std::string, std::string> equal = {};
   // Inputs to fix, which the graph then does not have.
   std::map<std::string, Array> constants = {};
   // Turns float initialisers into inputs.
@@ -31,11 +35,12 @@ struct ImportedModel {
   Graph graph;
   std::map<std::string, Array> parameters;  // by the names of their inputs
   std::vector<std::string> files;           // that the model was read from
-  std::string warning;                      // if the parameters are not those that were trained
+  // Of bounds that were narrowed, and of parameters that are not those that were trained.
+  std::vector<std::string> warnings;
 };
 
 // The status is kUnimplemented for what Plait lacks, kFailedPrecondition where a size or an input
-// has to be fixed, and kResourceExhausted for a model beyond the limits.
+// needs an option, and kResourceExhausted for a model beyond the limits.
 absl::StatusOr<ImportedModel> import_model(std::string_view bytes, const ImportOptions& options);
 
 // For a model that needs no options.

@@ -1,5 +1,6 @@
 // The values of traced tensors that depend on no input. Shape arithmetic is recorded like any other
-// op, is evaluated here when an op needs the numbers, and is dead code from then on.
+// op, is evaluated here when an op needs the numbers, and is dead code from then on. Where named
+// sizes enter it, the numbers are expressions in them.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "plait/interop/onnx/refusal.h"
+#include "plait/interop/onnx/sized_values.h"
 #include "plait/trace/trace.h"
 
 namespace plait::internal::onnx {
@@ -26,14 +28,24 @@ class KnownValues {
   // Whether `require` has used the value of either, so that it has to stay as it is.
   bool was_required(const Tensor& constant) const;
 
-  // Whether it depends on no input, parameter or loop.
+  // Whether it depends on no input, parameter, loop or named size.
   bool is_known(const Tensor& tensor);
-  // Whether it depends on no input or loop.
+  // Whether it depends on no input, loop or named size.
   bool is_weight(const Tensor& tensor);
+  // Whether it depends on no input, parameter or loop, though it may on named sizes.
+  bool is_known_for_each_size(const Tensor& tensor);
+  // Whether it depends on a named size, but on no input or loop. Asking is as `require`.
+  bool is_sized(const Tensor& tensor);
   // The value, if it is known and quick to compute.
   std::optional<Array> find(const Tensor& tensor);
   // The value, or an error that starts with `what` and names the inputs in the way.
   Array require(const Tensor& tensor, const std::string& what);
+  // The same for one that `is_sized`, and holds whole numbers.
+  Ints require_sizes(const Tensor& tensor, const std::string& what);
+  // As `find`, for integers and bools that come from named sizes.
+  std::optional<KnownValue> find_sized(const Tensor& tensor);
+  // Those that it was found to hold, or else to depend on.
+  Ints named_sizes_in(const Tensor& tensor);
 
  private:
   // A result is as high on this scale as the highest of its operands.
@@ -43,14 +55,18 @@ class KnownValues {
     size_t inputs_seen = 0;
     size_t nodes_seen = 0;
     std::vector<Level> levels;           // by value
+    std::vector<bool> are_sized;         // by value
     std::vector<NodeId> producers;       // by value
     std::map<ValueId, Tensor> captured;  // the outer tensor that an input stands for
-    std::map<ValueId, Array> values;
+    std::map<ValueId, KnownValue> values;
   };
 
   Facts& facts_of(const Trace& trace);
   Level level_of(const Tensor& tensor);
-  Array evaluate(const Tensor& tensor);
+  std::optional<KnownValue> find_quickly(const Tensor& tensor);
+  bool comes_from_a_name(const Tensor& tensor);
+  const KnownValue& evaluate_or_fail(const Tensor& tensor, const std::string& what);
+  const KnownValue& evaluate(const Tensor& tensor);
   void evaluate_step(const Trace& trace, Facts& facts, const Node& node);
   // Returns false if the tensor also depends on something that no input fixes.
   bool find_inputs(const Tensor& tensor, std::set<std::string>& names);

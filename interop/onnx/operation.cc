@@ -64,17 +64,31 @@ Values Operation::values_from(size_t first) {
   return values;
 }
 
+std::string Operation::name_of_input(size_t index) const {
+  return quote(node_.input(static_cast<int>(index)));
+}
+
+void Operation::check_is_integers(size_t index) {
+  if (const Tensor tensor = input(index); is_float(tensor.dtype())) {
+    fail("input ", index, " is ", to_string(tensor.type()), ", but must be integers.");
+  }
+}
+
+void Operation::check_is_one_number(size_t index) {
+  if (const Tensor tensor = input(index); tensor.type().num_elements() != 1) {
+    fail("input ", index, " is ", to_string(tensor.type()), ", but must be one number.");
+  }
+}
+
 Array Operation::known(size_t index) {
   const Tensor tensor = input(index);
-  Array array = known_values().require(tensor, quote(node_.input(static_cast<int>(index))));
+  Array array = known_values().require(tensor, name_of_input(index));
   budget().spend(tensor.type().num_elements() / kElementsForAUnit);
   return array;
 }
 
 Ints Operation::known_ints(size_t index) {
-  if (const Tensor tensor = input(index); is_float(tensor.dtype())) {
-    fail("input ", index, " is ", to_string(tensor.type()), ", but must be integers.");
-  }
+  check_is_integers(index);
   return value_or_throw(known(index).to_vector<int64_t>());
 }
 
@@ -83,9 +97,7 @@ Reals Operation::known_reals(size_t index) {
 }
 
 Scalar Operation::known_scalar(size_t index) {
-  if (const Tensor tensor = input(index); tensor.type().num_elements() != 1) {
-    fail("input ", index, " is ", to_string(tensor.type()), ", but must be one number.");
-  }
+  check_is_one_number(index);
   const Array array = known(index);
   return read_element(data_of(array), array.dtype(), 0);
 }
@@ -99,6 +111,28 @@ Ints Operation::moved_ints(std::string_view name, size_t index, int64_t opset) {
   // An empty tensor has no values to know.
   const bool is_empty = !has_input(index) || input(index).type().num_elements() == 0;
   return is_empty ? Ints() : known_ints(index);
+}
+
+Ints Operation::known_sizes(size_t index) {
+  check_is_integers(index);
+  const Tensor tensor = input(index);
+  return known_values().is_sized(tensor)
+             ? known_values().require_sizes(tensor, name_of_input(index))
+             : known_ints(index);
+}
+
+Dim Operation::known_size(size_t index) {
+  check_is_one_number(index);
+  const Tensor tensor = input(index);
+  return known_values().is_sized(tensor)
+             ? known_values().require_sizes(tensor, name_of_input(index))[0]
+             : known_int(index);
+}
+
+Ints Operation::moved_sizes(std::string_view name, size_t index, int64_t opset) {
+  const bool is_sized =
+      scope_.opset >= opset && has_input(index) && known_values().is_sized(input(index));
+  return is_sized ? known_sizes(index) : moved_ints(name, index, opset);
 }
 
 size_t Operation::output_count() const { return node_.output_size(); }
@@ -186,8 +220,7 @@ void Operation::check_all_was_read() const {
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (!has_input(i) || read_inputs_.contains(i)) continue;
-    refuse("input ", i, ", ", quote(node_.input(static_cast<int>(i))),
-           ", is not supported in opset ", opset(), ".");
+    refuse("input ", i, ", ", name_of_input(i), ", is not supported in opset ", opset(), ".");
   }
 }
 

@@ -52,6 +52,10 @@ class Operation {
   int64_t known_int(size_t index);
   // A list that was an attribute until `opset` made it an input. Empty if it is absent.
   Ints moved_ints(std::string_view name, size_t index, int64_t opset);
+  // The same for numbers that may be named sizes. Arithmetic on them needs a Dim.
+  Ints known_sizes(size_t index);
+  Dim known_size(size_t index);
+  Ints moved_sizes(std::string_view name, size_t index, int64_t opset);
 
   size_t output_count() const;
   bool wants_output(size_t index) const;
@@ -85,6 +89,9 @@ class Operation {
   // Null if it is absent and not required.
   const file::Attribute* find(std::string_view name, Kind kind, bool is_required = true);
   Array known(size_t index);
+  std::string name_of_input(size_t index) const;
+  void check_is_one_number(size_t index);
+  void check_is_integers(size_t index);
 
   Translator& translator_;
   const Scope& scope_;

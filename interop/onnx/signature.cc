@@ -9,6 +9,7 @@
 #include "plait/graph/core/nearest_name.h"
 #include "plait/graph/core/shape.h"
 #include "plait/graph/io/scanner.h"
+#include "plait/interop/onnx/axis_sizes.h"
 #include "plait/interop/onnx/refusal.h"
 #include "plait/interop/onnx/tensors.h"
 
@@ -46,24 +47,8 @@ bool fits_declaration(const file::ValueInfo& value, const TensorType& type, bool
                             });
 }
 
-std::string as_shell_word(const std::string& text) {
-  const bool is_plain = text.find_first_of(" *()?;&|<>$") == std::string::npos;
-  return is_plain ? printable(text) : "'" + printable(text) + "'";
-}
-
-template <class Map>
-void check_names(const char* flag, const char* kind, const Map& given,
-                 const std::set<std::string>& known) {
-  for (const auto& [name, value] : given) {
-    if (known.contains(name)) continue;
-    fail(flag, ": the model has no ", kind, " '", printable(name), "'.",
-         did_you_mean(name, {known.begin(), known.end()}));
-  }
-}
-
 // A constant fixes the symbolic sizes that it has, for the other inputs too.
-void take_sizes(const file::ValueInfo& input, const Array& constant,
-                std::map<std::string, int64_t>& sizes) {
+void take_sizes(const file::ValueInfo& input, const Array& constant, DimValues& sizes) {
   if (!fits_declaration(input, constant.type(), /*check_sizes=*/true)) {
     fail("--const: the input ", quote(input.name()), " is ", declared_type(input), ", but ",
          to_string(constant.type()), " was given.");
@@ -80,10 +65,10 @@ void take_sizes(const file::ValueInfo& input, const Array& constant,
 
 }  // namespace
 
-std::vector<NamedType> free_inputs(const file::Graph& graph, const ImportOptions& options) {
+Signature read_signature(const file::Graph& graph, const ImportOptions& options) {
   std::set<std::string> input_names;
-  std::set<std::string> size_names;
-  std::map<std::string, int64_t> sizes = options.sizes;
+  std::set<std::string> labels;
+  DimValues of_constants;
   for (const file::ValueInfo& input : graph.input()) {
     input_names.insert(input.name());
     const file::Shape& shape = input.type().tensor_type().shape();
@@ -91,19 +76,20 @@ std::vector<NamedType> free_inputs(const file::Graph& graph, const ImportOptions
       fail("the input ", quote(input.name()), " has more than ", kMaxRank, " axes.");
     }
     for (int axis = 0; axis < shape.dim_size(); ++axis) {
-      if (!is_fixed(shape.dim(axis))) size_names.insert(size_name(input, axis));
+      if (!is_fixed(shape.dim(axis))) labels.insert(size_name(input, axis));
     }
     const auto constant = options.constants.find(input.name());
-    if (constant != options.constants.end()) take_sizes(input, constant->second, sizes);
+    if (constant != options.constants.end()) take_sizes(input, constant->second, of_constants);
   }
-  check_names("--const", "input", options.constants, input_names);
-  check_names("--dim", "symbolic size", options.sizes, size_names);
+  for (const auto& [name, array] : options.constants) {
+    if (input_names.contains(name)) continue;
+    fail("--const: the model has no input '", printable(name), "'.",
+         did_you_mean(name, {input_names.begin(), input_names.end()}));
+  }
 
+  Signature signature = {{}, axis_sizes(labels, options, of_constants)};
   std::set<std::string_view> initialized;
   for (const file::Tensor& tensor : graph.initializer()) initialized.insert(tensor.name());
-  std::vector<NamedType> inputs;
-  std::set<std::string> open_sizes;
-  std::string open_inputs;
   for (const file::ValueInfo& input : graph.input()) {
     if (initialized.contains(input.name()) || options.constants.contains(input.name())) continue;
     const file::TensorType& declared = input.type().tensor_type();
@@ -113,26 +99,12 @@ std::vector<NamedType> free_inputs(const file::Graph& graph, const ImportOptions
     TensorType type = {supported_dtype(declared.elem_type())};
     for (int axis = 0; axis < declared.shape().dim_size(); ++axis) {
       const file::Dimension& size = declared.shape().dim(axis);
-      if (is_fixed(size)) {
-        type.shape.push_back(size.dim_value());
-      } else if (const auto given = sizes.find(size_name(input, axis)); given != sizes.end()) {
-        type.shape.push_back(given->second);
-      } else {
-        open_sizes.insert(size_name(input, axis));
-      }
+      type.shape.push_back(is_fixed(size) ? size.dim_value()
+                                          : signature.sizes.at(size_name(input, axis)).code());
     }
-    if (type.rank() < declared.shape().dim_size()) {
-      absl::StrAppend(&open_inputs, "\n  ", quote_if_needed(input.name()), ": ",
-                      declared_type(input));
-    }
-    inputs.push_back({input.name(), type});
+    signature.inputs.push_back({input.name(), type});
   }
-  if (open_sizes.empty()) return inputs;
-  std::string flags;
-  for (const std::string& name : open_sizes) flags += " --dim " + as_shell_word(name + "=N");
-  fail_with(absl::StatusCode::kFailedPrecondition,
-            "shapes are static in Plait, but these inputs have symbolic sizes:", open_inputs,
-            "\nFix them with", flags);
+  return signature;
 }
 
 void check_output_type(const file::ValueInfo& declared, const TensorType& type, bool check_sizes) {

@@ -1,6 +1,8 @@
-// The types of a model's inputs and outputs, with its symbolic sizes fixed.
+// The types of a model's inputs and outputs, with its symbolic sizes named or fixed.
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "plait/interop/onnx/import.h"
@@ -8,8 +10,15 @@
 
 namespace plait::internal::onnx {
 
-// The inputs that have no initialiser and are not among the options' constants. Checks the options.
-std::vector<NamedType> free_inputs(const file::Graph& graph, const ImportOptions& options);
+struct Signature {
+  // Those that have no initialiser and are not among the options' constants.
+  std::vector<NamedType> inputs;
+  // Of the symbolic axes, by the model's names for them.
+  std::map<std::string, Dim> sizes;
+};
+
+// Checks the options.
+Signature read_signature(const file::Graph& graph, const ImportOptions& options);
 
 // Fails if `type` contradicts what the model declares.
 void check_output_type(const file::ValueInfo& declared, const TensorType& type, bool check_sizes);

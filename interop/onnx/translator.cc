@@ -7,6 +7,7 @@
 #include "absl/strings/strip.h"
 #include "plait/graph/io/scanner.h"
 #include "plait/interop/onnx/converters.h"
+#include "plait/trace/ops/create.h"
 
 namespace plait::internal::onnx {
 namespace {
@@ -15,12 +16,6 @@ namespace {
 constexpr int kMaxDepth = 48;
 constexpr size_t kMaxScopeName = 256;
 constexpr int64_t kCharactersForAUnit = 64;
-
-// An error that says which node it is about already.
-class NodeError : public Error {
- public:
-  using Error::Error;
-};
 
 int deeper(const Scope& scope) {
   if (scope.depth >= kMaxDepth) {
@@ -58,7 +53,7 @@ std::string scope_name(const file::Node& node) {
 
 std::string describe(const file::Node& node, int32_t position, bool is_nested) {
   return absl::StrCat(is_nested ? "in node " : "node ", position, ", ", printable(node.op_type()),
-                      node.name().empty() ? "" : " " + quote(node.name()), ": ");
+                      node.name().empty() ? "" : " " + quote(node.name()));
 }
 
 }  // namespace
@@ -67,13 +62,19 @@ void Scope::define(const std::string& name, Value value) {
   if (!values.emplace(name, std::move(value)).second) fail(quote(name), " is defined twice.");
 }
 
-const Value& Scope::find(const std::string& name) const {
+const Value* Scope::find_or_null(const std::string& name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
     if (const auto found = scope->values.find(name); found != scope->values.end()) {
-      return found->second;
+      return &found->second;
     }
   }
-  fail(quote(name), " is not defined before it is used.");
+  return nullptr;
+}
+
+const Value& Scope::find(const std::string& name) const {
+  const Value* value = find_or_null(name);
+  if (value == nullptr) fail(quote(name), " is not defined before it is used.");
+  return *value;
 }
 
 Translator::Translator(const file::Model& model, const std::string& path)
@@ -128,15 +129,42 @@ void Translator::run_nodes(const Nodes& nodes, Scope& scope) {
     origin->provenance.scope = scope_name(node);
     try {
       run_node(node, scope);
+      ++nodes_done_;
     } catch (const NodeError&) {
       throw;
     } catch (const Error& error) {
-      const std::string prefix = absl::StrCat(location_prefix(position_), node.op_type(), ": ");
-      throw NodeError(absl::StrCat(describe(node, position_.line, scope.depth > 0),
-                                   absl::StripPrefix(error.what(), prefix)),
-                      error.code());
+      const std::string prefix =
+          absl::StrCat(location_prefix(Trace::current().place()), node.op_type(), ": ");
+      throw NodeError(std::string(absl::StripPrefix(error.what(), prefix)), error.code(),
+                      {describe(node, position_.line, scope.depth > 0), nodes_done_,
+                       named_sizes_at(node, scope)});
     }
   }
+}
+
+Ints Translator::named_sizes_at(const file::Node& node, const Scope& scope) {
+  Ints sizes;
+  for (const std::string& name : node.input()) {
+    const Value* value = scope.find_or_null(name);
+    if (value == nullptr || value->is_absent()) continue;
+    for (const Tensor& tensor : value->sequence ? *value->sequence : Tensors{value->tensor}) {
+      sizes = joined(std::move(sizes), tensor.type().shape, known_values_.named_sizes_in(tensor));
+    }
+  }
+  std::erase_if(sizes, [](int64_t size) { return !is_named(size); });
+  return sizes;
+}
+
+// What is taken from a shape no longer depends on its other sizes.
+Value Translator::simplified(Value value) {
+  if (value.sequence != nullptr) return value;
+  const std::optional<KnownValue> known = known_values_.find_sized(value.tensor);
+  if (!known) return value;
+  if (const auto* array = std::get_if<Array>(&*known)) return constant(*array);
+  const auto& sized = std::get<SizedValue>(*known);
+  const bool is_one_size = sized.obstacle.empty() && value.tensor.type() == TensorType{i64, {}} &&
+                           is_increasing(sized.elements[0].top);
+  return is_one_size ? Value(full({}, sized.elements[0].top.code(), i64)) : value;
 }
 
 void Translator::run_node(const file::Node& node, Scope& scope) {
@@ -168,7 +196,7 @@ void Translator::run_node(const file::Node& node, Scope& scope) {
     if (i >= std::ssize(results) || results[i].is_absent()) {
       refuse("output ", i, ", ", quote(name), ", is not supported.");
     }
-    scope.define(name, std::move(results[i]));
+    scope.define(name, simplified(std::move(results[i])));
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -22,7 +23,27 @@ struct Scope {
   std::unordered_map<std::string_view, Value> values = {};
 
   void define(const std::string& name, Value value);
+  const Value* find_or_null(const std::string& name) const;
   const Value& find(const std::string& name) const;
+};
+
+// An error that says which node it is about already.
+class NodeError : public Error {
+ public:
+  struct Place {
+    std::string node;    // as the message starts
+    int64_t nodes_done;  // before it
+    Ints sizes;          // the named ones in its inputs' shapes and values
+  };
+
+  NodeError(const std::string& problem, absl::StatusCode code, Place place)
+      : Error(place.node + ": " + problem, code),
+        place_(std::make_shared<const Place>(std::move(place))) {}
+
+  const Place& place() const { return *place_; }
+
+ private:
+  std::shared_ptr<const Place> place_;
 };
 
 class Translator {
@@ -48,6 +69,8 @@ class Translator {
   Values call(const file::Function& function, const Values& inputs, AttributeMap attributes,
               const Scope& caller);
   void spend_on_name(const std::string& name);
+  Ints named_sizes_at(const file::Node& node, const Scope& scope);
+  Value simplified(Value value);
 
   Catalog catalog_;
   Budget budget_;
@@ -56,6 +79,7 @@ class Translator {
   KnownValues known_values_;
   // A graph's "source line" is the model's file and a node's position in it, counted from 1.
   Provenance position_;
+  int64_t nodes_done_ = 0;
 };
 
 }  // namespace plait::internal::onnx

@@ -89,8 +89,22 @@ TEST_F(Import, KeepsNamesAndFixesSizes) {
   EXPECT_TRUE(gives(run("plait import - --dim batch=7 <model.onnx"), 0, {"f32[7,2]"}));
 }
 
-TEST_F(Import, SaysWhichSizesAreOpenOrMisspelt) {
-  EXPECT_TRUE(gives(import(""), 2, {"f32[batch,2]", "--dim batch=N"}));
+TEST_F(Import, KeepsSymbolicSizesWithTheirBounds) {
+  EXPECT_TRUE(gives(import(""), 0, {"f32[batch,2]"}));
+  ASSERT_TRUE(gives(import("--dim batch=..2 -o graph.pb"), 0));
+  expect_scores();
+  ASSERT_TRUE(gives(import("--dim batch=3.. -o graph.pb"), 0));
+  EXPECT_TRUE(gives(run("plait run graph.pb --inputs x.npz"), 2, {"'batch' is 2"}));
+}
+
+TEST_F(Import, AConstantFixesItsSizes) {
+  EXPECT_TRUE(gives(import("--const input:0=x.npz --dim batch=1..4"), 0, {"f32[2,2]"}));
+  for (const std::string size : {"3", "3..4", "k"}) {
+    EXPECT_TRUE(gives(import("--const input:0=x.npz --dim batch=" + size), 2, {"the value 2"}));
+  }
+}
+
+TEST_F(Import, SaysWhichSizesAreMisspelt) {
   EXPECT_TRUE(gives(import("--dim bach=2"), 2, {"Did you mean 'batch'?"}));
   EXPECT_TRUE(gives(import("--dim batch=-1"), 2, {"such as batch=8"}));
   EXPECT_TRUE(gives(import("--dim batch=1 --dim batch=2"), 2, {"twice"}));

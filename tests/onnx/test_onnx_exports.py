@@ -90,13 +90,14 @@ def export(net, x, path, **options):
     ("kind", "opset"),
     [(ConvNet, 11), (ConvNet, 18), (Encoder, 14), (Encoder, 20), (Recurrent, 9), (Recurrent, 17)],
 )
-def test_traced_export_runs_at_another_batch_size(plait, tmp_path, kind, opset):
+@pytest.mark.parametrize("flags", [[], ["--dim", "batch=5"]])
+def test_traced_export_runs_at_another_batch_size(plait, tmp_path, kind, opset, flags):
     options = {"dynamo": False, "opset_version": opset, "dynamic_axes": {"x": {0: "batch"}}}
     net, x = make(kind)
     export(net, x, tmp_path / "model.onnx", **options)
     _, x = make(kind, batch=5)
     np.save(tmp_path / "x.npy", x.numpy())
-    plait("import", "model.onnx", "--dim", "batch=5", "-o", "graph.pb")
+    plait("import", "model.onnx", *flags, "-o", "graph.pb")
     plait("run", "graph.pb", "--inputs", "x.npy", "-o", "out.safetensors")
     y = read_arrays(tmp_path / "out.safetensors")["y"]
     assert_close(y, net(x).detach().numpy(), rtol=1e-4, atol=1e-5)
@@ -150,9 +151,6 @@ def test_published_minilm_matches_its_pytorch_original(built, tmp_path):
     tokens = AutoTokenizer.from_pretrained(original)(sentences, padding=True, return_tensors="pt")
     expected = AutoModel.from_pretrained(original)(**tokens).last_hidden_state.detach().numpy()
     model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    for value in model.graph.input:
-        for axis, size in zip(value.type.tensor_type.shape.dim, expected.shape, strict=False):
-            axis.dim_value = size
     inputs = {name: tensor.numpy() for name, tensor in tokens.items()}
     outcome = run_models(built("tests/onnx/run_models"), tmp_path, {"lm": (model, inputs)})["lm"]
     assert outcome.error == ""

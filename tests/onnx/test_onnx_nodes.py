@@ -70,15 +70,17 @@ def as_array(value):
     return np.asarray(value) if np.isscalar(value) else value
 
 
+def inputs_of(case):
+    [(inputs, _)] = case.data_sets
+    names = [value.name for value in case.model.graph.input]
+    return dict(zip(names, map(as_array, inputs), strict=True))
+
+
 @pytest.fixture(scope="module")
 def results(built, tmp_path_factory):
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
-    models = {}
-    for case in cases:
-        [(inputs, _)] = case.data_sets
-        names = [value.name for value in case.model.graph.input]
-        models[case.name] = case.model, dict(zip(names, map(as_array, inputs), strict=True))
+    models = {case.name: (case.model, inputs_of(case)) for case in cases}
     outcomes = run_models(built("tests/onnx/run_models"), tmp_path_factory.mktemp("nodes"), models)
     return [(case, outcomes[case.name], unclaimed(case)) for case in cases]
 
@@ -102,6 +104,38 @@ def test_every_claimed_case_passes(results):
         except AssertionError as error:
             failures.append(f"{case.name}: {error}")
     assert not failures, "\n".join(failures)
+
+
+def with_named_sizes(original):
+    """Each size above 1 of the first input gets a name, wherever it occurs."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    shapes = [value.type.tensor_type.shape.dim for value in model.graph.input]
+    sizes = {axis.dim_value for shape in shapes[:1] for axis in shape} - {0, 1}
+    for axis in (axis for shape in shapes for axis in shape if axis.dim_value in sizes):
+        axis.dim_param = f"n{axis.dim_value}"
+    return model
+
+
+@pytest.mark.parametrize("device", ["cpu", "padded"])
+def test_with_named_sizes_a_case_passes_or_says_what_it_needs(results, built, tmp_path, device):
+    cases = [case for case, _, lacks in results if not any(lacks.values())]
+    models = {case.name: (with_named_sizes(case.model), inputs_of(case)) for case in cases}
+    outcomes = run_models(built("tests/onnx/run_models"), tmp_path, models, device)
+    failures = []
+    asking = 0
+    for case in cases:
+        try:
+            if re.match(
+                "FAILED_PRECONDITION: (in )?node .*--dim n", outcomes[case.name].error, re.S
+            ):
+                asking += 1
+            else:
+                check_outputs(case, outcomes[case.name])
+        except AssertionError as error:
+            failures.append(f"{case.name}: {error}")
+    assert not failures, "\n".join(failures)
+    assert f"{len(cases) - asking} pass, and {asking} ask" in section("Conformance")
 
 
 def test_every_other_case_is_refused_by_name(results):

@@ -124,6 +124,13 @@ def test_the_command_reads_what_python_saves(tmp_path, built):
     assert subprocess.check_output(command, text=True) == graph.stablehlo()
 
 
+def test_stablehlo_takes_the_named_sizes():
+    graph = plait.capture(lambda x: -x, plait.TensorType("f32", (plait.Dim("n"), plait.Dim("t"))))
+    assert "tensor<2x3xf32>" in graph.stablehlo(n=2, t=3)
+    with pytest.raises(plait.Error, match="no value: t"):
+        graph.stablehlo(n=2)
+
+
 def test_a_key_is_that_of_the_library():
     graph = graph_of(lambda key: {"bits": ops.random_bits(key, [4])}, {"key": ("u32", [2])})
     draw = graph.compile("cpu")

@@ -14,15 +14,17 @@ Tensor by_head(Operation& op, size_t index, const char* count) {
   op.ignore(count);
   if (x.rank() == 4) return x;
   const int64_t heads = checked_number(op.integer(count), count, 1);
-  return swap_axes(reshape(x, {x.size(0), x.size(1), heads, x.size(2) / heads}), 1, 2);
+  return swap_axes(reshape(x, {x.size(0), x.size(1), heads, Dim(x.size(2)) / heads}), 1, 2);
 }
+
+int64_t width_of_heads(const Tensor& x) { return fixed_size(x.size(3), "the width of a head"); }
 
 Tensor laid_out_as(const Tensor& original, const Tensor& heads) {
   return original.rank() == 4 ? heads : flatten(swap_axes(heads, 1, 2), 2);
 }
 
 // The mask input, and all that depends on positions. `past` is the number of cached keys.
-AttentionOptions masking(Operation& op, const Shape& scores, int64_t past) {
+AttentionOptions masking(Operation& op, const Shape& scores, Dim past) {
   const int64_t queries = scores[2];
   const int64_t keys = scores[3];
   AttentionOptions options;
@@ -30,8 +32,9 @@ AttentionOptions masking(Operation& op, const Shape& scores, int64_t past) {
     Tensor mask = op.input(3);
     if (is_integer(mask.dtype())) mask = as(mask, op.input(0).dtype());
     // From opset 24, a short mask hides the further keys.
-    if (mask.rank() > 0 && mask.size(-1) < keys && (op.opset() >= 24 || mask.size(-1) != 1)) {
-      mask = pad_or_crop(mask, {0}, {keys - mask.size(-1)},
+    if (mask.rank() > 0 && mask.size(-1) != keys && (op.opset() >= 24 || mask.size(-1) != 1) &&
+        Dim(mask.size(-1)) <= keys) {
+      mask = pad_or_crop(mask, {0}, {Dim(keys) - mask.size(-1)},
                          mask.dtype() == boolean ? Scalar(false) : Scalar(-kInfinity));
     }
     check_broadcasts_to(mask, scores, "the mask");
@@ -54,7 +57,7 @@ AttentionOptions masking(Operation& op, const Shape& scores, int64_t past) {
   }
   const Tensor lead = key - query;
   if (op.flag("is_causal")) {
-    options.causal = past == 0 && !op.has_input(6);
+    options.causal = past.code() == 0 && !op.has_input(6);
     if (!options.causal) keep_only(lead <= 0);
   }
   const int64_t left = op.integer("left_window_size", -1);
@@ -88,7 +91,7 @@ Results convert_attention(Operation& op) {
   Tensor k = by_head(op, 1, "kv_num_heads");
   Tensor v = by_head(op, 2, "kv_num_heads");
   check_one_type({q, k});
-  const int64_t new_keys = k.size(2);
+  const Dim new_keys = k.size(2);
   if (op.has_input(4) || op.has_input(5)) {
     k = concat({op.input(4), k}, 2);
     v = concat({op.input(5), v}, 2);
@@ -96,7 +99,7 @@ Results convert_attention(Operation& op) {
   AttentionOptions options =
       masking(op, joined(head(q.shape(), 3), {k.size(2)}), k.size(2) - new_keys);
   options.scale =
-      op.has("scale") ? op.real("scale") : 1 / std::sqrt(static_cast<double>(q.size(3)));
+      op.has("scale") ? op.real("scale") : 1 / std::sqrt(static_cast<double>(width_of_heads(q)));
   const double cap = op.real("softcap", 0);
   const int64_t stage = op.integer("qk_matmul_output_mode", 0);
   if (stage < 0 || stage > 3) fail("qk_matmul_output_mode is ", stage, ", but must be 0 to 3.");
@@ -115,8 +118,8 @@ Results convert_attention(Operation& op) {
 Results convert_rotary_embedding(Operation& op) {
   const Tensor x = wide(by_head(op, 0, "num_heads"));
   int64_t width = op.integer("rotary_embedding_dim", 0);
-  if (width == 0) width = x.size(3);
-  if (width < 0 || width > x.size(3) || width % 2 != 0) {
+  if (width == 0) width = width_of_heads(x);
+  if (width < 0 || width > width_of_heads(x) || width % 2 != 0) {
     fail("cannot rotate ", width, " of a head's ", x.size(3), " elements.");
   }
   const auto table = [&](size_t index) {

@@ -36,7 +36,7 @@ void check_same_types(const Types& a, const Types& b, const char* what) {
   if (a.size() != b.size()) fail(what, " differ in number.");
   for (size_t i = 0; i < a.size(); ++i) {
     if (a[i] == b[i]) continue;
-    refuse(what, " are ", to_string(a[i]), " and ", to_string(b[i]), ", but shapes are static.");
+    refuse(what, " are ", to_string(a[i]), " and ", to_string(b[i]), ", but need one type.");
   }
 }
 
@@ -57,10 +57,13 @@ Results convert_if(Operation& op) {
     return record_cond(
         predicate, [&] { return branch(if_true); }, [&] { return branch(if_false); });
   };
-  if (!op.known_values().is_known(predicate)) {
+  if (!op.known_values().is_known_for_each_size(predicate)) {
     if (std::optional<Results> results = attempt(both)) return *std::move(results);
     // The error is the branches' own, unless it is their shapes that need a fixed condition.
     if (!do_shapes_differ) return both();
+  } else if (op.known_values().is_sized(predicate)) {
+    // A branch may make sense only at the sizes that lead to it.
+    if (absl::StatusOr<Results> results = guarded(both); results.ok()) return *std::move(results);
   }
   return op.run(known_truth(op, predicate) ? if_true : if_false, {});
 }
@@ -119,12 +122,12 @@ class Loop {
   // For a known number of steps that keep their shapes.
   Results as_scan() const {
     if (!op_.has_input(0)) refuse("it has no trip count.");
-    const int64_t count = op_.known_int(0);
-    const int64_t length = known_truth(op_, starts_) ? std::max<int64_t>(count, 0) : 0;
+    const Dim count = op_.known_size(0);
+    const int64_t length = known_truth(op_, starts_) ? max(count, 0).code() : 0;
     const Tensors carries = chained(Tensors{zeros({}, i64)}, as_tensors(initial_));
     const Body step = [&](const Tensors& arguments) {
       Values results = run(arguments[0], {arguments.begin() + 1, arguments.end()});
-      if (length > 0 && !known_truth(op_, results[0])) refuse("it ends early.");
+      if (length != 0 && !known_truth(op_, results[0])) refuse("it ends early.");
       results[0] = arguments[0] + 1;
       return with_carries(carries, results);
     };

@@ -20,7 +20,7 @@ Results convert_constant(Operation& op) {
 }
 
 Results convert_constant_of_shape(Operation& op) {
-  const Shape shape = op.known_ints(0);
+  const Shape shape = op.known_sizes(0);
   if (!op.has("value")) return zeros(shape, f32);
   const Array value = op.array("value");
   if (value.type().num_elements() != 1) {
@@ -46,16 +46,26 @@ Results convert_eye_like(Operation& op) {
   return as(iota(x.size(1)) - rows == op.integer("k", 0), op.dtype("dtype", x.dtype()));
 }
 
-Tensor integer_range(int64_t start, int64_t limit, int64_t delta) {
+Dim count_in_range(Dim first, Dim last, int64_t delta) {
+  if (first.is_named() || last.is_named()) {
+    checked_number(delta, "the delta", -kMaxElements);
+    return divided_up(max(delta > 0 ? last - first : first - last, 0), std::abs(delta));
+  }
+  const int64_t start = first;
+  const int64_t limit = last;
   const bool is_empty = delta > 0 ? limit <= start : limit >= start;
   const auto distance = [](int64_t a, int64_t b) {
     return static_cast<uint64_t>(std::max(a, b)) - static_cast<uint64_t>(std::min(a, b));
   };
   const uint64_t count = is_empty ? 0 : (distance(start, limit) - 1) / distance(delta, 0) + 1;
   if (count > kMaxElements) fail("the range has too many elements.");
-  Tensor values = iota(static_cast<int64_t>(count));
+  return static_cast<int64_t>(count);
+}
+
+Tensor integer_range(Dim start, Dim limit, int64_t delta) {
+  Tensor values = iota(count_in_range(start, limit, delta));
   if (delta != 1) values = values * delta;
-  return start == 0 ? values : values + start;
+  return start.code() == 0 ? values : values + start;
 }
 
 Tensor float_range(double start, double limit, double delta, DType dtype) {
@@ -75,9 +85,16 @@ Results convert_range(Operation& op) {
   const DType dtype = bounds[0].dtype();
   const double delta = op.known_scalar(2).to_double();
   if (delta == 0) fail("the delta is 0.");
-  if (!is_float(dtype)) {
-    const int64_t start = op.known_int(0);
-    return as(integer_range(start, op.known_int(1), op.known_int(2)), dtype);
+  const auto is_sized = [&](size_t index) { return op.known_values().is_sized(bounds[index]); };
+  const auto is_whole = [&](size_t index) {
+    if (is_sized(index)) return true;
+    const std::optional<Fraction> number = as_fraction(op.known_scalar(index).to_double());
+    return number && number->bottom == 1;
+  };
+  if (!is_float(dtype) ||
+      ((is_sized(0) || is_sized(1)) && is_whole(0) && is_whole(1) && is_whole(2))) {
+    const Dim start = op.known_size(0);
+    return as(integer_range(start, op.known_size(1), op.known_int(2)), dtype);
   }
   const double start = op.known_scalar(0).to_double();
   return as(float_range(start, op.known_scalar(1).to_double(), delta, dtype), dtype);

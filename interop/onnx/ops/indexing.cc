@@ -7,10 +7,11 @@ namespace {
 Results convert_gather(Operation& op) {
   const Tensor x = op.input(0);
   const int64_t axis = axis_in(op.integer("axis", 0), x.rank());
-  const Tensor indices = from_start(op, op.input(1), x.size(axis));
-  if (indices.rank() == 0 && op.known_values().find(indices)) {
+  const Dim size = x.size(axis);
+  const Tensor indices = from_start(op, op.input(1), size);
+  if (indices.rank() == 0 && op.known_values().find(op.input(1))) {
     const int64_t index = op.known_int(1);
-    if (index >= -x.size(axis) && index < x.size(axis)) return select(x, axis, index);
+    if (index >= -size.bounds().max && index < size.bounds().max) return select(x, axis, index);
   }
   return take(x, axis, indices);
 }
@@ -21,8 +22,8 @@ Ints shortfall(const Tensor& x, int64_t axis, const Tensor& indices) {
   check_rank(indices, x.rank(), x.rank());
   Ints widths(x.rank(), 0);
   for (const int64_t other : without(range(x.rank()), {axis})) {
-    widths[other] = indices.size(other) - x.size(other);
-    if (widths[other] <= 0) continue;
+    widths[other] = Dim(indices.size(other)) - x.size(other);
+    if (Dim(indices.size(other)) <= x.size(other)) continue;
     fail("the indices ", to_string(indices.type()), " are larger than ", to_string(x.type()),
          " along axis ", other, ".");
   }
@@ -51,7 +52,7 @@ Tensor flat_positions(const Operation& op, const Tensor& indices, const Shape& s
 struct IndexedShape {
   IndexedShape(const Tensor& x, const Tensor& indices, int64_t batch_rank) {
     check_rank(indices, batch_rank + 1);
-    const int64_t depth = indices.size(-1);
+    const int64_t depth = fixed_size(indices.size(-1), "the length of an index");
     check_rank(x, batch_rank + depth);
     batch = head(x.shape(), batch_rank);
     indexed = picked(x.shape(), range(batch_rank, batch_rank + depth));
@@ -85,7 +86,7 @@ Results convert_gather_nd(Operation& op) {
 Tensor scatter_combined(const Tensor& x, int64_t axis, const Tensor& indices, const Tensor& updates,
                         Tensor (*combine)(const Operand&, const Operand&)) {
   const auto [targets, order] = sort(indices, {.axis = axis});
-  const int64_t count = indices.size(axis);
+  const int64_t count = fixed_size(indices.size(axis), "the number of updates to combine");
   const Tensor places = along(iota(count), axis, x.rank());
   Tensor totals = gather(wide(updates), axis, order);
   for (int64_t span = 1; span < count; span *= 2) {
@@ -126,7 +127,7 @@ Results convert_scatter_elements(Operation& op) {
   Ints widths = shortfall(x, axis, indices);
   const Tensor part = scatter_as_set(op, pad_or_crop(x, none, widths), axis, indices, op.input(2));
   if (widths == none) return part;
-  for (int64_t& width : widths) width = -width;
+  for (int64_t& width : widths) width = -Dim(width);
   const Tensor is_in_part = pad_or_crop(ones(part.shape(), boolean), none, widths, false);
   return where(is_in_part, pad_or_crop(part, none, widths), x);
 }
@@ -159,7 +160,7 @@ Results convert_tensor_scatter(Operation& op) {
 }
 
 Results convert_one_hot(Operation& op) {
-  const int64_t depth = checked_number(op.known_int(1), "the depth", 1);
+  const int64_t depth = checked_sizes({op.known_size(1)}, "the depth", 1, 1)[0];
   const Tensor values = op.input(2);
   check_has_shape(values, {2}, "the values");
   Tensor indices = as(op.input(0), i64);

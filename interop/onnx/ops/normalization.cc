@@ -49,7 +49,7 @@ Results convert_group_norm(Operation& op) {
   const auto parameter = [&](size_t index) {
     if (op.opset() >= 21) return op.input(index);
     check_has_shape(op.input(index), {groups}, "a scale or bias");
-    return repeat_interleave(op.input(index), x.size(1) / groups, 0);
+    return repeat_interleave(op.input(index), Dim(x.size(1)) / groups, 0);
   };
   const Tensor scale = parameter(1);
   return group_norm(x, groups, scale, parameter(2), epsilon_of(op));

@@ -69,7 +69,7 @@ Tensor spread_over(Operation& op, const Tensor& setting, const Tensor& x) {
     return along(setting, axis, x.rank());
   }
   Shape shape = x.shape();
-  shape[axis] = ceil_div(shape[axis], block);
+  shape[axis] = divided_up(shape[axis], block);
   check_has_shape(setting, shape, "a scale or zero point");
   return take(setting, axis, floor_divide(iota(x.size(axis)), block));
 }

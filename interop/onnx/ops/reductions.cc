@@ -53,7 +53,7 @@ Results position(Operation& op) {
   const int64_t axis = axis_in(op.integer("axis", 0), x.rank());
   const bool keeps_axis = op.flag("keepdims", true);
   if (!op.flag("select_last_index")) return find(x, axis, keeps_axis);
-  return x.size(axis) - 1 - find(flip(x, axis), axis, keeps_axis);
+  return Dim(x.size(axis)) - 1 - find(flip(x, axis), axis, keeps_axis);
 }
 
 // Moves the elements `count` places on, and lets `neutral` in.
@@ -80,7 +80,8 @@ Results running(Operation& op) {
 Results convert_log_cum_sum_exp(Operation& op) {
   Tensor x = wide(op.floats(0));
   const int64_t axis = axis_in(op.integer("axis", 0), x.rank());
-  for (int64_t span = 1; span < x.size(axis); span *= 2) {
+  const int64_t size = fixed_size(x.size(axis), "the size of the axis");
+  for (int64_t span = 1; span < size; span *= 2) {
     x = logsumexp(stack({x, delayed(x, axis, span, -kInfinity)}), 0);
   }
   return as(x, op.input(0).dtype());
@@ -88,7 +89,7 @@ Results convert_log_cum_sum_exp(Operation& op) {
 
 Results convert_top_k(Operation& op) {
   op.ignore("sorted");  // Any order will do where it is off.
-  const int64_t k = op.opset() < 10 ? op.integer("k") : op.known_int(1);
+  const int64_t k = op.opset() < 10 ? op.integer("k") : op.known_size(1).code();
   const auto [values, indices] =
       top_k(op.input(0), k, {.axis = op.integer("axis", -1), .largest = op.flag("largest", true)});
   return Tensors{values, indices};

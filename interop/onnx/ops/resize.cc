@@ -4,6 +4,7 @@
 
 #include "plait/graph/core/element.h"
 #include "plait/interop/onnx/ops/steps.h"
+#include "plait/interop/onnx/ops/stretch.h"
 
 namespace plait::internal::onnx {
 namespace {
@@ -24,13 +25,16 @@ struct Method {
 
 struct ResizedAxis {
   int64_t axis;
-  double old_size;
+  Dim given;
+  double old_size = static_cast<double>(given.code());
   double size = 0;
   // The scale is their ratio. Kept apart, they give exact positions where they are whole numbers.
   double scale_from = 1;
   double scale_to = 1;
   double crop_start = 0;
   double crop_end = 1;
+  // If the old size or the new one is named, this stands for both, and for the scale.
+  std::optional<Stretch> stretch = std::nullopt;
 
   double scale() const { return scale_to / scale_from; }
 };
@@ -130,9 +134,21 @@ Tensor filtered(const Operation& op, const Tensor& x, const ResizedAxis& axis, c
 
 Tensor resize_axis(const Operation& op, const Tensor& x, const ResizedAxis& axis,
                    const Method& method) {
-  if (axis.size == axis.old_size && axis.scale() == 1 && axis.crop_start == 0 &&
-      axis.crop_end == 1 && method.coordinates != "tf_half_pixel_for_nn") {
+  const bool keeps_size = axis.stretch ? axis.stretch->from.code() == axis.stretch->to.code()
+                                       : axis.size == axis.old_size && axis.scale() == 1;
+  if (keeps_size && axis.crop_start == 0 && axis.crop_end == 1 &&
+      method.coordinates != "tf_half_pixel_for_nn") {
     return x;
+  }
+  if (axis.stretch) {
+    if (method.mode == "nearest") {
+      return stretched_nearest(x, axis.axis, *axis.stretch, method.coordinates, method.rounding);
+    }
+    if (method.mode == "cubic" || method.antialiases) {
+      fail("a cubic or antialiased filter needs fixed sizes, not ", to_string(axis.given), " and ",
+           to_string(axis.stretch->size), ".");
+    }
+    return stretched_linear(x, axis.axis, *axis.stretch, method.coordinates);
   }
   if (axis.size == 0) return slice(x, axis.axis, 0, 0);
   if (axis.old_size == 0) fail("axis ", axis.axis, " of ", to_string(x.type()), " is empty.");
@@ -155,6 +171,10 @@ void set_scales(const Reals& scales, std::vector<ResizedAxis>& axes) {
   if (scales.size() != axes.size()) fail("it needs ", axes.size(), " scales or sizes.");
   for (size_t i = 0; i < axes.size(); ++i) {
     if (std::isnan(scales[i]) || scales[i] <= 0) fail("a scale is ", scales[i], ".");
+    if (axes[i].given.is_named()) {
+      axes[i].stretch = stretch_by(axes[i].given, scales[i]);
+      continue;
+    }
     axes[i].scale_to = scales[i];
     // In f32, so that 10 elements at a scale of 0.7 give 7.
     axes[i].size = std::floor(convert(axes[i].old_size * scales[i], f32).to_double());
@@ -164,8 +184,17 @@ void set_scales(const Reals& scales, std::vector<ResizedAxis>& axes) {
 }
 
 void set_sizes(const Ints& sizes, const std::string& policy, std::vector<ResizedAxis>& axes) {
-  checked_list(sizes, "sizes", std::ssize(axes), 0);
+  checked_sizes(sizes, "sizes", std::ssize(axes), 0);
   for (size_t i = 0; i < axes.size(); ++i) {
+    if (policy != "stretch") {
+      for (const int64_t size : {axes[i].given.code(), sizes[i]}) {
+        fixed_size(size, "a size whose aspect ratio is kept");
+      }
+    }
+    if (axes[i].given.is_named() || is_named(sizes[i])) {
+      axes[i].stretch = Stretch{sizes[i], axes[i].given, sizes[i]};
+      continue;
+    }
     axes[i].size = axes[i].scale_to = static_cast<double>(sizes[i]);
     axes[i].scale_from = axes[i].old_size;
   }
@@ -190,7 +219,7 @@ void read_targets(Operation& op, const Method& method, std::vector<ResizedAxis>&
   if (is_given(2)) {
     set_scales(op.known_reals(2), axes);
   } else {
-    set_sizes(op.known_ints(3), policy, axes);
+    set_sizes(op.known_sizes(3), policy, axes);
   }
   op.ignore_input(1);
   if (method.coordinates != "tf_crop_and_resize") return;
@@ -209,7 +238,7 @@ Results convert_resize(Operation& op) {
   Tensor x = method.mode == "nearest" ? op.input(0) : wide(op.floats(0));
   std::vector<ResizedAxis> axes;
   for (const int64_t axis : axes_in(op.ints("axes", range(x.rank())), x.rank())) {
-    axes.push_back({axis, static_cast<double>(x.size(axis))});
+    axes.push_back({axis, x.size(axis)});
   }
   if (op.opset() < 11) {
     set_scales(op.opset() < 9 ? op.reals("scales") : op.known_reals(1), axes);

@@ -8,17 +8,17 @@ namespace {
 Results convert_affine_grid(Operation& op) {
   const Tensor theta = wide(op.floats(0));
   check_rank(theta, 3, 3);
-  const int64_t rank = theta.size(1);
+  const int64_t rank = fixed_size(theta.size(1), "the number of axes");
   if (rank != 2 && rank != 3) fail("theta is ", to_string(theta.type()), ", not for 2 or 3 axes.");
-  const Ints size = checked_list(op.known_ints(1), "the size", rank + 2, 1);
+  const Ints size = checked_sizes(op.known_sizes(1), "the size", rank + 2, 1);
   check_has_shape(theta, {size[0], rank, rank + 1}, "theta");
   const Shape spatial = tail(size, rank);
   const int64_t gap = op.flag("align_corners") ? 1 : 0;
   Tensors columns;
   for (int64_t axis = rank - 1; axis >= 0; --axis) {
-    const int64_t count = spatial[axis];
+    const Dim count = spatial[axis];
     const Tensor centered = iota(count, theta.dtype()) * 2 - (count - 1);
-    const Tensor scaled = centered / std::max<int64_t>(count - gap, 1);
+    const Tensor scaled = centered / max(count - gap, 1);
     columns.push_back(broadcast_to(along(scaled, axis, rank), spatial));
   }
   columns.push_back(ones(spatial, theta.dtype()));
@@ -85,6 +85,7 @@ Results convert_grid_sample(Operation& op) {
   check_rank(x, 3, 5);
   check_rank(grid, x.rank(), x.rank());
   const int64_t rank = x.rank() - 2;
+  for (const int64_t size : tail(x.shape(), rank)) fixed_size(size, "the size of the image");
   const Shape samples = picked(grid.shape(), range(1, rank + 1));
   check_has_shape(grid, joined({x.size(0)}, samples, {rank}), "the grid");
   const Sampling sampling = {op.opset() < 20 ? op.choice("mode", {"bilinear", "nearest", "bicubic"})

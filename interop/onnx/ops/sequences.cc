@@ -68,15 +68,16 @@ Results convert_split(Operation& op) {
   const Tensor x = op.input(0);
   const int64_t axis = axis_in(op.integer("axis", 0), x.rank());
   const bool drops_axis = !op.flag("keepdims", true) && !op.has_input(1);
-  Ints sizes = op.has_input(1) ? op.known_ints(1) : Ints{1};
+  Ints sizes = op.has_input(1) ? op.known_sizes(1) : Ints{1};
   if (!op.has_input(1) || op.input(1).rank() == 0) {
     const int64_t size = checked_number(sizes[0], "split", 1);
-    op.budget().spend(ceil_div(x.size(axis), size));
-    sizes.assign(x.size(axis) / size, size);
-    if (x.size(axis) % size != 0) sizes.push_back(x.size(axis) % size);
+    const int64_t whole = fixed_size(x.size(axis), "the size of the axis");
+    op.budget().spend(ceil_div(whole, size));
+    sizes.assign(whole / size, size);
+    if (whole % size != 0) sizes.push_back(whole % size);
   }
   op.budget().spend(std::ssize(sizes));
-  Tensors parts = split(x, checked_list(sizes, "split", std::ssize(sizes), 0), axis);
+  Tensors parts = split(x, checked_sizes(sizes, "split", std::ssize(sizes), 0), axis);
   for (Tensor& part : parts) part = drops_axis ? squeeze(part, axis) : part;
   return Value::of_sequence(std::move(parts));
 }

@@ -10,14 +10,14 @@ constexpr int64_t kAnyWidth = std::numeric_limits<int64_t>::min();
 
 Results convert_reshape(Operation& op) {
   const Tensor x = op.input(0);
-  Shape shape = op.moved_ints("shape", 1, 5);
+  Shape shape = op.moved_sizes("shape", 1, 5);
   const bool zero_copies = !op.flag("allowzero");
   Shape given;
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
     if (shape[axis] == 0 && zero_copies) shape[axis] = x.size(axis);
     given.push_back(shape[axis] == -1 ? 1 : shape[axis]);
   }
-  check_shape(given);
+  check_graph_shape(given);
   return reshape(x, shape);
 }
 
@@ -53,8 +53,8 @@ Results convert_transpose(Operation& op) {
 
 Results convert_expand(Operation& op) {
   const Tensor x = op.input(0);
-  const Shape given = op.known_ints(1);
-  check_shape(given);
+  const Shape given = op.known_sizes(1);
+  check_graph_shape(given);
   const std::optional<Shape> shape = broadcast_shapes(x.shape(), given);
   if (!shape) fail(to_string(x.type()), " does not broadcast with ", bracketed(given), ".");
   return broadcast_to(x, *shape);
@@ -62,8 +62,8 @@ Results convert_expand(Operation& op) {
 
 Results convert_tile(Operation& op) {
   const Tensor x = op.input(0);
-  const Ints counts = checked_list(op.known_ints(1), "repeats", x.rank(), 0);
-  check_shape(joined(counts, x.shape()));
+  const Ints counts = checked_sizes(op.known_sizes(1), "repeats", x.rank(), 0);
+  check_graph_shape(joined(counts, x.shape()));
   return tile(x, counts);
 }
 
@@ -79,34 +79,40 @@ Results convert_split(Operation& op) {
   const auto count = static_cast<int64_t>(op.output_count());
   if (count == 0) fail("it has no outputs.");
   if (op.integer("num_outputs", count) != count) fail("num_outputs is not the number of outputs.");
-  Ints sizes = op.moved_ints("split", 1, 13);
+  Ints sizes = op.moved_sizes("split", 1, 13);
   if (sizes.empty()) {
-    const int64_t size = x.size(axis);
-    if (op.opset() < 18 && size % count != 0) {
+    const Dim size = x.size(axis);
+    if (op.opset() < 18 && !exact_quotient(size, count)) {
       fail("axis ", axis, " of ", to_string(x.type()), " has no ", count, " equal parts.");
     }
-    for (int64_t left = size; std::ssize(sizes) < count; left -= sizes.back()) {
-      sizes.push_back(std::min(ceil_div(size, count), left));
+    for (Dim left = size; std::ssize(sizes) < count; left = left - sizes.back()) {
+      const bool is_last = std::ssize(sizes) == count - 1;
+      sizes.push_back(is_last ? left : min(divided_up(size, count), left));
     }
   }
-  return split(x, checked_list(sizes, "split", count, 0), axis);
+  return split(x, checked_sizes(sizes, "split", count, 0), axis);
 }
 
 Tensor slice_axis(const Tensor& x, int64_t axis, int64_t start, int64_t end, int64_t step) {
   if (step == 0) fail("a step is 0.");
   if (step > 0) return slice(x, axis, start, end, step);
-  const int64_t size = x.size(axis);
-  if (size == 0) return x;
-  const int64_t first = std::clamp<int64_t>(start < 0 ? start + size : start, 0, size - 1);
-  const int64_t stop = std::clamp<int64_t>(end < 0 ? end + size : end, -1, size - 1);
-  return slice(flip(x, axis), axis, size - 1 - first, size - 1 - stop, -std::max(step, -size));
+  const Dim size = x.size(axis);
+  const int64_t most = size.bounds().max;
+  if (most == 0) return x;
+  // As a position in the flipped axis, where `slice` clips what is beyond the end.
+  const auto flipped = [&](Dim bound) {
+    if (!bound.is_named()) bound = std::clamp(bound.code(), -most - 1, most);
+    return bound < 0 ? -1 - bound : max(size - 1 - bound, 0);
+  };
+  const Dim first = min(flipped(start), max(size - 1, 0));
+  return slice(flip(x, axis), axis, first, flipped(end), -std::max(step, -most));
 }
 
 Results convert_slice(Operation& op) {
   Tensor x = op.input(0);
   const bool is_old = op.opset() < 10;
-  const Ints starts = is_old ? op.ints("starts") : op.known_ints(1);
-  const Ints ends = is_old ? op.ints("ends") : op.known_ints(2);
+  const Ints starts = is_old ? op.ints("starts") : op.known_sizes(1);
+  const Ints ends = is_old ? op.ints("ends") : op.known_sizes(2);
   const Ints named = op.moved_ints("axes", 3, 10);
   const Ints axes = axes_in(named.empty() ? range(std::ssize(starts)) : named, x.rank());
   const Ints steps = op.has_input(4) ? op.known_ints(4) : Ints(starts.size(), 1);
@@ -119,12 +125,12 @@ Results convert_slice(Operation& op) {
 }
 
 // Pads with elements of `x` itself.
-Tensor extended(const Tensor& x, int64_t axis, int64_t low, int64_t high, const std::string& mode) {
-  const int64_t size = x.size(axis);
+Tensor extended(const Tensor& x, int64_t axis, Dim low, Dim high, const std::string& mode) {
+  const Dim size = x.size(axis);
   const Tensor positions = iota(low + size + high) - low;
   if (mode == "wrap") return take(x, axis, remainder(positions, size));
-  if (mode == "edge" || size == 1) return take(x, axis, clamp(positions, 0, size - 1));
-  const int64_t period = 2 * (size - 1);
+  if (mode == "edge") return take(x, axis, clamp(positions, 0, size - 1));
+  const Dim period = max(2 * (size - 1), 1);
   const Tensor phase = remainder(positions, period);
   return take(x, axis, minimum(phase, period - phase));
 }
@@ -143,7 +149,7 @@ Results convert_pad(Operation& op) {
   Tensor x = op.input(0);
   const Ints axes = op.has_input(3) ? axes_in(op.known_ints(3), x.rank()) : range(x.rank());
   const Ints pads =
-      checked_list(op.moved_ints("pads", 1, 11), "pads", 2 * std::ssize(axes), kAnyWidth);
+      checked_sizes(op.moved_sizes("pads", 1, 11), "pads", 2 * std::ssize(axes), kAnyWidth);
   Ints low(x.rank(), 0);
   Ints high(x.rank(), 0);
   for (size_t i = 0; i < axes.size(); ++i) {
@@ -159,11 +165,11 @@ Results convert_pad(Operation& op) {
   for (const int64_t axis : axes) {
     Ints cut_low(x.rank(), 0);
     Ints cut_high(x.rank(), 0);
-    cut_low[axis] = std::min<int64_t>(low[axis], 0);
-    cut_high[axis] = std::min<int64_t>(high[axis], 0);
+    cut_low[axis] = min(Dim(low[axis]), 0);
+    cut_high[axis] = min(Dim(high[axis]), 0);
     x = pad_or_crop(x, cut_low, cut_high);
-    if (low[axis] <= 0 && high[axis] <= 0) continue;
-    x = extended(x, axis, low[axis] - cut_low[axis], high[axis] - cut_high[axis], mode);
+    if (surely_at_most(low[axis], 0) && surely_at_most(high[axis], 0)) continue;
+    x = extended(x, axis, max(Dim(low[axis]), 0), max(Dim(high[axis]), 0), mode);
   }
   return x;
 }
@@ -171,13 +177,13 @@ Results convert_pad(Operation& op) {
 Results convert_center_crop_pad(Operation& op) {
   const Tensor x = op.input(0);
   const Ints axes = axes_in(op.ints("axes", range(x.rank())), x.rank());
-  const Ints sizes = checked_list(op.known_ints(1), "the shape", std::ssize(axes), 0);
+  const Ints sizes = checked_sizes(op.known_sizes(1), "the shape", std::ssize(axes), 0);
   Ints low(x.rank(), 0);
   Ints high(x.rank(), 0);
   for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t growth = sizes[i] - x.size(axes[i]);
-    low[axes[i]] = growth / 2;
-    high[axes[i]] = growth - growth / 2;
+    const Dim growth = Dim(sizes[i]) - x.size(axes[i]);
+    low[axes[i]] = truncated_quotient(growth, 2);
+    high[axes[i]] = growth - low[axes[i]];
   }
   return pad_or_crop(x, low, high);
 }
@@ -192,22 +198,22 @@ Results convert_depth_to_space(Operation& op) {
   const Tensor x = op.input(0);
   check_rank(x, 4, 4);
   const int64_t block = checked_number(op.integer("blocksize"), "blocksize", 1);
-  const int64_t channels = x.size(1) / (block * block);
+  const int64_t channels = Dim(x.size(1)) / (block * block);
   const Ints order = order_of_blocks(op);
   const Shape blocks = {x.size(0), channels, x.size(2), block, x.size(3), block};
   const Tensor moved = transpose(reshape(x, picked(blocks, inverse_permutation(order))), order);
-  return reshape(moved, {x.size(0), channels, x.size(2) * block, x.size(3) * block});
+  return reshape(moved, {x.size(0), channels, Dim(x.size(2)) * block, Dim(x.size(3)) * block});
 }
 
 Results convert_space_to_depth(Operation& op) {
   const Tensor x = op.input(0);
   check_rank(x, 4, 4);
   const int64_t block = checked_number(op.integer("blocksize"), "blocksize", 1);
-  const int64_t height = x.size(2) / block;
-  const int64_t width = x.size(3) / block;
+  const int64_t height = Dim(x.size(2)) / block;
+  const int64_t width = Dim(x.size(3)) / block;
   const Tensor blocks = reshape(x, {x.size(0), x.size(1), height, block, width, block});
   return reshape(transpose(blocks, inverse_permutation(order_of_blocks(op))),
-                 {x.size(0), x.size(1) * block * block, height, width});
+                 {x.size(0), Dim(x.size(1)) * block * block, height, width});
 }
 
 Results convert_trilu(Operation& op) {

@@ -31,6 +31,11 @@ Tensor along(const Tensor& vector, int64_t axis, int64_t rank) {
 }
 
 Tensor constant_of(const Ints& values) {
+  if (any_named(values)) {
+    Tensors elements;
+    for (const int64_t value : values) elements.push_back(full({1}, value, i64));
+    return concat(elements);
+  }
   return constant(value_or_throw(Array::from_values({i64, {std::ssize(values)}}, values)));
 }
 
@@ -63,6 +68,7 @@ void check_broadcasts_to(const Tensor& x, const Shape& shape, const std::string&
 }
 
 int64_t checked_number(int64_t value, const std::string& what, int64_t least) {
+  fixed_size(value, what);
   least = std::max(least, -kLargestSetting);
   if (value < least) fail(what, " has ", value, ", but must be at least ", least, ".");
   if (value > kLargestSetting) fail(what, " has ", value, ", which is too large.");
@@ -70,10 +76,17 @@ int64_t checked_number(int64_t value, const std::string& what, int64_t least) {
 }
 
 Ints checked_list(Ints values, const std::string& what, int64_t count, int64_t least) {
+  for (const int64_t value : values) fixed_size(value, what);
+  return checked_sizes(std::move(values), what, count, least);
+}
+
+Ints checked_sizes(Ints values, const std::string& what, int64_t count, int64_t least) {
   if (std::ssize(values) != count) {
     fail(what, " has ", values.size(), " numbers, but needs ", count, ".");
   }
-  for (const int64_t value : values) checked_number(value, what, least);
+  for (const int64_t value : values) {
+    if (!is_named(value)) checked_number(value, what, least);
+  }
   return values;
 }
 
@@ -93,7 +106,7 @@ Ints axes_in(const Ints& axes, int64_t rank) {
   return result;
 }
 
-Tensor from_start(const Operation& op, const Tensor& indices, int64_t size) {
+Tensor from_start(const Operation& op, const Tensor& indices, Dim size) {
   if (!is_integer(indices.dtype())) {
     fail("the indices are ", to_string(indices.type()), ", but must be integers.");
   }
@@ -112,17 +125,21 @@ Tensor pad_or_crop(const Tensor& x, const Ints& low, const Ints& high, Scalar va
   std::vector<std::pair<int64_t, int64_t>> widths(x.rank());
   bool grows = false;
   for (size_t i = 0; i < low.size(); ++i) {
-    if (x.shape()[first + i] + low[i] + high[i] < 0) {
+    if (surely_less(Dim(x.shape()[first + i]) + low[i] + high[i], 0)) {
       fail("the padding removes more than all of ", to_string(x.type()), ".");
     }
-    widths[first + i] = {std::max<int64_t>(low[i], 0), std::max<int64_t>(high[i], 0)};
-    grows = grows || low[i] > 0 || high[i] > 0;
+    widths[first + i] = {max(Dim(low[i]), 0), max(Dim(high[i]), 0)};
+    grows = grows || widths[first + i].first != 0 || widths[first + i].second != 0;
   }
   Tensor y = grows ? pad(x, widths, value) : x;
   for (int64_t i = 0; i < std::ssize(low); ++i) {
-    if (low[i] >= 0 && high[i] >= 0) continue;
-    const int64_t stop = y.size(first + i) + std::min<int64_t>(high[i], 0);
-    y = slice(y, first + i, std::max<int64_t>(-low[i], 0), stop);
+    if (surely_at_most(0, low[i]) && surely_at_most(0, high[i])) continue;
+    // Without clipping, so that it is an error at a named size that is too small.
+    Ints starts(y.rank(), 0);
+    Ints stops = y.shape();
+    starts[first + i] = max(-Dim(low[i]), 0);
+    stops[first + i] = stops[first + i] + min(Dim(high[i]), 0);
+    y = record(Op::slice, {y}, {{"start", starts}, {"step", Ints(y.rank(), 1)}, {"stop", stops}});
   }
   return y;
 }

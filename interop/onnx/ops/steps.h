@@ -21,7 +21,7 @@ Tensor wide(const Tensor& x);
 Tensor as_scalar(const Tensor& x);
 // `vector` as a tensor of `rank` axes that varies along `axis`.
 Tensor along(const Tensor& vector, int64_t axis, int64_t rank);
-Tensor constant_of(const Ints& values);
+Tensor constant_of(const Ints& values);  // which may be named sizes
 Tensor constant_of(const Reals& values, DType dtype);
 
 // ONNX has no promotion.
@@ -32,13 +32,15 @@ void check_broadcasts_to(const Tensor& x, const Shape& shape, const std::string&
 // Also keeps the numbers so small that a product of two cannot overflow.
 Ints checked_list(Ints values, const std::string& what, int64_t count, int64_t least);
 int64_t checked_number(int64_t value, const std::string& what, int64_t least);
+// The same, but a named size passes.
+Ints checked_sizes(Ints values, const std::string& what, int64_t count, int64_t least);
 
 // Counted from the start. No axis may be named twice.
 int64_t axis_in(int64_t axis, int64_t rank);
 Ints axes_in(const Ints& axes, int64_t rank);
 
 // Indices into `size` elements as i64, where negative ones counted from the end.
-Tensor from_start(const Operation& op, const Tensor& indices, int64_t size);
+Tensor from_start(const Operation& op, const Tensor& indices, Dim size);
 
 // Widens the last axes by `low` and `high`. A negative width removes elements.
 Tensor pad_or_crop(const Tensor& x, const Ints& low, const Ints& high, Scalar value = 0);

@@ -26,8 +26,8 @@ struct Window {
   bool keeps_size() const { return auto_pad.starts_with("SAME"); }
   int64_t span(int64_t i) const { return (kernel[i] - 1) * dilation[i] + 1; }
 
-  void share_padding(int64_t i, int64_t total) {
-    total = std::max<int64_t>(total, 0);
+  void share_padding(int64_t i, Dim total) {
+    total = max(total, 0);
     low[i] = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
     high[i] = total - low[i];
   }
@@ -35,23 +35,30 @@ struct Window {
   // For sliding over `sizes`.
   void fit(const Shape& sizes, bool rounds_up) {
     for (int64_t i = 0; i < rank; ++i) {
+      const Dim size = sizes[i];
       if (keeps_size()) {
-        share_padding(i, (ceil_div(sizes[i], stride[i]) - 1) * stride[i] + span(i) - sizes[i]);
+        share_padding(i, (divided_up(size, stride[i]) - 1) * stride[i] + span(i) - size);
       }
       if (!rounds_up || auto_pad != "NOTSET") continue;
-      const int64_t slack = sizes[i] + low[i] + high[i] - span(i);
-      if (slack <= -stride[i]) continue;  // No window fits.
-      int64_t last_start = ceil_div(slack, stride[i]) * stride[i];
+      const Dim slack = size + low[i] + high[i] - span(i);
+      if (surely_at_most(slack, -stride[i])) continue;  // No window fits.
+      if (size.is_named()) {
+        // The most room that adds no window too many, and none that starts in the end's padding.
+        overhang[i] = std::min(stride[i] - 1, span(i) - 1 - high[i]);
+        if (overhang[i] >= 0) continue;
+        overhang[i] = 0;
+      }
+      Dim last_start = divided_up(slack, stride[i]) * stride[i];
       // A window does not start in the padding at the end.
-      if (last_start >= sizes[i] + low[i]) last_start -= stride[i];
-      overhang[i] = last_start - slack;
+      if (last_start >= size + low[i]) last_start = last_start - stride[i];
+      overhang[i] = fixed_size(last_start - slack, "the overhang of the last window");
       if (overhang[i] < 0 && overhang[i] > -stride[i]) overhang[i] = 0;
     }
   }
 
   Ints high_and_overhang() const {
     Ints widths = high;
-    for (int64_t i = 0; i < rank; ++i) widths[i] += overhang[i];
+    for (int64_t i = 0; i < rank; ++i) widths[i] = Dim(widths[i]) + overhang[i];
     return widths;
   }
 
@@ -95,7 +102,7 @@ Results convert_conv(Operation& op) {
   Window window = convolution_window(op);
   Tensor x = op.input(0);
   window.fit(spatial_sizes(x), false);
-  const bool is_even = window.low == window.high;
+  const bool is_even = window.low == window.high && !any_named(window.low);
   if (!is_even) x = pad_or_crop(x, window.low, window.high);
   const Attributes attributes = window.steps()
                                     .with("groups", op.integer("group", 1))
@@ -106,30 +113,31 @@ Results convert_conv(Operation& op) {
 Results convert_conv_transpose(Operation& op) {
   Window window = convolution_window(op);
   const int64_t rank = window.rank;
-  const Ints sizes = checked_list(spatial_sizes(op.input(0)), "the input's shape", rank, 1);
+  const Ints sizes = checked_sizes(spatial_sizes(op.input(0)), "the input's shape", rank, 1);
   const Ints extra =
       checked_list(op.ints("output_padding", Ints(rank, 0)), "output_padding", rank, 0);
   const bool is_sized = op.has("output_shape");
   Ints wanted = op.ints("output_shape", sizes);
   // Some exporters give the batch and the channels too.
   if (std::ssize(wanted) == rank + 2) wanted = tail(wanted, rank);
-  wanted = checked_list(wanted, "output_shape", rank, 1);
+  wanted = checked_sizes(wanted, "output_shape", rank, 1);
 
   Ints whole;
   Ints before;
   Ints after;
   bool is_plain = true;
   for (int64_t i = 0; i < rank; ++i) {
-    whole.push_back((sizes[i] - 1) * window.stride[i] + window.span(i));
+    whole.push_back((Dim(sizes[i]) - 1) * window.stride[i] + window.span(i));
     if (is_sized || window.keeps_size()) {
-      if (!is_sized) wanted[i] = sizes[i] * window.stride[i];
-      window.share_padding(i, whole[i] + extra[i] - wanted[i]);
+      if (!is_sized) wanted[i] = Dim(sizes[i]) * window.stride[i];
+      window.share_padding(i, Dim(whole[i]) + extra[i] - wanted[i]);
     } else {
-      wanted[i] = whole[i] + extra[i] - window.low[i] - window.high[i];
+      wanted[i] = Dim(whole[i]) + extra[i] - window.low[i] - window.high[i];
     }
-    before.push_back(-window.low[i]);
-    after.push_back(wanted[i] + window.low[i] - whole[i]);
-    is_plain = is_plain && after[i] >= before[i] && after[i] - before[i] < window.stride[i];
+    before.push_back(-Dim(window.low[i]));
+    after.push_back(Dim(wanted[i]) + window.low[i] - whole[i]);
+    is_plain = is_plain && !is_named(before[i]) && !is_named(after[i]) && after[i] >= before[i] &&
+               after[i] - before[i] < window.stride[i];
   }
   const Tensor y = record(Op::conv_transpose, {op.input(0), op.input(1)},
                           window.steps()
@@ -181,7 +189,7 @@ Results convert_col2im(Operation& op) {
     before.push_back(-window.low[i]);
     after.push_back(-window.high[i]);
   }
-  const Shape outer = {x.size(0), x.size(1) / product(window.kernel)};
+  const Shape outer = {x.size(0), Dim(x.size(1)) / product(window.kernel)};
   const Tensor blocks = reshape(x, joined(outer, {product(window.kernel), x.size(2)}));
   const Tensor windows = reshape(swap_axes(blocks, 2, 3), joined(outer, positions, window.kernel));
   return pad_or_crop(record(Op::fold, {windows}, window.steps().with("size", padded)), before,
@@ -198,7 +206,7 @@ Window pooling_window(Operation& op) {
 // `neutral` is what the op itself pads with.
 Tensor pooled(Op pool, const Tensor& x, const Window& window, double neutral) {
   const Ints high = window.high_and_overhang();
-  bool is_plain = window.low == high;
+  bool is_plain = window.low == high && !any_named(high);
   for (int64_t i = 0; i < window.rank; ++i) is_plain = is_plain && 2 * high[i] <= window.kernel[i];
   return record(pool, {is_plain ? x : pad_or_crop(x, window.low, high, neutral)},
                 window.steps()
@@ -213,11 +221,12 @@ Tensor positions_of_maxima(const Tensor& x, const Tensor& maxima, const Window& 
                   {pad_or_crop(values, window.low, window.high_and_overhang(), outside)},
                   window.steps().with("window", window.kernel));
   };
-  const int64_t count = x.type().num_elements();
+  const Dim count = x.type().num_elements();
+  const int64_t beyond = count.bounds().max;
   const Tensor values = windows_of(x, -kInfinity);
-  const Tensor positions = windows_of(reshape(iota(count), x.shape()), count);
+  const Tensor positions = windows_of(reshape(iota(count), x.shape()), beyond);
   const Tensor ties = values == reshape(maxima, joined(maxima.shape(), Ints(window.rank, 1)));
-  return amin(where(logical_or(ties, is_nan(values)), positions, count),
+  return amin(where(logical_or(ties, is_nan(values)), positions, beyond),
               range(x.rank(), values.rank()));
 }
 
@@ -274,15 +283,15 @@ Results convert_lp_pool(Operation& op) {
 
 Results convert_max_unpool(Operation& op) {
   const Tensor x = op.input(0);
-  const Ints sizes = checked_list(spatial_sizes(x), "the input's shape", x.rank() - 2, 0);
+  const Ints sizes = checked_sizes(spatial_sizes(x), "the input's shape", x.rank() - 2, 0);
   const Window window(op, op.ints("kernel_shape"), x.rank() - 2);
   check_has_shape(op.input(1), x.shape(), "the indices");
   Shape shape = head(x.shape(), 2);
   for (int64_t i = 0; i < window.rank; ++i) {
-    shape.push_back((sizes[i] - 1) * window.stride[i] + window.kernel[i] - window.low[i] -
+    shape.push_back((Dim(sizes[i]) - 1) * window.stride[i] + window.kernel[i] - window.low[i] -
                     window.high[i]);
   }
-  if (op.has_input(2)) shape = checked_list(op.known_ints(2), "output_shape", x.rank(), 0);
+  if (op.has_input(2)) shape = checked_sizes(op.known_sizes(2), "output_shape", x.rank(), 0);
   const Tensor blank = flatten(zeros(shape, x.dtype()));
   const Tensor indices = flatten(op.input(1));
   return reshape(scatter(blank, 0, indices, flatten(x)), shape);

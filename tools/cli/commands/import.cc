@@ -1,5 +1,7 @@
 #include "plait/interop/onnx/import.h"
 
+#include <set>
+
 #include "absl/strings/numbers.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/io/array_forms.h"
@@ -12,19 +14,33 @@
 namespace plait::internal::cli {
 namespace {
 
-std::map<std::string, int64_t> read_sizes(const Arguments& arguments) {
-  std::map<std::string, int64_t> sizes;
+// Either end may be left out.
+bool read_bounds(const std::string& text, DimBounds& bounds) {
+  const size_t dots = text.find("..");
+  const auto read = [](const std::string& end, int64_t& number) {
+    return end.empty() || absl::SimpleAtoi(end, &number);
+  };
+  return read(text.substr(0, dots), bounds.min) && read(text.substr(dots + 2), bounds.max);
+}
+
+bool read_dim(const std::string& name, const std::string& text, onnx::ImportOptions& options) {
+  if (text.find("..") != std::string::npos) return read_bounds(text, options.bounds[name]);
+  if (int64_t size = 0; absl::SimpleAtoi(text, &size)) return (options.sizes[name] = size) >= 0;
+  options.equal[name] = text;
+  return !text.empty();
+}
+
+void read_dims(const Arguments& arguments, onnx::ImportOptions& options) {
+  std::set<std::string> names;
   for (const std::string& word : arguments.values("dim")) {
     const size_t equals = word.rfind('=');
-    int64_t size = 0;
-    if (equals == std::string::npos || !absl::SimpleAtoi(word.substr(equals + 1), &size) ||
-        size < 0) {
-      fail("--dim takes a name and a size, such as batch=8, not '", printable(word), "'.");
+    const std::string name = word.substr(0, equals);
+    if (equals == std::string::npos || !read_dim(name, word.substr(equals + 1), options)) {
+      fail("--dim takes a name and a size, bounds or an expression, such as batch=8, batch=1..64 ",
+           "or total=past+length, not '", printable(word), "'.");
     }
-    const auto [entry, is_new] = sizes.emplace(word.substr(0, equals), size);
-    if (!is_new) fail("--dim: '", printable(entry->first), "' is given twice.");
+    if (!names.insert(name).second) fail("--dim: '", printable(name), "' is given twice.");
   }
-  return sizes;
 }
 
 NamedArrays read_constants(const Arguments& arguments) {
@@ -61,10 +77,10 @@ int import_file(const Arguments& arguments) {
   const std::string output = arguments.value("output", kStandardStream);
   const std::string parameters = arguments.value("params");
   const Form form = form_named(output_format(arguments));
-  const onnx::ImportOptions options = {.path = model == kStandardStream ? "" : model,
-                                       .sizes = read_sizes(arguments),
-                                       .constants = read_constants(arguments),
-                                       .parameters = arguments.has("params")};
+  onnx::ImportOptions options = {.path = model == kStandardStream ? "" : model,
+                                 .constants = read_constants(arguments),
+                                 .parameters = arguments.has("params")};
+  read_dims(arguments, options);
   check_graph_output(output, form);
   if (options.parameters) {
     check_output(parameters, /*is_binary=*/true);
@@ -82,7 +98,7 @@ int import_file(const Arguments& arguments) {
     if (options.parameters)
       check_files_differ(parameters, source, "--params and a file of the model");
   }
-  if (!imported->warning.empty()) complain("warning: " + imported->warning);
+  for (const std::string& warning : imported->warnings) complain("warning: " + warning);
   if (options.parameters) {
     const std::string format = is_stream(parameters) ? "params.safetensors" : parameters;
     write_output(parameters, encode_arrays(imported->parameters, format).pieces());
@@ -99,15 +115,17 @@ Command import_command() {
       .operands = {"MODEL"},
       .summary = "Makes a graph of an ONNX model.",
       .details =
-          R"(Inputs and outputs keep their names. Shapes are static, so every symbolic size needs a --dim.
+          R"(Inputs and outputs keep their names. Symbolic sizes become named sizes, unless --dim fixes them.
 Ops and element types that Plait lacks are all listed in one error.)",
       .flags = {{"output", "FILE", "Where to write, instead of standard output.", {}, 'o'},
                 {.name = "format",
                  .help = "By default text, or with -o what the file's name ends in.",
                  .choices = {"text", "json", "pbtxt", "binary"}},
                 {.name = "dim",
-                 .value = "NAME=N",
-                 .help = "Fixes a symbolic size. One without a name is called INPUT:AXIS.",
+                 .value = "NAME=SIZE",
+                 .help =
+                     "Gives a symbolic size a value, bounds (MIN..MAX) or an expression in other "
+                     "names. One without a name is called INPUT:AXIS.",
                  .repeats = true},
                 {.name = "const",
                  .value = "INPUT=FILE",
@@ -116,7 +134,7 @@ Ops and element types that Plait lacks are all listed in one error.)",
                 {"params", "FILE",
                  "Makes the weights inputs, in the tree 'params', and writes their values to this "
                  ".safetensors or .npz file."}},
-      .examples = {"plait import model.onnx --dim batch=8 -o graph.pb",
+      .examples = {"plait import model.onnx --dim batch=1..64 -o graph.pb",
                    "plait import model.onnx --params weights.safetensors -o graph.pb"},
       .run = import_file};
 }
