@@ -8,6 +8,7 @@
 #include "plait/exec/reference/reference.h"
 #include "plait/graph/core/element.h"
 #include "plait/graph/core/fail.h"
+#include "plait/graph/named_sizes.h"
 
 namespace plait::internal::onnx {
 namespace {
@@ -281,8 +282,12 @@ SizedValue sources_of(const GraphData& graph, const Node& node,
     add_names(value.names, sized->names);
     if (value.obstacle.empty()) value.obstacle = sized->obstacle;
   }
-  if (node.op == Op::size) value.names = Dim(node.attributes.integer("size")).names();
-  for (const Dim size : graph.types[node.results[0]].shape) add_names(value.names, size.names());
+  Ints sizes = graph.types[node.results[0]].shape;
+  for (const auto& [name, attribute] : node.attributes) {
+    if (const auto* one = std::get_if<int64_t>(&attribute)) sizes.push_back(*one);
+    if (const auto* several = std::get_if<Ints>(&attribute)) sizes = joined(sizes, *several);
+  }
+  for (const Dim size : sizes) add_names(value.names, size.names());
   return value;
 }
 
@@ -296,10 +301,13 @@ KnownValue evaluate_on_sizes(const GraphData& graph, const Node& node,
   try {
     const auto check_is_small = [&](ValueId id) {
       const TensorType& one = graph.types[id];
-      if (one.num_elements() > kMaxSizedElements) fail("it comes from a tensor ", to_string(one));
+      if (any_named(one.shape) || one.num_elements() > kMaxSizedElements) {
+        fail("it comes from a tensor ", to_string(one));
+      }
     };
     std::ranges::for_each(node.operands, check_is_small);
     check_is_small(node.results[0]);
+    if (node.op != Op::size && touches_a_name(graph, node)) fail("it is used as a position");
     value.elements = Evaluator(graph, node, operands).run();
     DimNames left;
     for (const Fraction& element : value.elements) add_names(left, element.top.names());

@@ -47,6 +47,8 @@ CASES = {
     "reversed_from_a_size": ("y = Slice(x, n, c0, c1, m1)", ALL),
     "gather_from_the_end": ("k = Neg(ts) y = Gather<axis=1>(x, k)", SOME),
     "table_cut_to_the_length": ("p = Slice(table, c0, t, c1) y = Add(x, p)", ALL),
+    "constants_at_a_size": (
+        "q = Cast<to=7>(table) k = Min(t, c3) e = Add(k, c2) y = Slice(q, k, e, c1)", ALL),
     "split_in_two": ("z, y = Split<axis=1, num_outputs=2>(x)", SOME),
     "split_in_three": ("z, w, y = Split<axis=1, num_outputs=3>(x)", SOME[1:]),
     "split_by_sizes": (
@@ -183,7 +185,8 @@ def test_bounds_are_narrowed_with_a_warning_unless_they_were_given(imported):
             "t=9",
         ),
         (
-            "is = Equal(t, c1) y = If(is) <then_branch = a () => (float[] p) { p = Squeeze(x, c1) },"
+            "is = Equal(t, c1) y = If(is)"
+            " <then_branch = a () => (float[] p) { p = Squeeze(x, c1) },"
             " else_branch = b () => (float[] q) { q = Abs(x) }>",
             "If",
             "t=2..",
