@@ -32,6 +32,10 @@ void convert(nb::handle object, std::optional<Operand>& value) {
     value.emplace(nb::cast<Tensor>(object));
     return;
   }
+  if (nb::isinstance<Dim>(object)) {
+    value.emplace(nb::cast<Dim>(object));
+    return;
+  }
   std::optional<Scalar> number;
   convert(object, number);
   if (number) value.emplace(*number);

@@ -75,7 +75,7 @@ nb::str lenient_text(std::string_view text);
 
 PLAIT_PARAMETER_CASTER(plait::DType, "str");
 PLAIT_PARAMETER_CASTER(plait::IntList, "int | collections.abc.Sequence[int]");
-PLAIT_PARAMETER_CASTER(plait::Operand, "plait._core.Tensor | float");
+PLAIT_PARAMETER_CASTER(plait::Operand, "plait._core.Tensor | plait._core.Dim | float");
 PLAIT_PARAMETER_CASTER(plait::Reduction, "str");
 PLAIT_PARAMETER_CASTER(plait::Scalar, "float");
 PLAIT_PARAMETER_CASTER(plait::TensorArg, "plait._core.Tensor");

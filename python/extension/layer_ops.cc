@@ -72,12 +72,12 @@ void bind_windows(const OpBinder& def) {
   bind_pool<avg_pool1d>(def, "avg_pool1d");
   bind_pool<avg_pool2d>(def, "avg_pool2d");
   bind_pool<avg_pool3d>(def, "avg_pool3d");
-  def("adaptive_avg_pool", adaptive_avg_pool, "x"_a, "size"_a);
+  def("adaptive_avg_pool", +[](const Tensor& x, const Sizes& size) { return adaptive_avg_pool(x, shape_of(size)); }, "x"_a, "size"_a);
   def("upsample_nearest", upsample_nearest, "x"_a, "size"_a);
   def(
       "upsample_linear",
-      +[](const Tensor& x, const Shape& size, bool align_corners) {
-        return upsample_linear(x, size, {.align_corners = align_corners});
+      +[](const Tensor& x, const Sizes& size, bool align_corners) {
+        return upsample_linear(x, shape_of(size), {.align_corners = align_corners});
       },
       "x"_a, "size"_a, "align_corners"_a = false);
 }

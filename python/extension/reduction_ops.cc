@@ -81,8 +81,8 @@ void bind_ordering(const OpBinder& def) {
       "x"_a, "axis"_a = -1, "descending"_a = false);
   def(
       "top_k",
-      +[](const Tensor& x, int64_t k, int64_t axis, bool largest) {
-        return as_pair(top_k(x, k, {.axis = axis, .largest = largest}));
+      +[](const Tensor& x, const Size& k, int64_t axis, bool largest) {
+        return as_pair(top_k(x, code_of(k), {.axis = axis, .largest = largest}));
       },
       "x"_a, "k"_a, "axis"_a = -1, "largest"_a = true);
 }

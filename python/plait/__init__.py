@@ -77,7 +77,10 @@ __version__: str = _core.version()
 
 
 def from_torch(module_or_function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
-    """Captures what a PyTorch module or function does with arguments like these."""
+    """Captures what a PyTorch module or function does with arguments like these.
+
+    `dims={"x": {0: plait.Dim("n", max=64)}}` names the sizes that may vary, by argument and axis.
+    """
     from plait._torch import importer
 
     return importer.from_torch(module_or_function, *args, **kwargs)

@@ -1,6 +1,9 @@
 #include "plait/rewrite/autodiff/vjp.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_join.h"
+#include "plait/graph/named_sizes.h"
 #include "plait/rewrite/autodiff/differentiated_inputs.h"
 #include "plait/rewrite/autodiff/reverse_mode.h"
 #include "plait/trace/replayer.h"
@@ -71,6 +74,31 @@ VjpGraphs split_passes(const GraphData& graph, const std::vector<size_t>& wrt) {
           finish_pass(compacted(std::move(backward), in_backward), "vjp")};
 }
 
+// A program reads its sizes from its inputs, and the gradient of a sum has none that shows them. An
+// empty residual carries each such size.
+VjpGraphs with_size_residuals(const VjpGraphs& passes, const Graph& graph) {
+  std::map<std::string, DimBounds> missing = named_sizes(passes.backward);
+  for (const NamedType& input : passes.backward.inputs()) {
+    for (const Dim size : input.type.shape) missing.erase(to_string(size));
+  }
+  if (missing.empty()) return passes;
+  GraphData forward = passes.forward.data();
+  GraphData backward = passes.backward.data();
+  UniqueNames unique(names_of(forward.outputs));
+  for (const auto& [name, bounds] : missing) {
+    const auto count = std::ssize(forward.outputs) - std::ssize(graph.data().outputs);
+    const std::string residual = unique.claim(absl::StrCat("residual.", count));
+    const Shape shape = {Dim(name, bounds), 0};
+    const Node& empty = forward.add_node(
+        {.op = Op::full, .attributes = {{"dtype", u8}, {"shape", shape}, {"value", int64_t{0}}}});
+    forward.outputs.push_back({residual, empty.results[0]});
+    backward.add_input(residual, {u8, shape});
+    std::rotate(backward.inputs.begin() + count, backward.inputs.end() - 1, backward.inputs.end());
+  }
+  return {finish_pass(std::move(forward), "vjp"),
+          finish_pass(without_dead_nodes(std::move(backward)), "vjp")};
+}
+
 }  // namespace
 
 FlatVjp vjp_flat(const TransformCall& call, const FlatFunction& fn, const FlatArguments& arguments,
@@ -118,7 +146,7 @@ Tensors pull_back(const TransformCall& call, const FlatVjp& forward,
 absl::StatusOr<VjpGraphs> vjp(const Graph& graph, const GradOptions& options) {
   return internal::guarded([&] {
     const internal::GraphData& data = graph.data();
-    return internal::split_passes(data, internal::chosen_inputs("vjp", data, options));
+    return internal::with_size_residuals(internal::split_passes(data, internal::chosen_inputs("vjp", data, options)), graph);
   });
 }
 

@@ -239,6 +239,17 @@ x.index_fill(0, i, s), torch.linalg.cross(m, u[None]), x.addr(u, v, beta=0, alph
 x.detach().heaviside(y.detach()), F.soft_margin_loss(x.clamp(-5.2, 5.2), y.detach().sign())
 """
 
+# These are constants unless the first axis of `x` has a name.
+FACTORIES = """
+torch.zeros(x.shape), torch.zeros_like(x), x.new_zeros(x.shape), torch.ones(x.shape)
+torch.ones_like(x), x.new_ones(x.shape[0]), torch.full(x.shape, 2.5), torch.full_like(x, -3)
+x.new_full([2], x.shape[0]), torch.scalar_tensor(x.shape[0] / 2), torch.arange(x.shape[0])
+torch.arange(-2, x.shape[0]), torch.arange(1, x.shape[0] + 1, 0.25), torch.eye(x.shape[0])
+torch.eye(2, x.shape[0]), torch.empty(x.shape).fill_(1), torch.empty_like(x).zero_()
+x.new_empty(x.shape).copy_(x), torch.empty_strided(x.shape, (4, 1)).copy_(x)
+torch.empty_permuted(x.shape, (1, 0)).copy_(x), x.new_empty_strided(x.shape, (4, 1)).copy_(x)
+"""
+
 # These are compared by their distributions. `many` holds ones.
 DRAWS = """
 F.dropout(many, 0.3), F.dropout2d(many.view(-1, 100, 1, 1), 0.3), many.clone().uniform_(-1, 3)

@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 import torch
 from comparison import check
-from op_samples import BORROWED, DRAWS, SAMPLES, TENSORS
+from op_samples import BORROWED, DRAWS, FACTORIES, SAMPLES, TENSORS
 
 import plait
 from plait._torch import decompositions, internals
@@ -103,6 +103,8 @@ def test_the_samples_reach_every_converter_and_decomposition(monkeypatch):
     monkeypatch.setattr(expansion, "decomposition_of", decomposition_of)
     everything = f"[{', '.join(expressions(SAMPLES + DRAWS))}]"
     plait.from_torch(*as_call(everything))
+    factories = as_call(f"[{', '.join(expressions(FACTORIES))}]")
+    plait.from_torch(*factories, dims={"x": {0: plait.Dim("n")}})
     converted = {call.args[0] for call in converters.get.call_args_list}
     decomposed = {call.args[0] for call in decomposition_of.call_args_list}
     missed = (CONVERTERS.keys() - converted) | ({*OWN, *FROM_PYTORCH} - decomposed)

@@ -11,8 +11,9 @@ from plait._arrays import torch_dtype
 from plait._error import Error
 from plait._graph import Graph
 from plait._torch import internals, probes
-from plait._torch.capture.call import Capture, Captured, argument_names
+from plait._torch.capture.call import Capture, Captured, argument_names, takes_keyword
 from plait._torch.capture.closure import Closure
+from plait._torch.capture.dims import named_shapes, names_a_size
 from plait._torch.capture.equivalence import are_equivalent
 from plait._torch.ir.nodes import Node, Site, Special, Type
 from plait._torch.lowering.builder import build_graph
@@ -39,8 +40,12 @@ def _import(fn: Any, /, *args: Any, **kwargs: Any) -> Graph:
     is_module = isinstance(fn, torch.nn.Module)
     owner = fn if is_module else getattr(fn, "__self__", None)
     owner = owner if isinstance(owner, torch.nn.Module) else None
-    positional = argument_names(fn.forward if is_module else fn, args, kwargs)
+    function, as_given = fn.forward if is_module else fn, dict(kwargs)
+    is_functions_own = not names_a_size(kwargs.get("dims")) and takes_keyword(function, "dims")
+    dims = None if is_functions_own else kwargs.pop("dims", None)
+    positional = argument_names(function, args, kwargs)
     arguments = dict(zip(positional, args, strict=True)) | kwargs
+    shapes = named_shapes(dims or {}, arguments)
 
     def call(traced: dict[str, Any]) -> Any:
         return fn(*(traced[name] for name in positional), **{k: traced[k] for k in kwargs})
@@ -48,7 +53,8 @@ def _import(fn: Any, /, *args: Any, **kwargs: Any) -> Graph:
     def capture(surroundings: Surroundings) -> Captured:
         # A `no_grad` around from_torch would otherwise give a graph whose gradients are all zero.
         with internals.ignoring_compile(), torch.enable_grad():
-            return Capture(surroundings, Closure(fn, arguments)).run(call, arguments, owner)
+            closure = Closure(fn, arguments)
+            return Capture(surroundings, closure, shapes=shapes).run(call, arguments, owner)
 
     captured, dependence = _capture_with_guards(capture)
     if not captured.results():
@@ -68,7 +74,7 @@ def _import(fn: Any, /, *args: Any, **kwargs: Any) -> Graph:
     }
     bound = {k: x for k, x in offered.items() if any(is_within(name, [k]) for name in inputs)}
     devices = {node.type.device.type for node in inputs.values()}
-    again = functools.partial(_under_autocast, devices, fn, args, kwargs)
+    again = functools.partial(_under_autocast, devices, fn, args, as_given)
     imports_again = dependence and "meta" not in devices
     return Graph(core, bound, Source.of(captured, inputs), again if imports_again else None)
 

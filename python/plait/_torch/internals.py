@@ -1,4 +1,4 @@
-"""Every private interface of PyTorch's that Plait uses.
+"""The private interfaces of PyTorch's that Plait uses, but for those in symbolic/.
 
 They may change in any release. probes.py checks on first use that they still do their jobs.
 """
@@ -86,20 +86,20 @@ class Tracer:
     """A running trace. It is taken before dispatch, where `linear` and its like are one op."""
 
     def __init__(self) -> None:
-        self._fx = proxy_tensor.get_proxy_mode().tracer
+        self.fx = proxy_tensor.get_proxy_mode().tracer
 
     @contextlib.contextmanager
     def reporting_to(self, note: Callable[[Any], Any]) -> Iterator[None]:
         """`note` sees each FX node when it is made, which is before its op runs."""
-        create_node = self._fx.create_node
-        self._fx.create_node = lambda *args, **kwargs: note(create_node(*args, **kwargs))
+        create_node = self.fx.create_node
+        self.fx.create_node = lambda *args, **kwargs: note(create_node(*args, **kwargs))
         try:
             yield
         finally:
-            del self._fx.create_node
+            del self.fx.create_node
 
     def node_of(self, tensor: Any) -> Any:
-        slot = proxy_tensor.get_proxy_slot(tensor, self._fx, None)
+        slot = proxy_tensor.get_proxy_slot(tensor, self.fx, None)
         return None if slot is None else slot.proxy.node
 
     def record(self, op: Any, args: Any, make_results: Callable[[], Any]) -> Any:
@@ -108,33 +108,30 @@ class Tracer:
             results = make_results()
         with unintercepted():
             proxies = map_only(
-                torch.Tensor, lambda x: proxy_tensor.get_proxy_slot(x, self._fx).proxy, args
+                torch.Tensor, lambda x: proxy_tensor.get_proxy_slot(x, self.fx).proxy, args
             )
-            call = self._fx.create_proxy("call_function", op, proxies, {})
-            return proxy_tensor.track_tensor_tree(results, call, constant=None, tracer=self._fx)
+            call = self.fx.create_proxy("call_function", op, proxies, {})
+            return proxy_tensor.track_tensor_tree(results, call, constant=None, tracer=self.fx)
 
     def attribute(self, node: Any) -> Any:
-        return getattr(self._fx.root, node.target)
+        return getattr(self.fx.root, node.target)
 
 
-def trace(fn: Callable[[Tracer], None]) -> None:
-    """Runs `fn` with tensors that have no data."""
-    from torch.fx.experimental import symbolic_shapes
-
+def trace(fn: Callable[[Tracer], None], sizes: Any) -> None:
+    """Runs `fn` with tensors that have no data. `sizes` is an Environment."""
     depth, thread = _functorch.get_dynamic_layer_stack_depth(), threading.get_ident()
-    mode = fake_tensor.FakeTensorMode(
-        allow_non_fake_inputs=True, shape_env=symbolic_shapes.ShapeEnv(), static_shapes=True
-    )
+    mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, shape_env=sizes, static_shapes=True)
     dispatch, strays = mode.dispatch, []
 
-    def on_any_thread(op: Any, *args: Any, **kwargs: Any) -> Any:
+    def on_any_thread(op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if threading.get_ident() != thread:
             strays.append(op)
-        return dispatch(op, *args, **kwargs)
+        return dispatch(op, types, sizes.settled(op, args), kwargs)
 
     mode.dispatch = on_any_thread
     try:
-        with mode:
+        # PyTorch would print each error of an op's as well as raise it.
+        with mode, mock.patch.object(fake_tensor.log, "exception"):
             proxy_tensor.make_fx(lambda: fn(Tracer()), pre_dispatch=True)()
         if strays:
             raise Error(
@@ -158,6 +155,27 @@ def errors_for_lack_of_data() -> tuple[type[Exception], ...]:
 def is_tracing() -> bool:
     """False inside the implementation of an op."""
     return proxy_tensor.get_proxy_mode() is not None
+
+
+def symbolic_integer(size: Any) -> Any:
+    """For a Dim, in the running trace."""
+    mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+    return mode.shape_env.integer(size)
+
+
+def environment_of(number: Any) -> Any:
+    """The one that a symbolic number belongs to."""
+    return number.node.shape_env
+
+
+def expression_of(number: Any) -> Any:
+    return number.node.expr
+
+
+def bounds_of(number: Any, symbol: Any) -> tuple[Any, Any]:
+    """What Dynamo's guards hold a symbol in `number` to. They may be infinite."""
+    bounds = environment_of(number).var_to_range[symbol]
+    return bounds.lower, bounds.upper
 
 
 def is_traced(value: Any) -> bool:

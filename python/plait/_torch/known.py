@@ -25,7 +25,8 @@ _METHODS = """size dim ndimension numel nelement stride dim_order element_size g
 is_contiguous is_floating_point is_complex is_signed is_conj is_neg is_same_size has_names __len__
 storage_offset is_inference __hash__ __repr__ __format__ __dir__"""
 _FUNCTIONS = """numel is_floating_point is_complex is_signed is_conj is_neg is_same_size get_device
-result_type promote_types can_cast device"""
+result_type promote_types can_cast device sym_float sym_int sym_max sym_min sym_not sym_ite sym_sum
+sym_sqrt"""
 
 # Calls that read only what a graph fixes: shapes, types and devices.
 QUERIES = {
@@ -39,7 +40,7 @@ QUERIES = {
 MAY_DO_NOTHING = {
     *_found(torch.Tensor, "to cpu cuda type type_as float double half bfloat16 long int byte bool"),
     *_found(torch.Tensor, "contiguous __getitem__ __setitem__ __iter__ __pos__ tolist"),
-    *_found(torch, "as_tensor asarray sym_float sym_int sym_max sym_min sym_not sym_ite sym_sum"),
+    *_found(torch, "as_tensor asarray"),
     internals.SET_GRAD_ENABLED,
 }
 

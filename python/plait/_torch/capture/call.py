@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +12,11 @@ from plait._error import Error
 from plait._torch import internals
 from plait._torch.capture.closure import Closure
 from plait._torch.capture.functions import Functions
+from plait._torch.capture.dims import named_type
 from plait._torch.capture.module_state import Met, ModuleState
 from plait._torch.capture.regions import Transforms
 from plait._torch.ir.nodes import Node, Site, Special, in_order, type_of
+from plait._torch.ir.sizes import Size
 from plait._torch.ir.trees import map_tensors, named_tensors, tensors_in
 from plait._torch.tracing.aliasing import Variable
 from plait._torch.tracing.autograd_flags import AutogradFlags
@@ -67,13 +69,31 @@ def argument_names(fn: Any, args: Any, kwargs: Any) -> list[str]:
     return names[: len(args)]
 
 
+def takes_keyword(fn: Any, name: str) -> bool:
+    try:
+        inspect.signature(fn).bind_partial(**{name: None})
+    except TypeError:
+        return False
+    except ValueError:  # a built-in function
+        pass
+    return True
+
+
 class Capture:
     """One call of a function."""
 
     def __init__(
-        self, surroundings: Surroundings, closure: Closure, is_under_autograd: bool = False
+        self,
+        surroundings: Surroundings,
+        closure: Closure,
+        is_under_autograd: bool = False,
+        shapes: Mapping[str, Sequence[Size]] | None = None,
     ) -> None:
-        """Under autograd, just what requires grad is differentiated. Otherwise any input may be."""
+        """Under autograd, just what requires grad is differentiated. Otherwise any input may be.
+
+        `shapes` has those with named sizes, by input.
+        """
+        self._shapes = shapes or {}
         self.recorder = recorder = Recorder(is_under_autograd)
         self._interceptor = Interceptor(recorder)
         self._surroundings = surroundings
@@ -138,7 +158,7 @@ class Capture:
         if name not in self._captured.inputs:
             return False
         type = self._captured.inputs[name].type
-        return (type.shape, type.dtype) == (tensor.shape, tensor.dtype)
+        return bool(type.dtype == tensor.dtype and type.has_shape_of(type_of(tensor)))
 
     def _name_input(self, name: str, node: Node, variable: Variable) -> None:
         if name in self._captured.inputs:
@@ -149,7 +169,7 @@ class Capture:
         with internals.untraced():
             if problem := problem_of(example, self.recorder.is_under_autograd):
                 raise Error(f"from_torch: '{name}' {problem}")
-            type = type_of(example)
+            type = named_type(example, self._shapes[name]) if name in self._shapes else type_of(example)
         node, tensor = self.recorder.new_input(type)
         self.recorder.take_flags(node, example)
         self._name_input(name, node, self.recorder.variable_of(tensor))

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from plait._torch import internals
-from plait._torch.ir.nodes import Node, Region, Type
+from plait._torch.ir.nodes import Node, Region, Type, size_of
+from plait._torch.ir.sizes import Size
 from plait._torch.ir.trees import tensors_in, with_tensors
 from plait._torch.tracing.recorder import Check, Recorder
 
@@ -22,7 +23,7 @@ class Grad(Region):
 class Vmap(Region):
     """Its inputs and results are mapped along axis 0."""
 
-    size: int = 0
+    size: Size = 0
     randomness: str = "error"
     chunk_size: int | None = None
 
@@ -31,7 +32,7 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
-def _with_shape(like: Type, shape: tuple[int, ...]) -> Type:
+def _with_shape(like: Type, shape: tuple[Size, ...]) -> Type:
     return Type(shape, like.dtype, like.device)
 
 
@@ -114,6 +115,7 @@ class Transforms:
         **kwargs: Any,
     ) -> Any:
         size, axes, leaves, layout = internals.mapped_arguments(in_dims, args, fn)
+        size = size_of(size)
         mapped = [position for position, axis in enumerate(axes) if axis is not None]
         operands = self._values([leaves[i].movedim(axes[i], 0) for i in mapped])
         region = Vmap(size=size, randomness=randomness, chunk_size=chunk_size)

@@ -3,6 +3,7 @@
 from plait._torch.converters import (
     arithmetic,
     attention,
+    creation,
     elementwise,
     indexing,
     layers,
@@ -19,6 +20,7 @@ __all__ = [
     "CONVERTERS",
     "arithmetic",
     "attention",
+    "creation",
     "elementwise",
     "indexing",
     "layers",

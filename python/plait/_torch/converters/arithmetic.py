@@ -17,6 +17,7 @@ from plait._torch.converters.registry import (
     flat_where,
     is_float,
 )
+from plait._torch.ir.sizes import is_empty, same
 
 Binary = Callable[[Any, Any], Tensor]
 
@@ -45,8 +46,8 @@ _logical("logical_or", ops.logical_or)
 _logical("logical_xor", ops.not_equal)
 
 
-def scaled(x: Any, factor: float) -> Any:
-    if factor == 1:
+def scaled(x: Any, factor: Any) -> Any:
+    if not isinstance(factor, Tensor) and factor == 1:
         return x
     if not isinstance(x, Tensor):
         return x * factor
@@ -80,7 +81,7 @@ def multiply(call: Call, a: Operand, b: Operand) -> Tensor:
 
 def _divisor(call: Call, b: Operand) -> Operand:
     """In PyTorch an integer division by 0 is an error. In Plait it has a result."""
-    if call.dtype in FLOAT_TYPES or 0 in call.shape:
+    if call.dtype in FLOAT_TYPES or is_empty(call.shape):
         return b
     if not isinstance(b, Tensor):
         if b != 0:
@@ -105,7 +106,7 @@ def floor_divide(call: Call, a: Operand, b: Operand) -> Tensor:
 
 @converts("div.Tensor div.Scalar div.Tensor_mode")
 def divide(call: Call, a: Operand, b: Operand, rounding_mode: str | None = None) -> Tensor:
-    is_by_scalar = not isinstance(b, Tensor) or math.prod(b.shape) == 1
+    is_by_scalar = not isinstance(b, Tensor) or same(math.prod(b.shape), 1)
     a, b = promoted(call, a, b, may_widen=rounding_mode is None or is_by_scalar)
     if rounding_mode is None:
         return ops.divide(a, b)

@@ -7,6 +7,7 @@ import torch
 from plait._core import Tensor, ops
 from plait._torch.converters.registry import Call, converts
 from plait._torch.ir.constants import without_repeats
+from plait._torch.ir.sizes import is_named
 
 # No score makes up for this, so its key gets a weight of exactly 0.
 _HIDING_BIAS = -1e30
@@ -23,7 +24,7 @@ def _simplest_mask(call: Call, mask: Tensor, queries: int, keys: int) -> tuple[T
         return mask, False
     if is_seen.all():
         return None, False
-    if (is_seen == torch.ones(queries, keys, dtype=torch.bool).tril()).all():
+    if not is_named((queries, keys)) and (is_seen == torch.ones(queries, keys, dtype=torch.bool).tril()).all():
         return None, True
     return mask, False
 

@@ -113,6 +113,10 @@ def cast(call: Call, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 
 @converts("copy fill.Tensor fill.Scalar zero")
 def overwritten(call: Call, x: Tensor, value: Any = 0, non_blocking: bool = False) -> Tensor:
+    return filled(call, value)
+
+
+def filled(call: Call, value: Any) -> Tensor:
     value = fill_value(call, value)
     if isinstance(value, Tensor):
         return ops.broadcast_to(value, call.shape)

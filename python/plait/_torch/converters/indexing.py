@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from plait._core import Tensor, ops
+from plait._core import Tensor, ops, same_shape
 from plait._torch.converters.arithmetic import fill_value, scaled
 from plait._torch.converters.registry import (
     Call,
@@ -17,6 +17,7 @@ from plait._torch.converters.registry import (
     with_an_axis,
 )
 from plait._torch.ir.constants import as_constant
+from plait._torch.ir.sizes import is_empty, same, surely_at_most
 
 
 def _take(call: Call, x: Tensor, axis: int, indices: Tensor) -> Tensor:
@@ -26,7 +27,7 @@ def _take(call: Call, x: Tensor, axis: int, indices: Tensor) -> Tensor:
         first, count = int(known.flatten()[0]), known.numel()
         if torch.equal(known.flatten().long(), torch.arange(first, first + count)):
             axis %= x.rank
-            if 0 <= first <= x.shape[axis] - count:
+            if first >= 0 and surely_at_most(first + count, x.shape[axis]):
                 shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
                 return ops.reshape(ops.slice(x, axis, first, first + count), shape)
     return ops.take(x, axis, indices)
@@ -54,14 +55,14 @@ def one_hot(call: Call, indices: Tensor, classes: int) -> Tensor:
 def _corner(x: Tensor, shape: tuple[int, ...], but_for: int | None = None) -> Tensor:
     """Where indices are smaller than a tensor, PyTorch uses its start. Plait would broadcast."""
     for axis, size in enumerate(shape):
-        if axis != but_for and size != x.shape[axis]:
+        if axis != but_for and not same(size, x.shape[axis]):
             x = ops.slice(x, axis, 0, size)
     return x
 
 
 @converts("gather")
 def gather(call: Call, x: Tensor, axis: int, indices: Tensor, sparse_grad: bool) -> Tensor:
-    if 0 in indices.shape:
+    if is_empty(indices.shape):
         return ops.zeros(call.shape, call.dtype)
     x, indices = with_an_axis(x), with_an_axis(indices)
     return ops.gather(_corner(x, indices.shape, axis % x.rank), axis, indices)
@@ -69,7 +70,7 @@ def gather(call: Call, x: Tensor, axis: int, indices: Tensor, sparse_grad: bool)
 
 @converts("scatter.src scatter.value scatter_add")
 def scatter(call: Call, x: Tensor, axis: int, indices: Tensor, source: Any) -> Tensor:
-    if 0 in indices.shape:
+    if is_empty(indices.shape):
         return x
     x, indices = with_an_axis(x), with_an_axis(indices)
     if isinstance(source, Tensor):
@@ -78,7 +79,7 @@ def scatter(call: Call, x: Tensor, axis: int, indices: Tensor, source: Any) -> T
         updates = ops.full(indices.shape, fill_value(call, source), call.dtype)
     write = ops.scatter_add if call.op.overloadpacket.__name__ == "scatter_add" else ops.scatter
     result = write(_corner(x, indices.shape, axis % x.rank), axis, indices, updates)
-    if result.shape == x.shape:
+    if same_shape(result.shape, x.shape):
         return result
     is_inside = ops.ones(result.shape, "bool")
     for position, (size, whole) in enumerate(zip(result.shape, x.shape, strict=True)):
@@ -159,7 +160,7 @@ def _put_under_mask(x: Tensor, indices: list[Any], values: Tensor, accumulate: b
         return None
     axis, mask = given[0]
     trailing = x.rank - axis - mask.rank
-    if any(size != 1 for size in values.shape[: max(values.rank - trailing, 0)]):
+    if any(not same(size, 1) for size in values.shape[: max(values.rank - trailing, 0)]):
         return None
     values = ops.reshape(values, values.shape[max(values.rank - trailing, 0) :])
     mask = ops.reshape(as_type(mask, "bool"), [*mask.shape, *[1] * trailing])

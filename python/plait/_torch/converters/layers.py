@@ -3,10 +3,11 @@
 import math
 from typing import Any
 
-from plait._core import Tensor, ops
+from plait._core import Tensor, ops, same_shape
 from plait._torch.converters.arithmetic import scaled
 from plait._torch.converters.registry import CONVERTERS, Call, as_type, converts, is_float
 from plait._torch.ir.nodes import Special, aten
+from plait._torch.ir.sizes import Size
 
 
 @converts("matmul mm bmm mv dot")
@@ -16,7 +17,7 @@ def matmul(_: Call, a: Tensor, b: Tensor) -> Tensor:
 
 @converts("linear")
 def linear(_: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-    if weight.rank != 2 or (bias is not None and bias.shape != weight.shape[:1]):
+    if weight.rank != 2 or (bias is not None and not same_shape(bias.shape, weight.shape[:1])):
         return NotImplemented
     return ops.linear(x, weight, bias)
 
@@ -25,7 +26,7 @@ def linear(_: Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
 def add_product(_: Call, bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
     if not is_float(a):
         beta, alpha = int(beta), int(alpha)
-    if beta == alpha == 1 and b.rank == 2 and bias.shape == b.shape[1:]:
+    if beta == alpha == 1 and b.rank == 2 and same_shape(bias.shape, b.shape[1:]):
         return ops.linear(a, ops.swap_axes(b, 0, 1), bias)
     product: Tensor = scaled(ops.matmul(a, b), alpha)
     return ops.add(product, scaled(bias, beta)) if beta else product  # which hides a NaN in `bias`
@@ -33,7 +34,7 @@ def add_product(_: Call, bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha:
 
 @converts("einsum")
 def einsum(_: Call, equation: str, operands: list[Tensor], path: Any) -> Any:
-    sizes: dict[str, set[int]] = {}
+    sizes: dict[str, set[Size]] = {}
     terms = equation.replace(" ", "").partition("->")[0].split(",")
     for term, operand in zip(terms, operands, strict=True):
         for label, size in zip(term, operand.shape, strict=False):

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from plait._core import Tensor, ops
 from plait._torch.converters.registry import Call, as_type, converts, flat_where, is_float
 
@@ -35,7 +33,7 @@ _class_loss("nll_loss_nd", ops.nll_loss)
 
 def _pointwise_loss(name: str, op: Callable[..., Tensor]) -> None:
     def convert(call: Call, x: Tensor, target: Tensor, reduction: int, *options: float) -> Any:
-        shape = torch.broadcast_shapes(x.shape, target.shape)
+        shape = ops.equal(x, target).shape  # as they broadcast
         operands = [ops.broadcast_to(as_type(each, call.dtype), shape) for each in (x, target)]
         if op is ops.l1_loss:  # as for abs
             x, target = operands

@@ -6,8 +6,10 @@ nothing reads whole are dead code.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from plait._core import Tensor, ops
+from plait._torch.ir.sizes import is_named, same
 
 _MAX_PARTS = 8
 
@@ -33,24 +35,28 @@ class Pieces:
     def __init__(self) -> None:
         self._written: dict[int, _Written] = {}  # by the id of a tensor, which the entry keeps
 
-    def write(self, base: Tensor, axis: int, start: int, value: Tensor) -> Tensor:
+    def write(self, base: Tensor, axis: int, start: Any, value: Tensor) -> Tensor:
         axis %= base.rank
-        if not value.shape[axis]:
+        stop = start + value.shape[axis]
+        if same(start, stop):
             return base
+        if is_named((start, stop, base.shape[axis])):
+            parts = [ops.slice(base, axis, 0, start), value, ops.slice(base, axis, stop)]
+            return ops.concat(parts, axis)
         before = self._written.get(id(base))
         if before is None or before.axis != axis:
             before = _Written(axis, _Tree(base), ops.slice(base, axis, 0, 0, 1))
         # A later autocast may lower `value`, but not the tensor that it is written into.
         piece = _Tree(ops.concat([before.empty, value], axis))
-        trees = _replaced(before.tree, axis, start, start + value.shape[axis], piece)
+        trees = _replaced(before.tree, axis, start, stop, piece)
         tree = _joined(trees, axis)
         self._written[id(tree.tensor)] = _Written(axis, tree, before.empty)
         return tree.tensor
 
-    def read(self, x: Tensor, axis: int, start: int, stop: int) -> Tensor | None:
+    def read(self, x: Tensor, axis: int, start: Any, stop: Any) -> Tensor | None:
         """None unless `x` has been written along `axis`."""
         written = self._written.get(id(x))
-        if written is None or written.axis != axis % x.rank or start >= stop:
+        if not written or written.axis != axis % x.rank or is_named((start, stop)) or start >= stop:
             return None
         return _joined(_within(written.tree, written.axis, start, stop), written.axis).tensor
 

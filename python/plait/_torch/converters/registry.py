@@ -14,6 +14,7 @@ from plait._arrays import dtype_name
 from plait._core import Tensor, ops
 from plait._torch.converters.pieces import Pieces
 from plait._torch.ir.nodes import aten
+from plait._torch.ir.sizes import Size, same
 
 Converter = TypeVar("Converter", bound=Callable[..., Any])
 Axes = int | Sequence[int] | None
@@ -30,13 +31,18 @@ class Unsupported(Exception):
 @dataclass(frozen=True)
 class Call:
     op: Any
-    type: Any  # of the result, or of the first one
+    types: list[Any]  # of the results
     known: Callable[[Any], Any]  # the PyTorch tensor with an operand's value if constant, or None
     new_key: Callable[[], Tensor]  # for one random draw
     pieces: Pieces
 
     @property
-    def shape(self) -> list[int]:
+    def type(self) -> Any:
+        return self.types[0]
+
+    @property
+    def shape(self) -> list[Any]:
+        """Of ints and Dims."""
         return list(self.type.shape)
 
     @property
@@ -90,7 +96,7 @@ def axes_of(x: Tensor, axes: Axes) -> list[int]:
     return [axis % x.rank for axis in chosen] if chosen and x.rank else list(range(x.rank))
 
 
-def pad_axis(x: Tensor, axis: int, before: int, after: int, value: float = 0) -> Tensor:
-    widths = [(0, 0)] * x.rank
+def pad_axis(x: Tensor, axis: int, before: Size, after: Size, value: float = 0) -> Tensor:
+    widths: list[tuple[Size, Size]] = [(0, 0)] * x.rank
     widths[axis] = (before, after)
-    return ops.pad(x, widths, value) if before or after else x
+    return x if same(before, 0) and same(after, 0) else ops.pad(x, widths, value)

@@ -1,14 +1,13 @@
 """Ops that move elements by a fixed rule."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from plait._core import Tensor, ops
+from plait._core import Tensor, max_size, min_size, ops, same_shape
 from plait._torch.converters.promotion import rounded
 from plait._torch.converters.registry import Call, as_type, converts, pad_axis
-from plait._torch.ir.constants import as_constant
+from plait._torch.ir.sizes import Size, clipped_range, from_start, is_named, same
 
 
 @converts("""view reshape _unsafe_view flatten.using_ints unflatten.int unsqueeze squeeze
@@ -34,19 +33,19 @@ def transpose(_: Call, x: Tensor, a: int = 0, b: int = -1) -> Tensor:
 
 @converts("slice.Tensor")
 def slice_axis(
-    call: Call, x: Tensor, axis: int, start: int | None, stop: int | None, step: int
+    call: Call, x: Tensor, axis: int, start: Size | None, stop: Size | None, step: int
 ) -> Tensor:
-    if tuple(call.shape) == x.shape:
+    if same_shape(call.shape, x.shape):
         return x
-    start, stop, step = slice(start, stop, step).indices(x.shape[axis])
+    start, stop = clipped_range(start, stop, x.shape[axis])
     piece = call.pieces.read(x, axis, start, stop) if step == 1 else None
     return ops.slice(x, axis, start, stop, step) if piece is None else piece
 
 
 @converts("select.int")
-def select(call: Call, x: Tensor, axis: int, index: int) -> Tensor:
-    index %= x.shape[axis]
-    piece = call.pieces.read(x, axis, index, index + 1)
+def select(call: Call, x: Tensor, axis: int, index: Size) -> Tensor:
+    start = from_start(index, x.shape[axis])
+    piece = call.pieces.read(x, axis, start, start + 1)
     return ops.select(x, axis, index) if piece is None else ops.reshape(piece, call.shape)
 
 
@@ -56,17 +55,14 @@ def unbind(_: Call, x: Tensor, axis: int) -> list[Tensor]:
 
 
 @converts("split.Tensor split_with_sizes unsafe_split.Tensor")
-def split(_: Call, x: Tensor, sizes: int | list[int], axis: int) -> list[Tensor]:
-    if isinstance(sizes, int):
-        whole, rest = divmod(x.shape[axis], max(sizes, 1))
-        sizes = [sizes] * whole + [rest] * (rest > 0 or whole == 0)
-    return ops.split(x, sizes, axis)
+def split(call: Call, x: Tensor, _: Any, axis: int) -> list[Tensor]:
+    return ops.split(x, [type.shape[axis] for type in call.types], axis)
 
 
 @converts("cat")
 def concat(call: Call, parts: list[Tensor], axis: int) -> Tensor:
     # A part of shape [0] fits any others.
-    kept = [as_type(part, call.dtype) for part in parts if part.shape != (0,)]
+    kept = [as_type(part, call.dtype) for part in parts if not same_shape(part.shape, [0])]
     if not kept:
         return ops.zeros(call.shape, call.dtype)
     return ops.concat(kept, axis) if len(kept) > 1 else kept[0]
@@ -110,8 +106,8 @@ def triu(_: Call, x: Tensor, diagonal: int) -> Tensor:
 def unfold(call: Call, x: Tensor, axis: int, size: int, step: int) -> Tensor:
     if not x.rank:
         return ops.broadcast_to(x, call.shape)
-    positions = torch.arange(x.shape[axis]).unfold(0, size, step)
-    return ops.move_axis(ops.take(x, axis, as_constant(positions)), axis % x.rank + 1, -1)
+    positions = ops.unsqueeze(ops.iota(call.shape[axis % x.rank]) * step, 1) + ops.iota(size)
+    return ops.move_axis(ops.take(x, axis, positions), axis % x.rank + 1, -1)
 
 
 @converts("diagonal")
@@ -121,6 +117,8 @@ def diagonal(call: Call, x: Tensor, offset: int, first: int, second: int) -> Ten
     columns, count = x.shape[-1], call.shape[-1]
     flat = ops.reshape(x, [*x.shape[:-2], math.prod(x.shape[-2:])])
     start = offset if offset >= 0 else -offset * columns
+    if is_named(x.shape[-2:]):  # A slice has a fixed step.
+        return ops.take(flat, -1, ops.iota(count) * (columns + 1) + start)
     return ops.slice(flat, -1, start, start + count * (columns + 1), columns + 1)
 
 
@@ -128,10 +126,18 @@ def diagonal(call: Call, x: Tensor, offset: int, first: int, second: int) -> Ten
 def pad_with_value(call: Call, x: Tensor, widths: list[int], value: float) -> Tensor:
     pairs = zip(widths[::2], widths[1::2], strict=True)
     for axis, (before, after) in zip(range(x.rank - 1, -1, -1), pairs, strict=False):
-        x = pad_axis(x, axis, max(before, 0), max(after, 0), rounded(value, call.dtype))
-        if before < 0 or after < 0:
-            x = ops.slice(x, axis, max(-before, 0), x.shape[axis] + min(after, 0))
+        x = pad_axis(x, axis, max_size(before, 0), max_size(after, 0), rounded(value, call.dtype))
+        if not same(x.shape[axis], call.shape[axis]):
+            x = ops.slice(x, axis, max_size(-before, 0), x.shape[axis] + min_size(after, 0))
     return x
+
+
+# Where each place of the result is read, also beyond the ends of an axis.
+_BORDERS: dict[str, Callable[[Tensor, Size], Tensor]] = {
+    "reflect": lambda places, size: -ops.abs(ops.abs(places) - (size - 1)) + (size - 1),
+    "replicate": lambda places, size: ops.clamp(places, 0, size - 1),
+    "circular": ops.remainder,
+}
 
 
 @converts("pad")
@@ -140,7 +146,6 @@ def pad(call: Call, x: Tensor, widths: list[int], mode: str, value: float | None
         return pad_with_value(call, x, widths, value or 0)
     for pair in range(len(widths) // 2):
         axis = x.rank - 1 - pair
-        positions = torch.arange(x.shape[axis], dtype=torch.float64)[None, None]
-        padded = torch.nn.functional.pad(positions, widths[2 * pair : 2 * pair + 2], mode)
-        x = ops.take(x, axis, as_constant(padded[0, 0].long()))
+        places = ops.iota(call.shape[axis]) - widths[2 * pair]
+        x = ops.take(x, axis, _BORDERS[mode](places, x.shape[axis]))
     return x

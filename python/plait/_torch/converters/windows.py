@@ -1,13 +1,16 @@
 """Convolutions, pooling and resizing."""
 
+import functools
+import itertools
 import math
 from typing import Any
 
 import torch
 
-from plait._core import Tensor, ops
+from plait._core import Tensor, max_size, ops, same_shape
 from plait._torch.converters.registry import Call, Unsupported, converts, is_float, pad_axis
 from plait._torch.ir.constants import as_constant
+from plait._torch.ir.sizes import Size, is_named, same
 
 Ints = int | list[int]
 
@@ -63,12 +66,12 @@ def transposed_convolution(
     return op(x, weight, bias, a, b, c, d, groups)
 
 
-def _overhangs(call: Call, x: Tensor, *options: list[int]) -> list[int]:
+def _overhangs(call: Call, x: Tensor, *options: list[int]) -> list[Size]:
     """How far the last windows of `ceil_mode` reach past the padding."""
     rank = len(options[0])
     axes = zip(call.shape[-rank:], x.shape[-rank:], *options, strict=True)
     return [
-        max((count - 1) * stride + (window - 1) * dilation + 1 - size - 2 * padding, 0)
+        max_size((count - 1) * stride + (window - 1) * dilation + 1 - size - 2 * padding, 0)
         for count, size, window, stride, padding, dilation in axes
     ]
 
@@ -97,41 +100,43 @@ def avg_pool(
 ) -> Tensor:
     rank = _spatial_rank(call)
     options = [_per_axis(option, rank) for option in (window, stride or window, padding, 1)]
-    # Plait divides by the whole window. This corrects that where PyTorch counts fewer places.
-    volume = math.prod(options[0])
-    factors = torch.ones((), dtype=torch.float64)
+    # Plait divides by the whole window. These correct that where PyTorch counts fewer places.
+    factors, wide = [], "f64" if x.dtype == "f64" else "f32"
     for axis, overhang in enumerate(_overhangs(call, x, *options), -rank):
         width, step, margin, _ = (option[axis] for option in options)
-        starts = torch.arange(call.shape[axis], dtype=torch.float64) * step - margin
         counted = margin if counts_padding else 0
-        counts = (starts + width).clamp(max=x.shape[axis] + counted) - starts.clamp(min=-counted)
-        factors = factors[..., None] * (width / counts)
+        if counted != margin or not same(overhang, 0):
+            starts = ops.iota(call.shape[axis]) * step - margin
+            stops = ops.minimum(starts + width, x.shape[axis] + counted)
+            counts = ops.cast(stops - ops.maximum(starts, -counted), wide)
+            factors.append(ops.reshape(width / counts, [call.shape[axis], *[1] * (-1 - axis)]))
         x = pad_axis(x, axis, 0, overhang)
     means = (ops.avg_pool1d, ops.avg_pool2d, ops.avg_pool3d)[rank - 1](x, *options)
     if divisor is not None:
-        return ops.multiply(means, volume / divisor)
-    if (factors == 1).all():
-        return means
-    return ops.multiply(means, as_constant(factors if x.dtype == "f64" else factors.float()))
+        return ops.multiply(means, math.prod(options[0]) / divisor)
+    return ops.multiply(means, functools.reduce(ops.multiply, factors)) if factors else means
 
 
 @converts("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d")
 def adaptive_avg_pool(call: Call, x: Tensor, _: Any) -> Tensor:
     rank = _spatial_rank(call)
-    if call.shape[-rank:] == [1] * rank:
+    if same_shape(call.shape[-rank:], [1] * rank):
         return ops.mean(x, list(range(-rank, 0)), True)
     return ops.adaptive_avg_pool(x, call.shape[-rank:])
 
 
 @converts("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d")
 def adaptive_max_pool(call: Call, x: Tensor, _: Any) -> list[Any]:
-    rank = _spatial_rank(call)
+    rank, no_indices = _spatial_rank(call), Unsupported("with return_indices")
+    if is_named(x.shape[-rank:]) and same_shape(call.shape[-rank:], [1] * rank):
+        # Unlike amax, this gives the gradient to the first of equal values.
+        return [ops.reshape(ops.max_with_index(ops.flatten(x, -rank), -1)[0], call.shape), no_indices]
     sizes = list(zip(x.shape[-rank:], call.shape[-rank:], strict=True))
     if any(not new or old % new for old, new in sizes):
         raise Unsupported("the new sizes must divide the old ones")
     window = [old // new for old, new in sizes]
     pooled = (ops.max_pool1d, ops.max_pool2d, ops.max_pool3d)[rank - 1](x, window)
-    return [pooled, Unsupported("with return_indices")]
+    return [pooled, no_indices]
 
 
 @converts("""upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec
@@ -141,6 +146,13 @@ def upsample_nearest(call: Call, x: Tensor, size: Any, scales: Any) -> Tensor:
     rank = _spatial_rank(call)
     for axis in range(rank):
         old, new = x.shape[2 + axis], call.shape[2 + axis]
+        if is_named((old, new)):
+            # Only the reciprocal of a power of two is free of rounding at every size.
+            factor = new // old
+            if not (isinstance(factor, int) and same(new, factor * old) and factor.bit_count() == 1):
+                raise Unsupported("a named size can only grow by a power of two")
+            x = ops.repeat_interleave(x, factor, 2 + axis)
+            continue
 
         def only_here(values: Any, neutral: float, axis: int = axis) -> Any:
             return values and [value if i == axis else neutral for i, value in enumerate(values)]
@@ -154,11 +166,18 @@ def upsample_nearest(call: Call, x: Tensor, size: Any, scales: Any) -> Tensor:
     return x
 
 
+def _is_exact(old: Size, new: Size, scale: float) -> bool:
+    if not is_named((old, new)):
+        return new in (old, old * scale)  # type: ignore[operator]
+    numerator, denominator = float(scale).as_integer_ratio()
+    return denominator == 1 and same(new, old * numerator)
+
+
 @converts("upsample_linear1d.vec upsample_bilinear2d.vec upsample_trilinear3d.vec")
 def upsample_linear(call: Call, x: Tensor, size: Any, align_corners: bool, scales: Any) -> Any:
     if not is_float(x):
         raise Unsupported("of integers, which PyTorch rounds in its own way")
     sizes = zip(x.shape[2:], call.shape[2:], scales or (), strict=False)
-    if not align_corners and any(old != new != old * scale for old, new, scale in sizes):
+    if not align_corners and not all(itertools.starmap(_is_exact, sizes)):
         return NotImplemented  # the positions follow the scale, not the sizes
     return ops.upsample_linear(x, call.shape[2:], align_corners)

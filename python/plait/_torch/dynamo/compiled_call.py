@@ -2,30 +2,34 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
+from plait._core import Dim
 from plait._error import Error
 from plait._graph import Graph
 from plait._torch import internals
 from plait._torch.capture.call import Captured
 from plait._torch.dynamo import gates
-from plait._torch.ir.nodes import Node, Site, Special, Type, View, type_of
+from plait._torch.ir.nodes import Node, Site, Special, Type, View, size_of, type_of
 from plait._torch.ir.patterns import fuse_patterns
+from plait._torch.ir.sizes import value_of
 from plait._torch.ir.trees import map_tensors
 from plait._torch.lowering.builder import KEY_NAME, build_graph
 from plait._torch.overlap import written_and_shared
 from plait._torch.tracing.aliasing import Variable
 from plait._torch.tracing.recorder import has_tangent
+from plait._torch.tracing.symbols import SYMBOLIC_TYPES
 
 
 class CompiledCall:
     """A program computes the tensors that own memory. PyTorch makes the views of them."""
 
     def __init__(self, captured: Captured, ends_with_grad: bool, options: dict[str, Any]) -> None:
-        self._result = map_tensors(captured.result, "out", lambda name, _: _Output(name))
+        result = map_tensors(captured.result, "out", lambda name, _: _Output(name))
+        self._result = internals.map_only(SYMBOLIC_TYPES, _returned_size, result)
         self._ends_with_grad = ends_with_grad
         if captured.flags.inputs_set or any(
             node.requires_grad and not node.has_gradient for node in captured.outputs.values()
@@ -46,7 +50,7 @@ class CompiledCall:
     def is_stale(self) -> bool:
         return any(value.has_changed() for value in self._pinned)
 
-    def __call__(self, arguments: Sequence[Any]) -> Any:
+    def __call__(self, arguments: Sequence[Any], sizes: Mapping[str, int]) -> Any:
         tensors = [*arguments, *self._outside]
         if any(map(has_tangent, tensors)):
             raise Error(
@@ -60,15 +64,26 @@ class CompiledCall:
                 "another.\nPass a clone of one."
             )
         with torch.enable_grad():  # the programs have the call's own `no_grad` in them
-            results = self._passes(tensors)[: len(self._results)] if self._passes else ()
+            results = self._passes(tensors, sizes)[: len(self._results)] if self._passes else ()
             for variable, node, result in zip(self._computed, self._results, results, strict=True):
                 if variable in values:
                     _write(values[variable], result)
                 else:
-                    values[variable] = _with_layout(result, node.type)
-            outputs = {name: _viewed(values[c[-1]], c) for name, c in self._chains.items()}
+                    values[variable] = _with_layout(result, node.type.at(sizes))
+            outputs = {name: _viewed(values[c[-1]], c, sizes) for name, c in self._chains.items()}
         torch.set_grad_enabled(self._ends_with_grad)
-        return internals.map_only(_Output, lambda x: outputs[x.name], self._result)
+        return internals.map_only(
+            (_Output, Dim),
+            lambda x: value_of(x, sizes) if isinstance(x, Dim) else outputs[x.name],
+            self._result,
+        )
+
+
+def _returned_size(number: Any) -> Any:
+    size = size_of(number) if isinstance(number, torch.SymInt) else None
+    if size is None:
+        raise Error("the plait backend cannot return a number that only a run knows.")
+    return size
 
 
 class _Output:
@@ -90,11 +105,11 @@ def _with_layout(tensor: Any, type: Type) -> Any:
     return type.make().copy_(tensor)
 
 
-def _viewed(tensor: Any, chain: list[Variable]) -> Any:
+def _viewed(tensor: Any, chain: list[Variable], sizes: Mapping[str, int]) -> Any:
     for link in reversed(chain):
         if link.view is not None:
             with torch.set_grad_enabled(link.view.site.grad_enabled):
-                tensor = View.of(link.view)(tensor)
+                tensor = View.of(link.view)(tensor, sizes)
     return tensor
 
 
@@ -127,12 +142,12 @@ class _Passes:
             self.backward = backward.compile(device, **options)
         self.forward = graph.compile(device, **options)
 
-    def __call__(self, tensors: Sequence[Any]) -> Any:
+    def __call__(self, tensors: Sequence[Any], sizes: Mapping[str, int]) -> Any:
         tensors = list(itertools.compress(tensors, self._is_input))
         if self._draws:  # From the device's generator, so that its seed and state hold.
             key = torch.randint(-(2**31), 2**31, [2], dtype=torch.int32, device=self.device)
             tensors.append(key.view(torch.uint32))
-        return _Function.apply(self, *tensors) if self.backward else self.forward._run(tensors)
+        return _Function.apply((self, sizes), *tensors) if self.backward else self.forward._run(tensors)
 
 
 @functools.lru_cache(256)
@@ -143,7 +158,8 @@ def _as_floats(flags: tuple[bool, ...], device: Any) -> Any:
 
 class _Function(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, passes: _Passes, *tensors: Any) -> Any:
+    def forward(context: Any, call: tuple[_Passes, Mapping[str, int]], *tensors: Any) -> Any:
+        passes, context.sizes = call
         outputs = passes.forward._run(tensors)
         results = outputs[: len(passes.results)]
         context.passes = passes
@@ -163,7 +179,7 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
         passes = context.passes
         is_present = tuple(x is not None for x in cotangents)
         given = [
-            torch.zeros(node.type.shape, dtype=node.type.dtype, device=passes.device)
+            torch.zeros(node.type.at(context.sizes).shape, dtype=node.type.dtype, device=passes.device)
             if x is None
             else x
             for x, node in zip(cotangents, passes.results, strict=True)

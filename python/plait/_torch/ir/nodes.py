@@ -3,13 +3,15 @@
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from plait._torch.internals import is_op
+from plait._core import Dim, same_shape
+from plait._torch.internals import environment_of, is_op, symbolic_integer
+from plait._torch.ir.sizes import Size, is_named, value_of
 from plait._torch.known import is_pytorchs
 
 aten = torch.ops.aten
@@ -29,24 +31,47 @@ class Special(enum.Enum):
     NO_GRADIENT = enum.auto()  # the value, the message with which its derivative fails
     IS_NOT_AUTOCAST = enum.auto()  # a bool, which a later autocast makes false
     GATE = enum.auto()  # the value; see gates.py
+    NUMBER = enum.auto()  # SymPy's expression, and for each symbol a Dim or an input
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Type:
     """What is known of a tensor while it is traced."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]
     dtype: Any
     device: Any
-    stride: tuple[int, ...] = ()
-    offset: int = 0
+    stride: tuple[Size, ...] = ()
+    offset: Size = 0
     problem: str = ""  # why Plait has no such tensor
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Type) and repr(self) == repr(other)  # A Dim's == may not know.
+
+    def __hash__(self) -> int:
+        return hash(self.shape)
+
+    def has_shape_of(self, other: "Type") -> bool:
+        return same_shape(self.shape, other.shape)
+
+    def at(self, sizes: Mapping[str, int]) -> "Type":
+        """For these values of the names."""
+        if not sizes:
+            return self
+        shape, stride = (tuple(value_of(n, sizes) for n in x) for x in (self.shape, self.stride))
+        return Type(shape, self.dtype, self.device, stride)
 
     def make(self) -> Any:
         """An uninitialised tensor of this type and layout."""
-        if len(self.stride) != len(self.shape):
-            return torch.empty(self.shape, dtype=self.dtype, device=self.device)
-        return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=self.device)
+        shape, stride = map_leaves((self.shape, self.stride), Dim, symbolic_integer)
+        if len(stride) != len(shape):
+            return torch.empty(shape, dtype=self.dtype, device=self.device)
+        return torch.empty_strided(shape, stride, dtype=self.dtype, device=self.device)
+
+
+def size_of(size: Any) -> Any:
+    """An int or a Dim, or None if it depends on data."""
+    return size if isinstance(size, int) else environment_of(size).size(size)
 
 
 def type_of(value: Any) -> Any:
@@ -57,11 +82,10 @@ def type_of(value: Any) -> Any:
         return Type((), None, None, problem="it turns a tensor's value into a Python value")
     if value.layout != torch.strided or value.is_nested:
         return Type((), value.dtype, value.device, problem="its result is not a dense tensor")
-    if not all(isinstance(size, int) for size in value.shape):
+    shape, stride = (tuple(map(size_of, sizes)) for sizes in (value.shape, value.stride()))
+    if None in shape:
         return Type((), value.dtype, value.device, problem="its result's shape depends on data")
-    return Type(
-        tuple(value.shape), value.dtype, value.device, value.stride(), value.storage_offset()
-    )
+    return Type(shape, value.dtype, value.device, stride, size_of(value.storage_offset()))
 
 
 @dataclass(frozen=True)
@@ -119,7 +143,7 @@ def _may_vary(op: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in op.tags or not is_pytorchs(op)
 
 
-_ONLY_IN_A_RUN = (Special.CHECK, Special.NO_GRADIENT, Special.IS_NOT_AUTOCAST)
+_ONLY_IN_A_RUN = (Special.CHECK, Special.NO_GRADIENT, Special.IS_NOT_AUTOCAST, Special.NUMBER)
 _LENDS_TYPE = (aten.type_as, aten.to, aten.view_as, aten.reshape_as, aten.expand_as)
 
 
@@ -135,9 +159,11 @@ class Node:
         self.type = type
         self.site = site
         self.serial_number = next_serial_number()
-        operands = list(nodes_in((self.args, self.kwargs)))
+        leaves = list(_leaves((self.args, self.kwargs)))
+        operands = [leaf for leaf in leaves if isinstance(leaf, Node)]
         is_open = op is Special.INPUT or isinstance(op, Region)
-        needs_run = op in _ONLY_IN_A_RUN or (is_op(op) and _may_vary(op))
+        self.takes_a_name = any(map(_has_a_name, leaves))
+        needs_run = op in _ONLY_IN_A_RUN or (is_op(op) and _may_vary(op)) or self.takes_a_name
         self.is_constant: bool = not (is_open or needs_run) and all(
             operand.is_constant for operand in operands
         )
@@ -186,8 +212,10 @@ class View:
         args = map_leaves(call.args[1:], Node, lambda operand: operand.type)
         return View(call.op, tuple(args), call.kwargs, position)
 
-    def __call__(self, tensor: Any) -> Any:
-        result = self.op(tensor, *map_leaves(self.args, Type, Type.make), **self.kwargs)
+    def __call__(self, tensor: Any, sizes: Mapping[str, int] | None = None) -> Any:
+        args = map_leaves(self.args, Type, lambda type: type.at(sizes or {}).make())
+        args = map_leaves(args, Dim, lambda size: value_of(size, sizes)) if sizes else args
+        result = self.op(tensor, *args, **self.kwargs)
         return result if self.position is None else result[self.position]
 
 
@@ -200,15 +228,25 @@ def with_bodies(node: Node) -> list[Node]:
     return [*node.operands(), *(node.op.roots() if isinstance(node.op, Region) else [])]
 
 
+def _leaves(tree: Any) -> Iterator[Any]:
+    for branch in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(branch, list | tuple | dict):
+            yield from _leaves(branch)
+        else:
+            yield branch
+
+
+def _has_a_name(leaf: Any) -> bool:
+    if isinstance(leaf, View):
+        return any(map(_has_a_name, _leaves(leaf.args)))
+    return isinstance(leaf, Dim) or (isinstance(leaf, Type) and is_named(leaf.shape))
+
+
 def nodes_in(tree: Any) -> Iterator[Node]:
-    if isinstance(tree, Node):
-        yield tree
-    elif isinstance(tree, list | tuple | dict):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
-            yield from nodes_in(branch)
+    return (leaf for leaf in _leaves([tree]) if isinstance(leaf, Node))
 
 
-def map_leaves(tree: Any, kind: type, fn: Callable[[Any], Any]) -> Any:
+def map_leaves(tree: Any, kind: Any, fn: Callable[[Any], Any]) -> Any:
     """An op's arguments, with `fn` applied to those of the class `kind`."""
     if isinstance(tree, kind):
         return fn(tree)

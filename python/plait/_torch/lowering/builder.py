@@ -9,7 +9,7 @@ import torch
 
 from plait import _core
 from plait._arrays import dtype_name
-from plait._core import Tensor, ops
+from plait._core import Tensor, ops, same_shape
 from plait._error import Error
 from plait._torch.capture.call import Captured
 from plait._torch.capture.functions import CustomFunction, choose_cotangents
@@ -31,6 +31,7 @@ from plait._torch.ir.nodes import (
     nodes_in,
 )
 from plait._torch.ir.patterns import fuse_patterns
+from plait._torch.ir.sizes import is_named
 from plait._torch.lowering.custom_gradients import gate, keep_gradient, without_derivative
 from plait._torch.lowering.expansion import Expansions
 from plait._torch.lowering.write_back import write_back
@@ -143,9 +144,9 @@ def _as_traced(value: Any, type: Any) -> Any:
         return [_as_traced(item, part) for item, part in zip(value, type, strict=True)]
     if isinstance(value, Unsupported):  # one of several results, which may well go unread
         return value
-    if value.shape == (1,) and not type.shape:
+    if not type.shape and same_shape(value.shape, [1]):
         value = ops.reshape(value, [])
-    if value.shape != type.shape:
+    if not same_shape(value.shape, type.shape):
         raise Unsupported(f"Plait's result would be {value}, not of shape {list(type.shape)}")
     return as_type(value, dtype_name(type.dtype))
 
@@ -209,13 +210,26 @@ class Builder:
                 if is_convertible or self._shared.expansions.has(node.op):
                     return _placeholder(node.type)
                 raise Unsupported
-            value = self._compute(node)
+            value = self._compute_unless_open(node)
         except (Unsupported, Error) as error:
             self._refuse(node, error)
             return _placeholder(node.type)
         if node.reads_gradient and not node.has_gradient:
             return map_leaves(value, Tensor, lambda x: ops.stop_gradient(x) if is_float(x) else x)
         return value
+
+    def _compute_unless_open(self, node: Node) -> Any:
+        """A Dim is no Python number, so a converter that needs one fails on it."""
+        try:
+            return self._compute(node)
+        except TypeError as error:
+            operands = node.operands()
+            if any(x.op is Special.NUMBER for x in operands):
+                raise Unsupported("it needs the value of a number that only a run knows") from error
+            shapes = (x.type.shape for x in operands if isinstance(x.type, Type))
+            if node.takes_a_name or any(map(is_named, shapes)):
+                raise Unsupported("it needs a fixed size where this has a named one") from error
+            raise
 
     def _refuse(self, node: Node, error: Exception) -> None:
         call = node.args[0] if node.op is Special.ITEM else node
@@ -236,14 +250,30 @@ class Builder:
         node = self._constant_nodes.get(id(value))
         return None if node is None else self._shared.constants.value(node)
 
+    def _operand(self, operand: Node, reader: Node) -> Any:
+        """PyTorch computes with a Python number in f32, unless a tensor is wider."""
+        value = self._values[operand]
+        if operand.op is not Special.NUMBER or isinstance(reader.type, list):
+            return value
+        others = [x for x in reader.operands() if x.op is not Special.NUMBER]
+        dtypes = {x.type.dtype for x in (reader, *others)}
+        if reader.op == aten.arange.start_step or torch.float64 in dtypes:
+            return value
+        is_float_op = is_float(value) or any(dtype.is_floating_point for dtype in dtypes)
+        return as_type(value, "f32") if is_float_op else value
+
     def _compute(self, node: Node) -> Any:
-        args, kwargs = map_leaves((node.args, node.kwargs), Node, self._values.__getitem__)
+        args, kwargs = map_leaves((node.args, node.kwargs), Node, lambda x: self._operand(x, node))
         if node.op is Special.ITEM:
             if isinstance(item := args[0][args[1]], Unsupported):
                 raise item
             return item
         if node.op is Special.THAWED:
             return self._given[node.args[0]]
+        if node.op is Special.NUMBER:
+            from plait._torch.symbolic.numbers import computed_number
+
+            return computed_number(*args)
         if node.op in _SPECIALS:
             return _SPECIALS[node.op](*args)
         if isinstance(node.op, Region):
@@ -253,7 +283,7 @@ class Builder:
             _check_type(type)
         if not types:
             return []
-        call = Call(node.op, types[0], self._known, self._new_key, self._pieces)
+        call = Call(node.op, types, self._known, self._new_key, self._pieces)
         converter = write_back if node.op is Special.WRITE_BACK else CONVERTERS.get(node.op)
         # What PyTorch's autocast computes in f32 gets its operands in f32.
         widens = bool(node.site.autocast) and call.dtype == "f32"

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from plait._core import Dim
 from plait._torch.converters.registry import Unsupported
 from plait._torch.decompositions import decomposition_of
 from plait._torch.ir.nodes import Node, Type, map_leaves
@@ -69,6 +70,7 @@ def _trace(op: Any, arguments: Any, device: str, half: Any) -> Expansion:
     def call() -> list[Node]:
         args, kwargs = map_leaves(arguments, _Operand, traced)
         args = map_leaves(args, Type, lambda type: type.make())
+        args, kwargs = map_leaves((args, kwargs), Dim, recorder.sizes.integer)
         with (
             torch.enable_grad(),
             torch.autocast(device, half) if half else contextlib.nullcontext(),

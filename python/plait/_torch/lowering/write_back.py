@@ -4,10 +4,11 @@ import math
 
 import torch
 
-from plait._core import Tensor, ops
+from plait._core import Tensor, ops, same_shape
 from plait._torch.converters.registry import Call, Unsupported, as_type, overloads
 from plait._torch.ir.constants import as_constant
 from plait._torch.ir.nodes import View, aten
+from plait._torch.ir.sizes import Size, clipped_range, from_start
 
 _RESHAPES = overloads("""view reshape _unsafe_view flatten.using_ints unflatten.int unsqueeze
 squeeze squeeze.dim squeeze.dims view_as reshape_as alias detach to.dtype to.device to.dtype_layout
@@ -19,22 +20,23 @@ def write_back(call: Call, base: Tensor, view: View, value: Tensor) -> Tensor:
         return ops.reshape(value, base.shape)
     if view.op == aten.select.int:
         axis, index = view.args
-        start = index % base.shape[axis]
+        start = from_start(index, base.shape[axis])
         return _with_range(call, base, axis, start, ops.unsqueeze(value, axis))
     if view.op == aten.slice.Tensor and view.args[3] == 1:
         axis, start, stop, _ = view.args
-        start = slice(start, stop).indices(base.shape[axis])[0]
+        start = clipped_range(start, stop, base.shape[axis])[0]
         return _with_range(call, base, axis, start, value)
     if view.op == aten.narrow.default:
         axis, start, _ = view.args
-        return _with_range(call, base, axis, start + base.shape[axis] * (start < 0), value)
+        return _with_range(call, base, axis, from_start(start, base.shape[axis]), value)
     if view.op in (aten.as_strided.default, aten.view.dtype):
         raise Unsupported(f"it writes through {view.op}")
     return _by_positions(call, base, view, as_type(value, base.dtype))
 
 
-def _with_range(call: Call, base: Tensor, axis: int, start: int, value: Tensor) -> Tensor:
-    return value if value.shape == base.shape else call.pieces.write(base, axis, start, value)
+def _with_range(call: Call, base: Tensor, axis: int, start: Size, value: Tensor) -> Tensor:
+    is_whole = same_shape(value.shape, base.shape)
+    return value if is_whole else call.pieces.write(base, axis, start, value)
 
 
 def _by_positions(call: Call, base: Tensor, view: View, value: Tensor) -> Tensor:

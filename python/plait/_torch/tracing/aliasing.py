@@ -15,6 +15,7 @@ from plait._torch.internals import flatten, schema_of, storage_id
 from plait._torch.ir.nodes import Node, Site, Special, View, aten, map_leaves, type_of
 from plait._torch.ir.schemas import functional_variant, with_defaults, written_arguments
 from plait._torch.known import only_computes
+from plait._torch.tracing.symbols import without_symbols
 
 # Where these change nothing they return the tensor itself, so `no_grad` does not detach it.
 _MAY_RETURN_SELF = {
@@ -127,6 +128,7 @@ class Functionalizer:
             raise Error(f"{site}: from_torch: {op} writes unseen.\nUse F.batch_norm.")
         traced = with_defaults(op, call.args, call.kwargs)
         args, kwargs = map_leaves(traced, torch.fx.Node, self.variables.__getitem__)
+        args, kwargs = without_symbols(op, args, kwargs, site)
         if not only_computes(op):
             self.refusals.append((op, "", site))
         elif any(isinstance(x, torch.Generator) for x in (*args, *kwargs.values())):

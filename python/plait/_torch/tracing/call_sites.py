@@ -41,10 +41,10 @@ def is_importing(frame: FrameType) -> bool:
     return any(file.startswith("<frozen importlib") for file in files)
 
 
-def is_naming_a_file(frame: FrameType) -> bool:
-    """Whether `tempfile` is at work, as it is for the lock of a progress bar."""
+def is_drawing_for_itself(frame: FrameType) -> bool:
+    """`tempfile` names the lock of a progress bar, and SymPy shuffles the steps of a proof."""
     modules = (each.f_globals.get("__name__") for each in _frames_of_the_function(frame))
-    return "tempfile" in modules
+    return not {"tempfile", "sympy.core.assumptions"}.isdisjoint(modules)
 
 
 def is_dispatching(frame: FrameType) -> bool:

@@ -1,5 +1,6 @@
 """Sees each PyTorch function before the trace does, for what the trace would lose or get wrong."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -128,10 +129,14 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             fills = len(args) > 2 and not getattr(args[2], "ndim", 0)
             is_alone = not isinstance(args[1], tuple)
             args = (args[0], self._with_known_values(args[1], not (fills and is_alone)), *args[2:])
+            args = (*_applied(args[0], args[1], _is_symbolic, torch.select), *args[2:])
         if func is torch.Tensor.__getitem__:
-            args = self._without_scalar_indices(*args)
+            args = _applied(args[0], args[1], _is_scalar_index, self._at_scalar)
         if func is torch.Tensor.__setitem__ and _is_scalar_index(args[1]):
             args = (args[0], args[1].reshape(1), args[2])
+        if func is torch.einsum and recorder.sizes.has_names():
+            with torch.backends.opt_einsum.flags(enabled=False):  # It would need fixed sizes.
+                return func(*args, **kwargs)
         if layer := recurrent.call_of(func, args, kwargs):
             return recorder.record(*layer, recurrent.results_of)
         if not _names_a_type(func, args, kwargs):
@@ -166,25 +171,38 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 items += (_is_scalar_index(item) and self._from_value(int, item, False)) or [item]
         return tuple(items) if isinstance(index, tuple) or len(items) > 1 else items[0]
 
-    def _without_scalar_indices(self, x: Any, index: Any) -> tuple[Any, Any]:
+    def _at_scalar(self, base: Any, axis: int, index: Any) -> Any:
         """PyTorch would read the value of such an index, as in `logits[label]`, to make a view."""
-        items = list(index) if isinstance(index, tuple) else [index]
-        if not any(map(_is_scalar_index, items)):
-            return x, index
-        spare_axes = x.ndim - sum(map(_axes_taken, items))
-        axis, rest = 0, []
-        for item in items:
-            if not _is_scalar_index(item):
-                axis += spare_axes if item is Ellipsis else _axes_taken(item)
-                rest.append(item)
-                continue
-            base, x = x, aten.index(x, [*[None] * axis, item])
-            for tensor in (base, x):
-                self._recorder.variable_of(tensor).memory.fixed = (
-                    f"a tensor that shares memory with a view at {self._recorder.site()}, whose "
-                    "index is a tensor.\nWrite into a clone."
-                )
-        return x, tuple(rest)
+        x = aten.index(base, [*[None] * axis, index])
+        for tensor in (base, x):
+            self._recorder.variable_of(tensor).memory.fixed = (
+                f"a tensor that shares memory with a view at {self._recorder.site()}, whose "
+                "index is a tensor.\nWrite into a clone."
+            )
+        return x
+
+
+def _applied(
+    x: Any, index: Any, is_chosen: Callable[[Any], bool], apply: Callable[[Any, int, Any], Any]
+) -> tuple[Any, Any]:
+    """`x` after `apply(x, axis, item)` for the chosen items, and the rest of the index."""
+    items = list(index) if isinstance(index, tuple) else [index]
+    if not any(map(is_chosen, items)):
+        return x, index
+    spare_axes = x.ndim - sum(map(_axes_taken, items))
+    axis, rest = 0, []
+    for item in items:
+        if is_chosen(item):
+            x = apply(x, axis, item)
+        else:
+            axis += spare_axes if item is Ellipsis else _axes_taken(item)
+            rest.append(item)
+    return x, tuple(rest)
+
+
+def _is_symbolic(item: Any) -> bool:
+    """Not every release takes a named size as an index, as in `x[:, length - 1]`."""
+    return isinstance(item, torch.SymInt)
 
 
 def _name_of(func: Any) -> str:

@@ -64,14 +64,18 @@ class Recorder:
         self._names_type = False
         self._thread = threading.get_ident()
         self._last_site = Site()
+        self._last_op: Any = None
 
     def run(self, fn: Callable[[], Result], interceptor: Any) -> Result:
+        from plait._torch.symbolic.environment import Environment
+
         results = []
+        self.sizes = Environment(self.fail, lambda: None if self.is_recording() else self._last_op)
 
         def traced(tracer: internals.Tracer) -> None:
             self._tracer = tracer
             try:
-                with tracer.reporting_to(self._note), interceptor:
+                with tracer.reporting_to(self._note), self.sizes.kept_in_arguments(tracer.fx), interceptor:
                     results.append(fn())
                     self.catch_up()
             except internals.errors_for_lack_of_data() as error:
@@ -83,7 +87,7 @@ class Recorder:
 
         has_grad = torch.is_grad_enabled()  # which leaving inference mode would turn on
         with _one_at_a_time, torch.inference_mode(False), torch.set_grad_enabled(has_grad):
-            internals.trace(traced)
+            internals.trace(traced, self.sizes)
         return results[0]
 
     def is_recording(self) -> bool:
@@ -220,6 +224,7 @@ class Recorder:
                 devices = [value.device for value in values]
             self._last_site = self.site(max(devices, key=lambda d: d.type != "cpu", default=None))
             self._pending.append((call, self._last_site))
+            self._last_op = call.target
             self.num_calls += 1
         return call
 

@@ -18,9 +18,9 @@ from plait._torch import internals, known
 from plait._torch.ir.nodes import Site
 from plait._torch.tracing.call_sites import (
     is_dispatching,
+    is_drawing_for_itself,
     is_importing,
     is_library,
-    is_naming_a_file,
 )
 
 _DEVICES = ("cpu", "cuda")
@@ -123,7 +123,7 @@ class Surroundings:
             is_seeded = method == "seed" and frame.f_locals.get("a") is not None
             if is_seeded and generator is not _PYTHONS_GENERATOR:
                 self._seeded.append(generator)
-            if generator in self._seeded or is_naming_a_file(frame):
+            if generator in self._seeded or is_drawing_for_itself(frame):
                 return
             raise self._fail(
                 "the function uses Python's random state, and the graph would repeat that draw.\n"
