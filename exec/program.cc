@@ -266,6 +266,7 @@ absl::StatusOr<Program> compile(const Graph& graph, const CompileOptions& option
       internal::throw_if_error(check_device(options.device));
       compiled->executable = internal::make_sized_executable(
           graph, options, [options](const Graph& fixed, internal::SharedMemory* shared) {
+            const internal::ForkGuard also_in_the_background(options.device);
             return internal::make_executable(fixed, options, shared);
           });
     } else {

@@ -159,6 +159,10 @@ std::vector<StepTime> profile_steps(const Graph& graph, const CompileOptions& op
   }
   CompileOptions keeping_inputs = options;
   keeping_inputs.donate.clear();
+  if (options.memory_budget > 0) {
+    for (const auto& [output, input] : find_donors(graph, options.donate))
+      keeping_inputs.memory_budget += inputs[input].type().num_bytes();
+  }
   return make_executable(graph, keeping_inputs)->profile(inputs);
 }
 

@@ -39,7 +39,10 @@ Arrays host_inputs(const char* caller, const Graph& graph, Arrays inputs) {
 
 Program compile_without_donation(const Graph& graph, CompileOptions options) {
   options.donate.clear();
-  return value_or_throw(compile(graph, options));
+  absl::StatusOr<Program> program = compile(graph, options);
+  if (absl::IsResourceExhausted(program.status()) && std::exchange(options.memory_budget, 0) > 0)
+    program = compile(graph, options);
+  return value_or_throw(std::move(program));
 }
 
 Arrays run_to_host(const Program& program, const Arrays& inputs) {

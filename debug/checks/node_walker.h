@@ -17,7 +17,8 @@ void check_inputs(const char* caller, const Graph& graph, const Arrays& inputs);
 // The same, and gives them on the CPU.
 Arrays host_inputs(const char* caller, const Graph& graph, Arrays inputs);
 
-// The checks run other graphs than the one that the options are for, and often.
+// The checks run other graphs than the one that the options are for, and often. They keep to a
+// memory budget only if they can.
 Program compile_without_donation(const Graph& graph, CompileOptions options);
 
 // Both wait, and give the outputs on the CPU.

@@ -19,6 +19,7 @@ class CudaExecutable final : public Executable {
                  SharedMemory* shared)
       : context_(context) {
     const DeviceScope scope(context_.index());
+    const BesideCaptures harmless;
     runner_ = std::make_unique<Runner>(context, graph, options, shared);
   }
 

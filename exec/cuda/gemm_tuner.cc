@@ -7,6 +7,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "plait/exec/background.h"
 #include "plait/exec/cuda/fallback_log.h"
 #include "plait/exec/cuda/launcher.h"
 #include "plait/exec/cuda/libraries/check.h"
@@ -66,7 +67,8 @@ GemmTuner::GemmTuner(const Plan& plan, PlanOptions& options) : options_(options)
     const std::string key = fused->key();
     if (options.tile_widths.contains(key)) return;
     const std::optional<int64_t> known = recall(key, plan.target);
-    if (!known && std::ranges::count(contests_, key, &Contest::key) == 0)
+    if (!known && !is_compiling_in_background() &&
+        std::ranges::count(contests_, key, &Contest::key) == 0)
       add_contest(routine, step);
     if (known) choose(key, *known, fused->tile_width);
   });

@@ -7,6 +7,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/substitute.h"
+#include "plait/exec/background.h"
 #include "plait/exec/cuda/fallback_log.h"
 #include "plait/exec/cuda/libraries/check.h"
 #include "plait/exec/cuda/libraries/device_scope.h"
@@ -65,6 +66,7 @@ CallPreparer::CallPreparer(const Plan& plan, const PlanOptions& options,
     attentions_[*call] = std::async(has_room ? std::launch::async : std::launch::deferred,
                                     [device, call, &library = this->cudnn()] {
                                       const DeviceScope scope(device);
+                                      const BesideCaptures harmless;
                                       return AttentionPlan::make(library, *call);
                                     });
   });
@@ -109,9 +111,10 @@ std::optional<PreparedCall> CallPreparer::prepare(const Convolution& call, const
   const auto [entry, is_new] = convolutions_.try_emplace(call);
   std::optional<ConvolutionPlan>& made = entry->second;
   if (is_new) {
-    made = ConvolutionPlan::make(
-        cudnn(), call,
-        {.allow_tf32 = options_.allow_tf32, .deterministic = options_.deterministic});
+    made = ConvolutionPlan::make(cudnn(), call,
+                                 {.allow_tf32 = options_.allow_tf32,
+                                  .tune = !is_compiling_in_background(),
+                                  .deterministic = options_.deterministic});
   }
   if (!made) {
     log_fallback("a convolution is unfolded: cuDNN has no exact engine for " +

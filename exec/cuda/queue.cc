@@ -8,12 +8,6 @@
 namespace plait::internal::cuda {
 namespace {
 
-OwnedHandle<cudaEvent_t> make_event() {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating a stream");
-  return OwnedHandle<cudaEvent_t>(event);
-}
-
 bool is_pageable(const void* host) {
   cudaPointerAttributes attributes = {};
   check(cudaPointerGetAttributes(&attributes, host), "copying to the GPU");
@@ -21,6 +15,12 @@ bool is_pageable(const void* host) {
 }
 
 }  // namespace
+
+OwnedHandle<cudaEvent_t> make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  return OwnedHandle<cudaEvent_t>(event);
+}
 
 Queue::Queue(int device, const Options& options)
     : device_(device),

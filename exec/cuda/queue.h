@@ -13,6 +13,9 @@
 
 namespace plait::internal::cuda {
 
+// Without timing.
+OwnedHandle<cudaEvent_t> make_event();
+
 // A CUDA stream with its errors. Arrays remember the queues that used them, so a queue may outlive
 // the caller's stream, and then goes on as a stream of its own. Thread-safe.
 class Queue : public std::enable_shared_from_this<Queue> {

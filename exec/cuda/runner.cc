@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/cleanup/cleanup.h"
+#include "plait/exec/background.h"
 #include "plait/exec/plan/ir/step_work.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/fail.h"
@@ -32,6 +32,7 @@ Runner::Runner(Context& context, const Graph& graph, const CompileOptions& optio
                SharedMemory* shared)
     : context_(context),
       compiled_(compile_plan(context, graph, options)),
+      is_one_of_several_(shared != nullptr),
       memory_(share<WorkingMemory>(shared, context, options.allocator)),
       bindings_(context, compiled_.plan, *memory_),
       errors_(context, compiled_.plan) {
@@ -50,21 +51,10 @@ Runner::Runner(Context& context, const Graph& graph, const CompileOptions& optio
     branches_.emplace(compiled_);
   }
   workspace_bytes_ = branches_ ? branches_->workspace_bytes() : compiled_.workspace_bytes;
-  memory_->make_room(compiled_.plan.arena_bytes, workspace_bytes_);
-  upload_constants(options);
-}
-
-// On a queue of their own, so that compiling neither waits for others' work nor joins it.
-void Runner::upload_constants(const CompileOptions& options) {
-  if (compiled_.plan.constants.empty()) return;
-  const auto queue = std::make_shared<Queue>(context_.index(), Queue::Options());
-  const absl::Cleanup finish = [&] { queue->finish(); };
-  for (const Array& constant : std::exchange(compiled_.plan.constants, {})) {
-    const size_t size = constant.type().num_bytes();
-    constants_.push_back(allocate(context_, size, "a constant", options.allocator));
-    constant_addresses_.push_back(constants_.back().get());
-    queue->upload(constants_.back().get(), data_of(constant), size);
-  }
+  if (!is_compiling_in_background())
+    memory_->make_room(compiled_.plan.arena_bytes, workspace_bytes_);
+  constants_ = memory_->upload(std::exchange(compiled_.plan.constants, {}), is_one_of_several_);
+  for (const auto& constant : constants_) constant_addresses_.push_back(constant->get());
 }
 
 Runner::~Runner() { memory_->usage().finish(); }
@@ -108,6 +98,7 @@ void Runner::enqueue(const std::vector<Array>& inputs, const std::vector<Array>&
     fail_with(absl::StatusCode::kDataLoss, error.what(),
               "\nThe run had begun, so the donated inputs may be partly updated.");
   }
+  if (is_one_of_several_ && has_background_compiles()) memory_->keep_pace(queue);
 }
 
 Launcher Runner::launcher(cudaStream_t stream, size_t workspace_offset, const Branches* branches) {

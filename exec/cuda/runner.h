@@ -39,7 +39,6 @@ class Runner {
   const CompiledPlan& compiled() const { return compiled_; }
 
  private:
-  void upload_constants(const CompileOptions& options);
   void enqueue(const std::vector<Array>& inputs, const std::vector<Array>& outputs, Queue& queue,
                bool uses_graphs);
   Frame frame() const { return {bindings_.addresses(), constant_addresses_, memory_->arena()}; }
@@ -54,10 +53,11 @@ class Runner {
   bool run_into_uses_graphs_ = false;
   std::optional<Branches> branches_;
 
+  bool is_one_of_several_;  // plans, which share `memory_`
   std::shared_ptr<WorkingMemory> memory_;
   size_t workspace_bytes_ = 0;
   int64_t moves_ = 0;  // of `memory_`, when `graphs_` were captured
-  std::vector<DeviceMemory> constants_;
+  WorkingMemory::Constants constants_;
   std::vector<void*> constant_addresses_;
   Bindings bindings_;
   RunErrors errors_;

@@ -1,5 +1,7 @@
 #include "plait/exec/cuda/working_memory.h"
 
+#include "absl/cleanup/cleanup.h"
+
 namespace plait::internal::cuda {
 
 void WorkingMemory::make_room(size_t arena_bytes, size_t workspace_bytes) {
@@ -7,6 +9,36 @@ void WorkingMemory::make_room(size_t arena_bytes, size_t workspace_bytes) {
   ++moves_;
   grow(arena_, arena_bytes, "a program's intermediate values");
   grow(workspace_, workspace_bytes, "a library's workspace");
+}
+
+// On a queue of their own, so that compiling neither waits for others' work nor joins it.
+WorkingMemory::Constants WorkingMemory::upload(const std::vector<Array>& constants, bool shares) {
+  Constants copies;
+  if (constants.empty()) return copies;
+  const std::lock_guard lock(uploading_);
+  const auto queue = std::make_shared<Queue>(context_.index(), Queue::Options());
+  const absl::Cleanup finish = [&] { queue->finish(); };
+  for (const Array& constant : constants) {
+    const auto copy = [&] {
+      const size_t size = constant.type().num_bytes();
+      DeviceMemory memory = allocate(context_, size, "a constant", allocator_);
+      queue->upload(memory.get(), data_of(constant), size);
+      return memory;
+    };
+    // Sharing keeps the value on the host too.
+    copies.push_back(shares ? constants_.find_or_make(constant, copy)
+                            : std::make_shared<const DeviceMemory>(copy()));
+  }
+  return copies;
+}
+
+void WorkingMemory::keep_pace(Queue& queue) {
+  constexpr char kWhat[] = "waiting for an earlier run";
+  constexpr size_t kRunsAhead = 2;
+  check(cudaEventRecord(latest_runs_.emplace_back(make_event()).get(), queue.stream()), kWhat);
+  if (latest_runs_.size() <= kRunsAhead) return;
+  check(cudaEventSynchronize(latest_runs_.front().get()), kWhat);
+  latest_runs_.pop_front();
 }
 
 const std::shared_ptr<OutputPool>& WorkingMemory::pool(size_t output, size_t size) {

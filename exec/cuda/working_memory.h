@@ -1,14 +1,18 @@
-// The device memory that a run needs beside its inputs and constants.
+// The device memory that a run needs beside its inputs.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/memory.h"
 #include "plait/exec/cuda/usage.h"
+#include "plait/exec/shared_constants.h"
 
 namespace plait::internal::cuda {
 
@@ -32,6 +36,14 @@ class WorkingMemory {
   }
   const std::shared_ptr<OutputPool>& pool(size_t output, size_t size);
 
+  // The plans' constants on the device. Any thread may ask.
+  using Constants = std::vector<std::shared_ptr<const DeviceMemory>>;
+  Constants upload(const std::vector<Array>& constants, bool shares);
+
+  // After a run is queued, waits for the one before the last. A host that queued hundreds ahead
+  // would give them all to the plans that it has now.
+  void keep_pace(Queue& queue);
+
   // Of the plans' code too.
   Usage& usage() { return usage_; }
 
@@ -47,6 +59,9 @@ class WorkingMemory {
   Context& context_;
   std::shared_ptr<Allocator> allocator_;
   Usage usage_;
+  std::deque<OwnedHandle<cudaEvent_t>> latest_runs_;
+  std::mutex uploading_;
+  SharedConstants<DeviceMemory> constants_;
   Part arena_;
   Part workspace_;
   int64_t moves_ = 0;

@@ -37,7 +37,8 @@ ChunkRecorder::ChunkRecorder(const FlowLinks& links, const BatchFlow& flow, Chun
       graph_(links.graph),
       flow_(flow),
       chunk_(std::move(chunk)),
-      whole_(std::move(whole)) {}
+      whole_(std::move(whole)),
+      stores_terms_(chunk_.index.has_value()) {}
 
 void ChunkRecorder::record_node(NodeId id) {
   const Node& node = graph_.nodes[id];
@@ -61,7 +62,7 @@ void ChunkRecorder::record_node(NodeId id) {
     results = append(node, split, operands);
   }
   // Fused into a reduction or a matmul, the addition that follows could not work in place.
-  if (gives_term && chunk_.index && node.op != Op::scan &&
+  if (gives_term && stores_terms_ && node.op != Op::scan &&
       !flow_.terms.contains(node.operands[0])) {
     results = Trace::current().append(Op::barrier, results, {});
   }
@@ -142,6 +143,7 @@ Tensors ChunkRecorder::record_split_scan(NodeId id, const Tensors& operands) con
     const Tensors inputs = chained(carries, loop.shared, given.rest());
     std::map<ValueId, Tensor> unsplit;
     ChunkRecorder inner(links, flow, chunk_, [&](ValueId value) { return unsplit.at(value); });
+    inner.stores_terms_ = false;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const ValueId value = body.inputs[i].value;
       (flow.cuts.contains(value) || flow.terms.contains(value) ? inner.own_ : unsplit)[value] =

@@ -47,6 +47,7 @@ class ChunkRecorder {
   const BatchFlow& flow_;
   Chunk chunk_;
   std::function<Tensor(ValueId)> whole_;
+  bool stores_terms_;  // in the body of the loop over chunks
   std::map<ValueId, Tensor> own_;
 };
 

@@ -1,4 +1,8 @@
 // What a memory budget promises, and recomputation.
+#include <atomic>
+#include <memory>
+#include <new>
+
 #include "plait/exec/report.h"
 #include "plait/tests/budget/helpers.h"
 
@@ -50,6 +54,35 @@ TEST(Budgets, RepeatMoreStepsOnlyAsTheyShrink) {
   EXPECT_LT(steps(with_share(0.9, graph, options)), usual + usual / 10);
   // Checkpoints at even distances compute each layer once more.
   EXPECT_LT(steps(with_share(0.3, graph, options)), usual + usual / 2);
+}
+
+class CountingAllocator : public Allocator {
+ public:
+  void* allocate(Device /*device*/, size_t size) override {
+    total += static_cast<int64_t>(size);
+    return ::operator new(size, kAlignment);
+  }
+  void deallocate(Device /*device*/, void* data, size_t /*size*/) noexcept override {
+    ::operator delete(data, kAlignment);
+  }
+
+  std::atomic<int64_t> total = 0;
+
+ private:
+  static constexpr std::align_val_t kAlignment{256};
+};
+
+TEST(Budgets, BoundWhatARunAllocates) {
+  const Case deep = deep_gradient(8);
+  for (const char* unused : {"chunking", "rematerialization"}) {
+    CompileOptions options = with_share(0.7, deep.graph, {.device = cpu(), .disable = {unused}});
+    const auto allocator = std::make_shared<CountingAllocator>();
+    options.allocator = allocator;
+    run_graph(deep.graph, deep.inputs, options);
+    const internal::PlannedMemory planned = internal::planned_memory(deep.graph, options);
+    EXPECT_GE(allocator->total, planned.arena);
+    EXPECT_LE(planned.inputs + allocator->total, options.memory_budget);
+  }
 }
 
 TEST(Budgets, MustNotBeNegative) {

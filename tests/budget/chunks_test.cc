@@ -110,6 +110,16 @@ TEST_P(Chunks, GiveExtremaAndCounts) {
   expect_same_in_chunks(case_of(f, weights_, x_));
 }
 
+TEST_P(Chunks, FindTheElementThatIsTheMaximum) {
+  const auto worst = [](const Tensors& w, const Tensor& x) {
+    return amax(sum(softmax(tanh_layers(w, x)) * x, 2));
+  };
+  const Case largest = case_of(value_and_grad(worst), weights_, x_);
+  CompileOptions options = {.device = device()};
+  options.memory_budget = least_budget(largest.graph, options);
+  expect_same_within_budget(largest, options);
+}
+
 TEST_P(Chunks, OfAnEmbeddingThatIsTiedToTheHead) {
   const auto loss = [](const Tensors& w, const Tensor& tokens) {
     return cross_entropy(matmul(tanh_layers(w, take(w[0], 0, tokens)), w[0]), tokens);

@@ -228,6 +228,15 @@ TEST_F(Diff, HasColorOnATerminalUnlessToldOtherwise) {
   EXPECT_TRUE(has_color(run_on_terminal("NO_COLOR=1 " + diff + " --color always")));
 }
 
+TEST_F(Plan, TakesAMemoryBudget) {
+  const std::string plan = "plait plan model.pb --memory-budget ";
+  EXPECT_EQ(output_of(plan + "1.5GiB"), output_of("plait plan model.pb"));
+  EXPECT_TRUE(gives(run(plan + "0.01kB"), 2, {"budget is 10 bytes", "needs at least"}));
+  EXPECT_TRUE(gives(run("plait run model.pb --random-inputs --memory-budget 10"), 2, {"at least"}));
+  for (const char* size : {"0", "GB", "2GBs", "nan"})
+    EXPECT_TRUE(gives(run(plan + size), 2, {"must be a size such as"}));
+}
+
 TEST_F(Plan, NeedsNoGpu) {
   const std::string plan = "CUDA_VISIBLE_DEVICES= plait plan model.pb";
   EXPECT_TRUE(gives(run(plan), 0, {"relu", "model.cc:12", "peak"}));

@@ -64,6 +64,27 @@ TEST(DataParallel, TrainsAsOneProcess) {
   }
 }
 
+TEST(DataParallel, KeepsToAMemoryBudgetOnEachRank) {
+  const Function gradient = grad([](const Tensor& w, Tensor x) {
+    for (int layer = 0; layer < 8; ++layer) x = tanh(matmul(x, w));
+    return loss(w, x);
+  });
+  const Array w = random_array({f32, {16, 16}}, 1, -0.4, 0.4);
+  const Array x = random_array({f32, {2 * 251, 16}}, 2);
+  const Arrays expected = run_on(reference(), gradient, w, x);
+  const Graph part =
+      value_of(capture(data_parallel(gradient, by_batch()), w, shard_of(x, 0, 0, 2)));
+  // The batch takes 16 kB on a rank, and so does each of the nine activations.
+  for (const char* unused : {"chunking", "rematerialization"}) {
+    on_ranks(2, [&](const Communicator& own) {
+      CompileOptions options = {.device = cpu(), .disable = {unused}, .threads = 1};
+      options.communicator = own;
+      options.memory_budget = 130'000;
+      EXPECT_TRUE(is_close(run_graph(part, {w, shard_of(x, 0, own.rank(), 2)}, options), expected));
+    });
+  }
+}
+
 TEST(DataParallel, SumsEachParametersGradientOnce) {
   for (const TrainingStep& step : {text_step(), private_step()}) {
     const Graph part = value_of(data_parallel(step.graph, {.ranks = 4, .axes = step.axes}));

@@ -25,4 +25,18 @@ class DeviceScope {
   CUctx_st* previous_context_ = nullptr;
 };
 
+// While it lives, this thread's allocations do not spoil a CUDA graph that another one captures.
+class BesideCaptures {
+ public:
+  BesideCaptures() { exchange(); }
+  BesideCaptures(const BesideCaptures&) = delete;
+  BesideCaptures& operator=(const BesideCaptures&) = delete;
+  ~BesideCaptures() { exchange(); }
+
+ private:
+  void exchange() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 }  // namespace plait::internal::cuda

@@ -13,10 +13,18 @@
 namespace plait::internal {
 namespace {
 
-// Each try may hold this much of what the last did. The series does not depend on the budget, so
-// the smallest plan that it leads to is found again with that plan's size as the budget.
-constexpr double kShrinkage = 0.93;
-constexpr int kMaxTriesInVain = 6;
+constexpr int kMaxTriesInVain = 5;
+
+// How much the next try may hold. The series does not depend on the budget, so the smallest plan
+// that it leads to is found again with that plan's size as the budget. It falls faster once little
+// is left, and where each try takes long.
+int64_t shrunk(int64_t held, int64_t at_first, size_t steps) {
+  constexpr size_t kLongRoutine = 2048;
+  double factor = 0.93;
+  if (held < at_first / 4) factor *= factor;
+  if (steps > kLongRoutine) factor *= factor * factor;
+  return static_cast<int64_t>(factor * static_cast<double>(held));
+}
 
 // A backward call may add in an order that varies, and a user's code may do anything.
 bool gives_the_same_again(const Step& step) {
@@ -109,12 +117,14 @@ void rematerialize(Draft& draft) {
     bytes.push_back(aligned_size(buffer.bytes()));
 
   int64_t least = final_arena_bytes(draft, original);
-  int64_t held = arena_bytes_needed(original);
+  const int64_t at_first = arena_bytes_needed(original);
+  int64_t held = at_first;
   for (int in_vain = 0; least > *limit && in_vain < kMaxTriesInVain;) {
-    held = static_cast<int64_t>(kShrinkage * static_cast<double>(held));
+    held = shrunk(held, at_first, jobs.size());
     const std::optional<std::vector<JobRun>> order = order_within(held, jobs, bytes);
     // While it holds more than the best plan has, later passes had saved that much already.
     if (held <= least) ++in_vain;
+    if (!order) ++in_vain;  // With less memory it would hardly be faster.
     if (!order || order->size() == jobs.size()) continue;
     Routine candidate = in_order(original, *order);
     const int64_t size = final_arena_bytes(draft, candidate);

@@ -86,7 +86,7 @@ CheckResult compare_outputs(NamedArrays outputs, const NamedArrays& expected,
 
 Arrays run_once(const BoundGraph& bound, const CompileOptions& options, bool is_random) {
   try {
-    return run_to_host(bound.graph, bound.inputs, options);
+    return run_to_host(value_or_throw(compile(bound.graph, options)), bound.inputs);
   } catch (const Error& error) {
     if (!is_random || error.code() != absl::StatusCode::kOutOfRange) throw;
     fail(error.what(), "\nIf the index is computed from a random input, give that with --inputs.");
