@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
-#include <tuple>
 #include <utility>
 
 #include "plait/exec/plan/budget/duration.h"
@@ -174,8 +172,9 @@ Plan plan_for_budget(const Graph& graph, PlanOptions& options) {
     options.savings.reset();
     return plan_for_budget(graph, options);
   }
-  std::tie(plan, options.savings) = Search(graph, options, std::move(plan)).run();
-  return plan;
+  auto [best, savings] = Search(graph, options, std::move(plan)).run();
+  options.savings = savings;
+  return std::move(best);
 }
 
 bool fits_budget(const Plan& plan, const PlanOptions& options) {

@@ -12,7 +12,7 @@ import plait
 def least_budget(graph, device, **options):
     with pytest.raises(plait.Error, match="needs at least") as error:
         graph.compile(device, memory_budget=1, **options)
-    return int(re.search(r"at least (\d+) bytes", str(error.value))[1])
+    return int(re.findall(r"at least (\d+) bytes", str(error.value))[0])
 
 
 def distance(actual, expected):
@@ -63,10 +63,10 @@ def test_a_clipped_gradient_from_a_file(tmp_path, device):
     graph = plait.load(tmp_path / "clip.pb")
     arguments = task.model, tuple(x[:, None] for x in batch)
     # A factored norm has a margin that depends on how it is computed.
-    options = {"disable": "per_sample_norms"}
-    expected = graph.compile(device, **options)(*arguments)
-    least = least_budget(graph, device, **options)
-    actual = graph.compile(device, memory_budget=least, **options)(*arguments)
+    unused = "per_sample_norms"
+    expected = graph.compile(device, disable=unused)(*arguments)
+    least = least_budget(graph, device, disable=unused)
+    actual = graph.compile(device, memory_budget=least, disable=unused)(*arguments)
     assert distance(actual["grad.model"], expected["grad.model"]) < 1e-5
     torch.testing.assert_close(actual["grad_norm"], expected["grad_norm"])
 
