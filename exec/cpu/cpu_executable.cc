@@ -16,6 +16,7 @@
 #include "plait/exec/parallel/collective_step.h"
 #include "plait/exec/plan/ir/step_work.h"
 #include "plait/exec/plan/ir/walk.h"
+#include "plait/exec/shared_constants.h"
 #include "plait/graph/core/buffer.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/interrupt.h"
@@ -30,6 +31,7 @@ constexpr int kProfiledRuns = 3;
 struct Arena {
   std::shared_ptr<Buffer> buffer;
   int64_t size = -1;
+  SharedConstants<Array> constants;
 };
 
 class CpuExecutable final : public Executable, private Machine {
@@ -40,10 +42,12 @@ class CpuExecutable final : public Executable, private Machine {
         threads_(threads > 0 ? threads : count_cores()),
         instructions_(instructions),
         arena_(share<Arena>(shared)) {
-    if (arena_->size < plan_.arena_bytes)
-      *arena_ = {
-          allocate_working_buffer(plan_.arena_bytes, "a program's intermediate values", allocator),
-          plan_.arena_bytes};
+    if (arena_->size < plan_.arena_bytes) {
+      arena_->buffer =
+          allocate_working_buffer(plan_.arena_bytes, "a program's intermediate values", allocator);
+      arena_->size = plan_.arena_bytes;
+    }
+    if (shared != nullptr) share_constants();
     for_each_step(plan_, [this](const Routine&, const Step& step) {
       poll_interrupt();
       std::optional<TiledKernel>& code = kernels_.emplace_back();
@@ -101,6 +105,14 @@ class CpuExecutable final : public Executable, private Machine {
   }
 
  private:
+  void share_constants() {
+    for (Array& constant : plan_.constants) {
+      shared_constants_.push_back(
+          arena_->constants.find_or_make(constant, [&] { return constant; }));
+      constant = *shared_constants_.back();
+    }
+  }
+
   // An output that serves as scratch must suit every element type, and the caller's may not.
   void* place_for(size_t position, const Array& output) {
     void* address = data_of(output);
@@ -176,6 +188,7 @@ class CpuExecutable final : public Executable, private Machine {
   std::shared_ptr<Arena> arena_;
   std::vector<std::optional<TiledKernel>> kernels_;  // by a step's id
   std::map<size_t, BoundCustomOp> custom_ops_;       // likewise
+  std::vector<std::shared_ptr<const Array>> shared_constants_;
   std::vector<void*> constants_;
   std::vector<std::shared_ptr<HostOutputPool>> pools_;  // by output
   std::map<size_t, std::optional<Array>> stand_ins_;  // by output, for those that serve as scratch

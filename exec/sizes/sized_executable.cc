@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <list>
+#include <map>
+#include <set>
 
+#include "plait/exec/background.h"
+#include "plait/exec/cpu/thread_pool.h"
 #include "plait/exec/sizes/plan_choice.h"
 #include "plait/graph/named_sizes.h"
 #include "plait/rewrite/padding/pad_graph.h"
 
 namespace plait::internal {
 namespace {
+
+constexpr int kTightDigits = 3;
 
 class SizedExecutable final : public Executable {
  public:
@@ -46,35 +52,87 @@ class SizedExecutable final : public Executable {
   struct SizedPlan {
     PlanKey key;
     std::unique_ptr<Executable> executable;
+    size_t last_call = 0;
   };
 
   const SizedPlan& plan_for(const DimValues& sizes) {
-    if (pads_ && std::ranges::none_of(sizes, [](const auto& size) { return size.second == 0; })) {
-      std::vector<PlanKey> keys;
-      for (const SizedPlan& plan : plans_) keys.push_back(plan.key);
-      const PlanKey key = choice_.choose(sizes, keys);
+    ++calls_;
+    for (auto one = coming_.begin(); one != coming_.end();)
+      one = one->second.is_done() ? adopt(one) : std::next(one);
+    if (!pads_) return find_or_make({sizes});
+    const PlanKey chosen = choice_.choose(sizes, keys());
+    // Where that is too large for the memory, a tighter one may not be.
+    for (const PlanKey& key : {chosen, choice_.bucket(sizes, kTightDigits)}) {
+      if (!key.is_padded) break;
+      if (too_large_.contains(key)) continue;
       try {
+        look_ahead(key);
         return find_or_make(key);
       } catch (const Error& error) {
-        const absl::StatusCode code = error.code();
-        if (!key.is_padded || (code != absl::StatusCode::kUnimplemented &&
-                               code != absl::StatusCode::kResourceExhausted))
-          throw;
-        pads_ = false;
+        compiles_ahead_ = false;
+        coming_.clear();
+        pads_ = error.code() != absl::StatusCode::kUnimplemented;
+        if (!pads_) break;
+        if (error.code() != absl::StatusCode::kResourceExhausted) throw;
+        too_large_.insert(key);
       }
     }
     return find_or_make({sizes});
   }
 
+  std::vector<PlanKey> keys() const {
+    std::vector<PlanKey> all;
+    for (const SizedPlan& plan : plans_) all.push_back(plan.key);
+    return all;
+  }
+
+  // Starts on a plan that later calls will want.
+  void look_ahead(const PlanKey& needed) {
+    if (!compiles_ahead_ || plans_.empty() || coming_.size() >= max_coming_) return;
+    // A new plan may take the place only of one that the latest calls have not used.
+    const auto in_use = std::ranges::count_if(plans_, [&](const SizedPlan& plan) {
+      return calls_ - plan.last_call < PlanChoice::kRememberedCalls;
+    });
+    std::vector<PlanKey> known = keys();
+    const bool call_waits = std::ranges::count(known, needed) == 0;
+    if (in_use + std::ssize(coming_) + (call_waits ? 1 : 0) >= max_plans_) return;
+    for (const auto& entry : coming_) known.push_back(entry.first);
+    // While a call waits for its plan, only one that would spare another wait gets any cores.
+    const std::optional<PlanKey> next = call_waits ? choice_.foresee() : choice_.propose(known);
+    if (!next || *next == needed || std::ranges::count(known, *next) > 0) return;
+    coming_.try_emplace(*next, [this, key = *next] { return make(key); });
+  }
+
+  using Coming = std::map<PlanKey, BackgroundCompile>;
+
+  Coming::iterator adopt(Coming::iterator one) {
+    if (std::unique_ptr<Executable> executable = one->second.take()) {
+      add(one->first, std::move(executable));
+    } else {
+      compiles_ahead_ = false;  // A call that needs the plan reports why.
+    }
+    return coming_.erase(one);
+  }
+
+  std::unique_ptr<Executable> make(const PlanKey& key) {
+    return make_(Graph(key.is_padded ? pad_graph(graph_.data(), key.sizes)
+                                     : specialized(graph_.data(), key.sizes)),
+                 &memory_);
+  }
+
+  void add(const PlanKey& key, std::unique_ptr<Executable> executable) {
+    plans_.push_front({key, std::move(executable), calls_});
+    if (std::ssize(plans_) > max_plans_) plans_.pop_back();
+  }
+
   const SizedPlan& find_or_make(const PlanKey& key) {
+    if (const auto awaited = coming_.find(key); awaited != coming_.end()) adopt(awaited);
     if (const auto known = std::ranges::find(plans_, key, &SizedPlan::key); known != plans_.end()) {
       plans_.splice(plans_.begin(), plans_, known);
     } else {
-      const Graph fixed(key.is_padded ? pad_graph(graph_.data(), key.sizes)
-                                      : specialized(graph_.data(), key.sizes));
-      plans_.push_front({key, make_(fixed, &memory_)});
-      if (std::ssize(plans_) > max_plans_) plans_.pop_back();
+      add(key, make(key));
     }
+    plans_.front().last_call = calls_;
     return plans_.front();
   }
 
@@ -84,9 +142,15 @@ class SizedExecutable final : public Executable {
   MakeExecutable make_;
   int max_plans_;
   bool pads_;
+  bool compiles_ahead_ = true;
+  // More would only share the same cores, and each be ready later.
+  size_t max_coming_ = std::clamp(count_cores() / 5, 1, 8);
   PlanChoice choice_;
+  std::set<PlanKey> too_large_;
+  size_t calls_ = 0;
   SharedMemory memory_;
   std::list<SizedPlan> plans_;  // the most recently used first
+  Coming coming_;               // last, since they read the rest
 };
 
 }  // namespace

@@ -17,7 +17,11 @@ void bind_creation(const OpBinder& def) {
         return full(shape_of(shape), value, dtype);
       },
       "shape"_a, "value"_a, "dtype"_a = "f32");
-  def("full", +[](const Sizes& shape, Dim value, DType dtype) { return full(shape_of(shape), value.code(), dtype); },
+  def(
+      "full",
+      +[](const Sizes& shape, Dim value, DType dtype) {
+        return full(shape_of(shape), value.code(), dtype);
+      },
       "shape"_a, "value"_a, "dtype"_a = "f32");
   def(
       "zeros", +[](const Sizes& shape, DType dtype) { return zeros(shape_of(shape), dtype); },
@@ -38,14 +42,25 @@ Tensor drawn(const Tensor& key, const Sizes& shape, Option option) {
 }
 
 void bind_random(const OpBinder& def) {
-  def("random_split", +[](const Tensor& key, const Size& count) { return random_split(key, code_of(count)); }, "key"_a, "count"_a = 2);
+  def(
+      "random_split",
+      +[](const Tensor& key, const Size& count) { return random_split(key, code_of(count)); },
+      "key"_a, "count"_a = 2);
   def("reuse_key", reuse_key, "key"_a);
-  def("random_bits", +[](const Tensor& key, const Sizes& shape) { return random_bits(key, shape_of(shape)); }, "key"_a, "shape"_a);
+  def(
+      "random_bits",
+      +[](const Tensor& key, const Sizes& shape) { return random_bits(key, shape_of(shape)); },
+      "key"_a, "shape"_a);
   def("random_uniform", drawn<random_uniform, DType>, "key"_a, "shape"_a, "dtype"_a = "f32");
   def("random_normal", drawn<random_normal, DType>, "key"_a, "shape"_a, "dtype"_a = "f32");
-  def("random_bernoulli", drawn<random_bernoulli, const Operand&>, "key"_a, "shape"_a, "probability"_a);
-  def("random_integers", +[](const Tensor& key, const Sizes& shape, const Size& low, const Size& high, DType dtype) {
-   return random_integers(key, shape_of(shape), code_of(low), code_of(high), dtype); }, "key"_a, "shape"_a, "low"_a, "high"_a, "dtype"_a = "i64");
+  def("random_bernoulli", drawn<random_bernoulli, const Operand&>, "key"_a, "shape"_a,
+      "probability"_a);
+  def(
+      "random_integers",
+      +[](const Tensor& key, const Sizes& shape, const Size& low, const Size& high, DType dtype) {
+        return random_integers(key, shape_of(shape), code_of(low), code_of(high), dtype);
+      },
+      "key"_a, "shape"_a, "low"_a, "high"_a, "dtype"_a = "i64");
   def("dropout", dropout, "x"_a, "rate"_a, "key"_a);
   def("add_secure_noise", internal::add_secure_noise_flat, "tensors"_a, "deviation"_a, "key"_a);
 }

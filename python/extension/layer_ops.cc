@@ -72,7 +72,10 @@ void bind_windows(const OpBinder& def) {
   bind_pool<avg_pool1d>(def, "avg_pool1d");
   bind_pool<avg_pool2d>(def, "avg_pool2d");
   bind_pool<avg_pool3d>(def, "avg_pool3d");
-  def("adaptive_avg_pool", +[](const Tensor& x, const Sizes& size) { return adaptive_avg_pool(x, shape_of(size)); }, "x"_a, "size"_a);
+  def(
+      "adaptive_avg_pool",
+      +[](const Tensor& x, const Sizes& size) { return adaptive_avg_pool(x, shape_of(size)); },
+      "x"_a, "size"_a);
   def("upsample_nearest", upsample_nearest, "x"_a, "size"_a);
   def(
       "upsample_linear",

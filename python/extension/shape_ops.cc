@@ -20,9 +20,16 @@ Tensor with_size_and_axis(const Tensor& x, const Size& size, int64_t axis) {
 }
 
 void bind_rearrangements(const OpBinder& def) {
-  def("split", +[](const Tensor& x, const Sizes& sizes, int64_t axis) { return split(x, shape_of(sizes), axis); }, "x"_a, "sizes"_a, "axis"_a = 0);
+  def(
+      "split",
+      +[](const Tensor& x, const Sizes& sizes, int64_t axis) {
+        return split(x, shape_of(sizes), axis);
+      },
+      "x"_a, "sizes"_a, "axis"_a = 0);
   def("chunk", chunk, "x"_a, "count"_a, "axis"_a = 0);
-  def("tile", +[](const Tensor& x, const Sizes& counts) { return tile(x, shape_of(counts)); }, "x"_a, "counts"_a);
+  def(
+      "tile", +[](const Tensor& x, const Sizes& counts) { return tile(x, shape_of(counts)); },
+      "x"_a, "counts"_a);
   def("repeat_interleave", with_size_and_axis<repeat_interleave>, "x"_a, "count"_a, "axis"_a);
   def("roll", with_size_and_axis<roll>, "x"_a, "shift"_a, "axis"_a);
 }
@@ -39,7 +46,12 @@ void bind_indexing(const OpBinder& def) {
         return embedding(table, ids, {.padding_id = padding_id});
       },
       "table"_a, "ids"_a, "padding_id"_a = nb::none());
-  def("one_hot", +[](const Tensor& indices, const Size& classes, DType dtype) { return one_hot(indices, code_of(classes), dtype); }, "indices"_a, "classes"_a, "dtype"_a = "f32");
+  def(
+      "one_hot",
+      +[](const Tensor& indices, const Size& classes, DType dtype) {
+        return one_hot(indices, code_of(classes), dtype);
+      },
+      "indices"_a, "classes"_a, "dtype"_a = "f32");
   def("tril", with_size<tril>, "x"_a, "diagonal"_a = 0);
   def("triu", with_size<triu>, "x"_a, "diagonal"_a = 0);
 }
@@ -67,14 +79,30 @@ void bind_shape_ops(nb::module_& ops) {
       +[](const Tensor& x, const Sizes& shape) { return broadcast_to(x, shape_of(shape)); }, "x"_a,
       "shape"_a);
   def("flip", flip, "x"_a, "axes"_a);
-  def("slice", +[](const Tensor& x, int64_t axis, const Size& start, const std::optional<Size>& stop, int64_t step) {
-        return slice(x, axis, code_of(start), stop ? std::optional(code_of(*stop)) : std::nullopt, step); }, "x"_a, "axis"_a, "start"_a, "stop"_a = nb::none(), "step"_a = 1);
-  def("select", +[](const Tensor& x, int64_t axis, const Size& index) { return select(x, axis, code_of(index)); }, "x"_a, "axis"_a, "index"_a);
-  def("pad", +[](const Tensor& x, const std::vector<std::pair<Size, Size>>& widths, Scalar value) {
+  def(
+      "slice",
+      +[](const Tensor& x, int64_t axis, const Size& start, const std::optional<Size>& stop,
+          int64_t step) {
+        return slice(x, axis, code_of(start), stop ? std::optional(code_of(*stop)) : std::nullopt,
+                     step);
+      },
+      "x"_a, "axis"_a, "start"_a, "stop"_a = nb::none(), "step"_a = 1);
+  def(
+      "select",
+      +[](const Tensor& x, int64_t axis, const Size& index) {
+        return select(x, axis, code_of(index));
+      },
+      "x"_a, "axis"_a, "index"_a);
+  def(
+      "pad",
+      +[](const Tensor& x, const std::vector<std::pair<Size, Size>>& widths, Scalar value) {
         std::vector<std::pair<int64_t, int64_t>> codes;
         codes.reserve(widths.size());
-        for (const auto& [before, after] : widths) codes.emplace_back(code_of(before), code_of(after));
-        return pad(x, codes, value); }, "x"_a, "widths"_a, "value"_a = 0);
+        for (const auto& [before, after] : widths)
+          codes.emplace_back(code_of(before), code_of(after));
+        return pad(x, codes, value);
+      },
+      "x"_a, "widths"_a, "value"_a = 0);
   def(
       "concat", +[](Parts parts, int64_t axis) { return concat(parts, axis); }, "parts"_a,
       "axis"_a = 0);

@@ -146,7 +146,8 @@ Tensors pull_back(const TransformCall& call, const FlatVjp& forward,
 absl::StatusOr<VjpGraphs> vjp(const Graph& graph, const GradOptions& options) {
   return internal::guarded([&] {
     const internal::GraphData& data = graph.data();
-    return internal::with_size_residuals(internal::split_passes(data, internal::chosen_inputs("vjp", data, options)), graph);
+    return internal::with_size_residuals(
+        internal::split_passes(data, internal::chosen_inputs("vjp", data, options)), graph);
   });
 }
 

@@ -219,8 +219,7 @@ class Padder {
 
   // Padding must not fail a check. An index that is real but too large for the real size must.
   PaddedTensor checked(const PaddedTensor& given, int64_t size) {
-    PaddedTensor indices = zeroed(given);
-    Tensor x = Trace::current().cast_if_needed(indices.tensor, i64, kRuleCast);
+    Tensor x = Trace::current().cast_if_needed(given.tensor, i64, kRuleCast);
     Attributes attributes = node_->op == Op::check_index ? node_->attributes : Attributes();
     if (is_named(size)) {
       x = where(x < padding_.real(size), x, -1);
@@ -228,7 +227,9 @@ class Padder {
         attributes.set("message",
                        absl::StrCat("an index must be in [0, ", to_string(Dim(size)), ")"));
     }
-    indices.tensor = record(Op::check_index, {x}, attributes.with("size", padding_.room_for(size)));
+    PaddedTensor indices = zeroed({x, given.factors});
+    indices.tensor =
+        record(Op::check_index, {indices.tensor}, attributes.with("size", padding_.room_for(size)));
     return indices;
   }
 
@@ -390,8 +391,9 @@ class Padder {
     const bool hides_them =
         node_->attributes.flag("causal") && operand_shape(query)[rank - 2] == keys[rank - 2];
     if (is_named(keys[rank - 2]) && !hides_them) {
-      const Tensor is_key =
-          along(iota(x[query + 1].tensor.size(-2)) < padding_.real(keys[rank - 2]), rank - 1, rank);
+      // With no keys, a zeroed one gives the zeros that are due.
+      const Tensor count = maximum(padding_.real(keys[rank - 2]), 1);
+      const Tensor is_key = along(iota(x[query + 1].tensor.size(-2)) < count, rank - 1, rank);
       if (x.size() == bias)
         x.push_back({zeros(Shape(rank, 1), accumulator_type(x[query].tensor.dtype()))});
       x[bias].tensor = where(is_key, x[bias].tensor, -kInfinity);

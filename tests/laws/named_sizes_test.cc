@@ -10,6 +10,7 @@
 #include "plait/graph/core/fail.h"
 #include "plait/plait.h"
 #include "plait/rewrite/padding/pad_graph.h"
+#include "plait/tests/laws/random_program.h"
 #include "plait/tests/laws/trial.h"
 #include "plait/tests/laws/variants.h"
 #include "plait/tests/support/agreement.h"
@@ -55,6 +56,9 @@ std::vector<Family> families_of(const Sample& sample) {
     const Dim size("n", {std::max<int64_t>(old, 1), old + 3});
     if (captures(at(size)))
       families.push_back({absl::StrCat("a name for ", old), at, size, {old + 1}});
+    const Dim may_be_empty("n", {.max = old});
+    if (old > 1 && captures(at(may_be_empty)) && captures(at(0)))
+      families.push_back({absl::StrCat("nothing for ", old), at, may_be_empty, {0}});
   }
   return families;
 }
@@ -101,10 +105,8 @@ const std::map<std::string, Variant>& variants() {
   return all;
 }
 
-class NamedSizes : public ::testing::TestWithParam<Sample> {};
-
-TEST_P(NamedSizes, GiveTheValuesOfFixedOnes) {
-  for (const Family& family : families_of(GetParam())) {
+void expect_the_values_of_fixed_sizes(const std::vector<Family>& families) {
+  for (const Family& family : families) {
     for (const auto& [name, variant] : variants()) {
       SCOPED_TRACE(absl::StrCat(name, " with ", family.name));
       const Graph sized = saved_and_loaded(variant(family.at(family.size)));
@@ -113,7 +115,7 @@ TEST_P(NamedSizes, GiveTheValuesOfFixedOnes) {
         const Trial fixed = trial_of(variant(family.at(value)));
         const Arrays expected = results_of(fixed.graph, fixed.inputs);
         EXPECT_TRUE(agrees(results_of(sized, fixed.inputs), expected, fixed.graph, fixed.inputs));
-        if (value == 0 || named_sizes(sized).empty()) continue;
+        if (named_sizes(sized).empty()) continue;
         if (const auto padded = padded_results(sized, family.size, value, fixed.inputs, expected)) {
           EXPECT_TRUE(agrees(*padded, expected, fixed.graph, fixed.inputs)) << "when padded";
         }
@@ -121,6 +123,21 @@ TEST_P(NamedSizes, GiveTheValuesOfFixedOnes) {
     }
   }
 }
+
+class NamedSizes : public ::testing::TestWithParam<Sample> {};
+
+TEST_P(NamedSizes, GiveTheValuesOfFixedOnes) {
+  expect_the_values_of_fixed_sizes(families_of(GetParam()));
+}
+
+class RandomSizedPrograms : public ::testing::TestWithParam<uint64_t> {};
+
+TEST_P(RandomSizedPrograms, GiveTheValuesOfFixedOnes) {
+  expect_the_values_of_fixed_sizes({batches_of(random_program(GetParam(), {.smooth = true}))});
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomSizedPrograms,
+                         ::testing::Range<uint64_t>(0, seed_count("PLAIT_RANDOM_SIZED", 16)));
 
 INSTANTIATE_TEST_SUITE_P(Samples, NamedSizes, ::testing::ValuesIn(small_samples()),
                          ::testing::PrintToStringParamName());
@@ -142,13 +159,13 @@ class SizedProgram : public ::testing::TestWithParam<SampleOnDevice> {
   void SetUp() override { require_device(std::get<1>(GetParam())); }
 };
 
-// On CUDA the first call has a plan of its own, and the others share a padded one.
+// On CUDA the calls share padded plans.
 TEST_P(SizedProgram, RunsBatchesOfAnySize) {
   const auto& [sample, device] = GetParam();
   const Family family = batches_of(sample);
   const Program program =
       value_of(compile(graph_of(derivative_of(family.at(family.size))), {.device = device}));
-  for (const int64_t value : {0, 3, 1}) {
+  for (const int64_t value : {1, 3, 0, 2}) {
     const Trial fixed = trial_of(derivative_of(family.at(value)));
     EXPECT_TRUE(agrees(value_of(program.run(fixed.inputs)), results_of(fixed.graph, fixed.inputs),
                        fixed.graph, fixed.inputs))

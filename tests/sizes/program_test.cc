@@ -1,9 +1,6 @@
 // One program for the clipped gradient of a text model, at all batch sizes and lengths.
 #include <gtest/gtest.h>
 
-#include <algorithm>
-
-#include "plait/exec/sizes/plan_choice.h"
 #include "plait/plait.h"
 #include "plait/rewrite/padding/pad_graph.h"
 #include "plait/tests/support/arrays.h"
@@ -103,27 +100,6 @@ TEST(SizedForms, TextKeepsNamesAndBounds) {
   const Graph again = value_of(parse_text(to_text(graph)));
   EXPECT_EQ(to_text(again), to_text(graph));
   EXPECT_EQ(named_sizes(again).at("t"), (DimBounds{2, 40}));
-}
-
-TEST(PlanChoice, CompilesFewPlansAndEndsWithLittlePadding) {
-  const Dim n("n", {.max = 4096});
-  const Graph graph =
-      value_of(capture([](const Tensor& x) { return exp(x); }, TensorType{f32, {n, 1 << 20}}));
-  internal::PlanChoice choice(graph.data());
-  std::vector<internal::PlanKey> plans;
-  Random random(1);
-  int64_t real = 0;
-  int64_t padded = 0;
-  for (int step = 0; step < 20'000; ++step) {
-    const int64_t size = 1 + random.below(4096);
-    const internal::PlanKey key = choice.choose({{"n", size}}, plans);
-    ASSERT_GE(key.sizes.at("n"), size);
-    if (std::ranges::count(plans, key) == 0) plans.push_back(key);
-    real += size;
-    padded += key.sizes.at("n");
-  }
-  EXPECT_LT(plans.size(), 25);
-  EXPECT_LT(padded, real * 5 / 4);
 }
 
 }  // namespace

@@ -17,7 +17,11 @@ def imports(monkeypatch):
     torch.compiler.reset()
     made = []
     build = backend.CompiledCall
-    monkeypatch.setattr(backend, "CompiledCall", mock.Mock(side_effect=lambda *a: made.append(build(*a)) or made[-1]))
+    monkeypatch.setattr(
+        backend,
+        "CompiledCall",
+        mock.Mock(side_effect=lambda *a: made.append(build(*a)) or made[-1]),
+    )
     return made
 
 
@@ -27,7 +31,9 @@ def compare(compiled, fn, *args):
     assert [x.stride() for x in tensors_in(actual)] == [x.stride() for x in tensors_in(expected)]
     leaves = [x for x in tensors_in(args) if x.requires_grad]
     if leaves:
-        ours, theirs = (torch.autograd.grad(tensors_in(y)[0].sum(), leaves) for y in (actual, expected))
+        ours, theirs = (
+            torch.autograd.grad(tensors_in(y)[0].sum(), leaves) for y in (actual, expected)
+        )
         assert_same(ours, theirs)
     return actual, expected
 
@@ -52,7 +58,10 @@ def test_a_cut_batch_and_a_returned_size(imports, device):
     def fn(x):
         return x.contiguous().mul_(2), x.shape[1] * 2
 
-    compiled, whole = torch.compile(fn, backend="plait", dynamic=True), torch.randn(3, 20, device=device)
+    compiled, whole = (
+        torch.compile(fn, backend="plait", dynamic=True),
+        torch.randn(3, 20, device=device),
+    )
     before = whole.clone()
     for length in (5, 9, 11):
         actual, expected = compare(compiled, fn, whole[:, :length])
@@ -95,7 +104,9 @@ def test_a_language_model_is_imported_once(imports, device):
     for shape in [(3, 9), (5, 17), (4, 6)]:
         ids = torch.randint(1, 100, shape, device=device)
         call = {"input_ids": ids, "attention_mask": (ids > 20).long(), "labels": ids}
-        ours, theirs = (torch.autograd.grad(f(**call).loss, list(model.parameters())) for f in (compiled, model))
+        ours, theirs = (
+            torch.autograd.grad(f(**call).loss, list(model.parameters())) for f in (compiled, model)
+        )
         assert_same(ours, theirs)
         counts.append(len(imports))
     assert counts[0] == counts[-1]

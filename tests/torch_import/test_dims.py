@@ -46,7 +46,9 @@ CASES = {
     "the last": lambda x: x[:, -1] + x[:, x.shape[1] - 1],
     "reshapes": lambda x: x.t().reshape(-1).unflatten(0, x.shape[::-1]).flatten(),
     "a split in halves": lambda x: math.prod(x.repeat(1, 2).split([x.shape[1]] * 2, 1)),
-    "padding to a multiple": lambda x: functional.pad(x, (0, -x.shape[1] % 4)).unflatten(1, (-1, 4)),
+    "padding to a multiple": lambda x: functional.pad(x, (0, -x.shape[1] % 4)).unflatten(
+        1, (-1, 4)
+    ),
     "borders": lambda x: functional.pad(x, (2, 3), mode="replicate"),
     "a pool with an overhang": lambda x: functional.avg_pool1d(x[:, None], 2, ceil_mode=True),
     "writes": write_ranges,

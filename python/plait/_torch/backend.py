@@ -67,7 +67,9 @@ class _Variants:
             key = (*self._descriptions(args), *_modes())
             call = self._calls.pop(key, None)
             try:
-                self._calls[key] = call = call if call and not call.is_stale() else self._compile(args)
+                self._calls[key] = call = (
+                    call if call and not call.is_stale() else self._compile(args)
+                )
             except Exception:  # PyTorch's ops refuse a symbolic size with errors of any class.
                 if len(self._to_try) == 1:
                     raise
@@ -85,7 +87,11 @@ class _Variants:
                 is_named = is_open.sizes and position in inputs.shapes
                 yield layout_of(x) if is_named else (x.shape, x.stride())
                 yield x.dtype, x.device, x.requires_grad
-            elif is_open.sizes if position in inputs.sizes else is_open.numbers and position in inputs.numbers:
+            elif (
+                is_open.sizes
+                if position in inputs.sizes
+                else is_open.numbers and position in inputs.numbers
+            ):
                 yield type(x)
             else:
                 yield repr(x)  # which tells 1 from 1.0, and 0.0 from -0.0
@@ -102,7 +108,10 @@ class _Variants:
         is_open, inputs = self._to_try[0], self._open
         shapes = {f"arg{i}": shape for i, shape in inputs.shapes.items() if is_open.sizes}
         capture = Capture(
-            Surroundings(may_get_autocast=False), Closure(None), is_under_autograd=True, shapes=shapes
+            Surroundings(may_get_autocast=False),
+            Closure(None),
+            is_under_autograd=True,
+            shapes=shapes,
         )
         grad_modes, has_grad = [], torch.is_grad_enabled()
 

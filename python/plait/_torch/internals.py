@@ -1,4 +1,4 @@
-"""The private interfaces of PyTorch's that Plait uses, but for those in symbolic/.
+"""The private interfaces of PyTorch's that Plait uses, but for the class in size_environment.py.
 
 They may change in any release. probes.py checks on first use that they still do their jobs.
 """
@@ -120,7 +120,9 @@ class Tracer:
 def trace(fn: Callable[[Tracer], None], sizes: Any) -> None:
     """Runs `fn` with tensors that have no data. `sizes` is an Environment."""
     depth, thread = _functorch.get_dynamic_layer_stack_depth(), threading.get_ident()
-    mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, shape_env=sizes, static_shapes=True)
+    mode = fake_tensor.FakeTensorMode(
+        allow_non_fake_inputs=True, shape_env=sizes, static_shapes=True
+    )
     dispatch, strays = mode.dispatch, []
 
     def on_any_thread(op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -11,8 +11,8 @@ import torch
 from plait._error import Error
 from plait._torch import internals
 from plait._torch.capture.closure import Closure
-from plait._torch.capture.functions import Functions
 from plait._torch.capture.dims import named_type
+from plait._torch.capture.functions import Functions
 from plait._torch.capture.module_state import Met, ModuleState
 from plait._torch.capture.regions import Transforms
 from plait._torch.ir.nodes import Node, Site, Special, in_order, type_of
@@ -169,7 +169,11 @@ class Capture:
         with internals.untraced():
             if problem := problem_of(example, self.recorder.is_under_autograd):
                 raise Error(f"from_torch: '{name}' {problem}")
-            type = named_type(example, self._shapes[name]) if name in self._shapes else type_of(example)
+            type = (
+                named_type(example, self._shapes[name])
+                if name in self._shapes
+                else type_of(example)
+            )
         node, tensor = self.recorder.new_input(type)
         self.recorder.take_flags(node, example)
         self._name_input(name, node, self.recorder.variable_of(tensor))

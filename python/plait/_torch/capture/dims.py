@@ -56,7 +56,9 @@ def layout_of(x: Any) -> tuple[tuple[int, int | None], ...]:
     layout, dense = [], 1
     for axis in sorted(reversed(range(x.ndim)), key=strides.__getitem__):
         is_repeated = strides[axis] == 0 and shape[axis] > 1
-        layout.append((axis, None if is_repeated else int(shape[axis] > 1 and strides[axis] != dense)))
+        layout.append(
+            (axis, None if is_repeated else int(shape[axis] > 1 and strides[axis] != dense))
+        )
         dense = strides[axis] * shape[axis] if shape[axis] > 1 and not is_repeated else dense
     return tuple(layout)
 

@@ -24,7 +24,10 @@ def _simplest_mask(call: Call, mask: Tensor, queries: int, keys: int) -> tuple[T
         return mask, False
     if is_seen.all():
         return None, False
-    if not is_named((queries, keys)) and (is_seen == torch.ones(queries, keys, dtype=torch.bool).tril()).all():
+    if (
+        not is_named((queries, keys))
+        and (is_seen == torch.ones(queries, keys, dtype=torch.bool).tril()).all()
+    ):
         return None, True
     return mask, False
 

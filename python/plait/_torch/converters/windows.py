@@ -130,7 +130,10 @@ def adaptive_max_pool(call: Call, x: Tensor, _: Any) -> list[Any]:
     rank, no_indices = _spatial_rank(call), Unsupported("with return_indices")
     if is_named(x.shape[-rank:]) and same_shape(call.shape[-rank:], [1] * rank):
         # Unlike amax, this gives the gradient to the first of equal values.
-        return [ops.reshape(ops.max_with_index(ops.flatten(x, -rank), -1)[0], call.shape), no_indices]
+        return [
+            ops.reshape(ops.max_with_index(ops.flatten(x, -rank), -1)[0], call.shape),
+            no_indices,
+        ]
     sizes = list(zip(x.shape[-rank:], call.shape[-rank:], strict=True))
     if any(not new or old % new for old, new in sizes):
         raise Unsupported("the new sizes must divide the old ones")
@@ -149,7 +152,9 @@ def upsample_nearest(call: Call, x: Tensor, size: Any, scales: Any) -> Tensor:
         if is_named((old, new)):
             # Only the reciprocal of a power of two is free of rounding at every size.
             factor = new // old
-            if not (isinstance(factor, int) and same(new, factor * old) and factor.bit_count() == 1):
+            if not (
+                isinstance(factor, int) and same(new, factor * old) and factor.bit_count() == 1
+            ):
                 raise Unsupported("a named size can only grow by a power of two")
             x = ops.repeat_interleave(x, factor, 2 + axis)
             continue

@@ -147,7 +147,11 @@ class _Passes:
         if self._draws:  # From the device's generator, so that its seed and state hold.
             key = torch.randint(-(2**31), 2**31, [2], dtype=torch.int32, device=self.device)
             tensors.append(key.view(torch.uint32))
-        return _Function.apply((self, sizes), *tensors) if self.backward else self.forward._run(tensors)
+        return (
+            _Function.apply((self, sizes), *tensors)
+            if self.backward
+            else self.forward._run(tensors)
+        )
 
 
 @functools.lru_cache(256)
@@ -179,7 +183,9 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
         passes = context.passes
         is_present = tuple(x is not None for x in cotangents)
         given = [
-            torch.zeros(node.type.at(context.sizes).shape, dtype=node.type.dtype, device=passes.device)
+            torch.zeros(
+                node.type.at(context.sizes).shape, dtype=node.type.dtype, device=passes.device
+            )
             if x is None
             else x
             for x, node in zip(cotangents, passes.results, strict=True)

@@ -6,8 +6,8 @@ import torch
 
 from plait._core import Dim
 from plait._torch import internals
+from plait._torch.ir.expressions import NotASize, size_of, symbol_of
 from plait._torch.ir.sizes import Size
-from plait._torch.symbolic.expressions import NotASize, size_of, symbol_of
 
 _LARGEST = 2**40  # more elements than any device holds
 
@@ -53,5 +53,7 @@ class OpenInputs:
         expression = internals.expression_of(size)
         for symbol in expression.free_symbols - self._names.keys():
             low, high = internals.bounds_of(size, symbol)
-            self._names[symbol] = Dim(str(symbol), min=int(max(low, 0)), max=int(min(high, _LARGEST)))
+            self._names[symbol] = Dim(
+                str(symbol), min=int(max(low, 0)), max=int(min(high, _LARGEST))
+            )
         return size_of(expression.xreplace({x: symbol_of(n) for x, n in self._names.items()}))

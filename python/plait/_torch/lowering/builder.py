@@ -271,7 +271,7 @@ class Builder:
         if node.op is Special.THAWED:
             return self._given[node.args[0]]
         if node.op is Special.NUMBER:
-            from plait._torch.symbolic.numbers import computed_number
+            from plait._torch.lowering.numbers import computed_number
 
             return computed_number(*args)
         if node.op in _SPECIALS:

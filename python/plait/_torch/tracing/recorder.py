@@ -67,7 +67,7 @@ class Recorder:
         self._last_op: Any = None
 
     def run(self, fn: Callable[[], Result], interceptor: Any) -> Result:
-        from plait._torch.symbolic.environment import Environment
+        from plait._torch.tracing.size_environment import Environment
 
         results = []
         self.sizes = Environment(self.fail, lambda: None if self.is_recording() else self._last_op)
@@ -75,7 +75,11 @@ class Recorder:
         def traced(tracer: internals.Tracer) -> None:
             self._tracer = tracer
             try:
-                with tracer.reporting_to(self._note), self.sizes.kept_in_arguments(tracer.fx), interceptor:
+                with (
+                    tracer.reporting_to(self._note),
+                    self.sizes.kept_in_arguments(tracer.fx),
+                    interceptor,
+                ):
                     results.append(fn())
                     self.catch_up()
             except internals.errors_for_lack_of_data() as error:

@@ -1,6 +1,7 @@
 """Answers what PyTorch and the traced code ask about named sizes, from their bounds alone.
 
-PyTorch's own environment would answer from the examples, and keep a guard that no graph checks.
+PyTorch's own environment would answer from the examples, and keep a guard that no graph checks. These
+symbols have no examples, so a question that a new release takes past this class is an error too.
 """
 
 import contextlib
@@ -13,18 +14,18 @@ from unittest import mock
 import sympy
 import torch
 from torch.fx.experimental import proxy_tensor, sym_node, symbolic_shapes
-from torch.utils._sympy.value_ranges import ValueRanges
 
 from plait import _core
 from plait._core import Dim
 from plait._error import Error
+from plait._torch.ir import expressions
+from plait._torch.ir.expressions import NotASize, answer, name_of
 from plait._torch.ir.nodes import aten
 from plait._torch.ir.sizes import Size, clipped_range
-from plait._torch.symbolic import expressions
-from plait._torch.symbolic.expressions import NotASize, answer, name_of
 from plait._torch.tracing.call_sites import is_library
 from plait._torch.tracing.symbols import SYMBOLIC_TYPES
 
+ValueRanges = symbolic_shapes.ValueRanges
 _MESSENGERS = {__file__, torch.__file__, sym_node.__file__, symbolic_shapes.__file__}
 # What these ask picks a kernel or a layout. Plait's own rules give the shapes of their results.
 _CHOOSE_A_KERNEL = {
@@ -140,9 +141,13 @@ class Environment(symbolic_shapes.ShapeEnv):  # type: ignore[misc]
             return args
         x, axis, start, stop, *step = (*args, *(0, None, None)[len(args) - 1 :])
         given = (start, stop, x.shape[axis])
-        if not any(self._is_ours(size.node.expr) for size in given if isinstance(size, SYMBOLIC_TYPES)):
+        if not any(
+            self._is_ours(size.node.expr) for size in given if isinstance(size, SYMBOLIC_TYPES)
+        ):
             return args
-        sizes: Any = [self.size(size) if isinstance(size, SYMBOLIC_TYPES) else size for size in given]
+        sizes: Any = [
+            self.size(size) if isinstance(size, SYMBOLIC_TYPES) else size for size in given
+        ]
         if any(new is None and old is not None for new, old in zip(sizes, given, strict=True)):
             return args
         try:

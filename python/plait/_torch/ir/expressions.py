@@ -1,4 +1,7 @@
-"""From the SymPy expression of one of PyTorch's symbolic integers to a Dim."""
+"""From the SymPy expression of one of PyTorch's symbolic integers to a Dim.
+
+Importing SymPy takes a second, so only a trace imports this.
+"""
 
 import functools
 import math

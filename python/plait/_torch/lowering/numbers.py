@@ -9,7 +9,7 @@ import sympy
 from plait._core import Dim, Tensor, ops
 from plait._torch.converters.arithmetic import truncated
 from plait._torch.converters.registry import Unsupported, as_type
-from plait._torch.symbolic.expressions import NotASize, size_of
+from plait._torch.ir.expressions import NotASize, size_of
 
 # By the names of their classes in SymPy and PyTorch.
 _OF_ANY_TYPE: dict[str, Callable[..., Tensor]] = {
