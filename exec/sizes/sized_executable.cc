@@ -69,11 +69,11 @@ class SizedExecutable final : public Executable {
         look_ahead(key);
         return find_or_make(key);
       } catch (const Error& error) {
+        pads_ = error.code() != absl::StatusCode::kUnimplemented;
+        if (pads_ && error.code() != absl::StatusCode::kResourceExhausted) throw;
         compiles_ahead_ = false;
         coming_.clear();
-        pads_ = error.code() != absl::StatusCode::kUnimplemented;
         if (!pads_) break;
-        if (error.code() != absl::StatusCode::kResourceExhausted) throw;
         too_large_.insert(key);
       }
     }

@@ -51,7 +51,10 @@ void bind_size_functions(nb::module_& core) {
   core.def(
       "same_shape", [](const Sizes& a, const Sizes& b) { return shape_of(a) == shape_of(b); },
       "Whether they are the same expressions. Unlike ==, it always has an answer.");
-  core.def("evaluate_size", evaluated, "size"_a, "value_of_name"_a, "maximum"_a);
+  core.def(
+      "evaluate_size", evaluated, "size"_a, "value_of_name"_a, "maximum"_a,
+      nb::sig(
+          "def evaluate_size(size: Dim, value_of_name: object, maximum: object) -> typing.Any"));
   core.def("infer_sizes", sizes_in, "inputs"_a);
 }
 

@@ -1,27 +1,26 @@
 """torch.compile with sizes and numbers that Dynamo leaves open."""
 
-from unittest import mock
-
 import pytest
 import torch
 from comparison import assert_same
 from models import TASKS
 
 from plait._torch import backend
+from plait._torch.dynamo.compiled_call import CompiledCall
 from plait._torch.ir.trees import tensors_in
 
 
 @pytest.fixture
 def imports(monkeypatch):
-    """Counts the calls that are traced and built."""
+    """The calls that have been traced and built."""
     torch.compiler.reset()
     made = []
-    build = backend.CompiledCall
-    monkeypatch.setattr(
-        backend,
-        "CompiledCall",
-        mock.Mock(side_effect=lambda *a: made.append(build(*a)) or made[-1]),
-    )
+
+    def build(*args):
+        made.append(CompiledCall(*args))
+        return made[-1]
+
+    monkeypatch.setattr(backend, "CompiledCall", build)
     return made
 
 

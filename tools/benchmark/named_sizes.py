@@ -3,7 +3,7 @@
 
 The sizes are uniform, and the weights random. Each contender has a process of its own and empty
 kernel caches, and its time includes importing the model and compiling. Plait's one program is then
-compared with static graphs. The exit status is 1 if a gradient is twice as far from f32's as theirs.
+compared with static graphs. The exit status is 1 if its error is twice theirs, against f32.
 """
 
 import argparse

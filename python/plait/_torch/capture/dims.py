@@ -21,7 +21,7 @@ def names_a_size(dims: Any) -> bool:
 
 
 def named_shapes(dims: Any, arguments: Mapping[str, Any]) -> dict[str, list[Size]]:
-    """By input. A key of `dims` is an argument or a path in one, and holds for all tensors there."""
+    """By input. A key of `dims` is an argument or a path in one, and covers each tensor there."""
     if not isinstance(dims, Mapping) or not all(
         isinstance(tree, str) and isinstance(axes, Mapping) for tree, axes in dims.items()
     ):
@@ -54,7 +54,7 @@ def layout_of(x: Any) -> tuple[tuple[int, int | None], ...]:
     """Its axes, the innermost first. Each has 1 if there is a gap, or None if it repeats."""
     shape, strides = x.shape, x.stride()
     layout, dense = [], 1
-    for axis in sorted(reversed(range(x.ndim)), key=strides.__getitem__):
+    for axis in sorted(range(x.ndim), key=lambda axis: (strides[axis], -axis)):
         is_repeated = strides[axis] == 0 and shape[axis] > 1
         layout.append(
             (axis, None if is_repeated else int(shape[axis] > 1 and strides[axis] != dense))

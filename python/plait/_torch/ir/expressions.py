@@ -75,7 +75,7 @@ def size_of(expression: Any, reading: Reading = as_declared) -> Size:
         if kind == "FloorToInt" or a >= 0:
             return a // b
     if kind in ("Pow", "PowByNatural") and operands[1].is_Integer and operands[1] >= 0:
-        return math.prod([size_of(operands[0], reading)] * int(operands[1]))  # type: ignore[type-var]
+        return math.prod([size_of(operands[0], reading)] * int(operands[1]))
     if kind not in _ARITHMETIC:
         raise NotASize
     return functools.reduce(_ARITHMETIC[kind], (size_of(x, reading) for x in operands))

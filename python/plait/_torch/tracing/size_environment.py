@@ -1,7 +1,7 @@
 """Answers what PyTorch and the traced code ask about named sizes, from their bounds alone.
 
-PyTorch's own environment would answer from the examples, and keep a guard that no graph checks. These
-symbols have no examples, so a question that a new release takes past this class is an error too.
+PyTorch's own environment would answer from the examples, and keep a guard that no graph checks.
+These symbols have no examples, so a question that a new release takes past this class fails too.
 """
 
 import contextlib
@@ -139,7 +139,8 @@ class Environment(symbolic_shapes.ShapeEnv):  # type: ignore[misc]
         """Without a slice's bounds within its axis, PyTorch would make up a new size."""
         if op is not aten.slice.Tensor or not (self._integers and args[0].ndim):
             return args
-        x, axis, start, stop, *step = (*args, *(0, None, None)[len(args) - 1 :])
+        with_defaults: Any = [*args, *[0, None, None][len(args) - 1 :]]
+        x, axis, start, stop, *step = with_defaults
         given = (start, stop, x.shape[axis])
         if not any(
             self._is_ours(size.node.expr) for size in given if isinstance(size, SYMBOLIC_TYPES)
