@@ -53,25 +53,27 @@ const std::string* find_unwanted(const std::vector<NamedType>& wanted, const Arr
 
 }  // namespace
 
-absl::StatusOr<ArraysByName> internal::map_of_leaves(const Leaves<Array>& leaves) {
+absl::StatusOr<ArraysByName> internal::map_of_leaves(const std::string& call,
+                                                     const Leaves<Array>& leaves) {
   return guarded([&] {
     ArraysByName arrays;
     for (size_t i = 0; i < leaves.paths.size(); ++i) {
       if (!arrays.emplace(leaves.paths[i], leaves.values[i]).second) {
-        fail("flatten_by_name: two leaves are both called '", leaves.paths[i], "'.");
+        fail(call, ": two leaves are both called '", leaves.paths[i], "'.");
       }
     }
     return arrays;
   });
 }
 
-absl::StatusOr<std::vector<Array>> internal::leaves_under(const std::string& name,
+absl::StatusOr<std::vector<Array>> internal::leaves_under(const std::string& call,
+                                                          const std::string& prefix,
                                                           const std::vector<NamedType>& leaves,
                                                           const ArraysByName& arrays) {
   return guarded([&] {
-    std::vector<Array> in_order = selected("unflatten_by_name", leaves, arrays);
-    if (const std::string* unwanted = find_unwanted(leaves, arrays, name + ".")) {
-      fail("unflatten_by_name: the tree has no place for the array '", *unwanted, "'.");
+    std::vector<Array> in_order = selected(call, leaves, arrays);
+    if (const std::string* unwanted = find_unwanted(leaves, arrays, prefix)) {
+      fail(call, ": the tree has no place for the array '", *unwanted, "'.");
     }
     return in_order;
   });

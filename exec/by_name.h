@@ -13,8 +13,11 @@
 namespace plait {
 namespace internal {
 
-absl::StatusOr<std::map<std::string, Array>> map_of_leaves(const Leaves<Array>& leaves);
-absl::StatusOr<std::vector<Array>> leaves_under(const std::string& name,
+// `call` is for errors.
+absl::StatusOr<std::map<std::string, Array>> map_of_leaves(const std::string& call,
+                                                           const Leaves<Array>& leaves);
+// Fails on an array that starts with `prefix` and is none of `leaves`.
+absl::StatusOr<std::vector<Array>> leaves_under(const std::string& call, const std::string& prefix,
                                                 const std::vector<NamedType>& leaves,
                                                 const std::map<std::string, Array>& arrays);
 
@@ -34,8 +37,8 @@ template <class Tree>
 absl::StatusOr<std::map<std::string, Array>> flatten_by_name(const std::string& name,
                                                              const Tree& tree) try {
   internal::Leaves<Array> leaves;
-  leaves.add(tree, name);
-  return internal::map_of_leaves(leaves);
+  leaves.add<true>(tree, name);
+  return internal::map_of_leaves("flatten_by_name", leaves);
 } catch (...) {
   return internal::current_exception_status();
 }
@@ -47,7 +50,8 @@ absl::StatusOr<internal::WithLeaves<Tree, Array>> unflatten_by_name(
     const std::string& name, const Tree& like, const std::map<std::string, Array>& arrays) try {
   std::vector<NamedType> wanted;
   internal::add_input_types(named(name, like), 0, wanted);
-  const absl::StatusOr<std::vector<Array>> leaves = internal::leaves_under(name, wanted, arrays);
+  const absl::StatusOr<std::vector<Array>> leaves =
+      internal::leaves_under("unflatten_by_name", name + ".", wanted, arrays);
   if (!leaves.ok()) return leaves.status();
   return internal::unflatten(like, *leaves);
 } catch (...) {

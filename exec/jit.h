@@ -26,7 +26,7 @@ template <class T>
 concept Number = std::is_arithmetic_v<T>;
 
 template <class T>
-concept ArraysOrNumber = Number<T> || std::is_same_v<WithLeaves<T, Array>, T>;
+concept ArraysOrNumber = Number<T> || TreeOf<T, Array>;
 
 // The types that the argument at `position` is captured with.
 template <class Tree>
@@ -62,9 +62,12 @@ struct JitArguments {
     } else if constexpr (std::is_same_v<Tree, std::string>) {
       add_number(std::ssize(tree));
       signature += tree;
+    } else if constexpr (TreeStruct<Tree>) {
+      add(tree.plait_fields());
     } else if constexpr (TupleLike<Tree>) {
       std::apply([this](const auto&... children) { (this->add(children), ...); }, tree);
     } else {
+      static_assert(!is_instance_of<Tree, Named>, "jit takes no named argument; pass its .tree");
       add_number(std::ssize(tree));
       for (const auto& child : tree) add(child);
     }
@@ -131,7 +134,30 @@ class JitCall {
   static constexpr bool is_fixed(size_t position) {
     return (find_fixed<0>(std::index_sequence_for<Arguments...>()) >> position & 1) != 0;
   }
+
+  // Inside a trace, trees are passed on as they are.
+  template <size_t... I>
+  static constexpr bool is_callable(std::index_sequence<I...>) {
+    [[maybe_unused]] constexpr bool kRuns = (ArraysOrNumber<Arguments> && ...);
+    return std::is_invocable_v<
+        const Fn&,
+        std::conditional_t<is_fixed(I) || (!kRuns && !Number<Arguments>), const Arguments&,
+                           typename decltype(as_tensors<Arguments>())::type>...>;
+  }
 };
+
+template <class Fn, class... Arguments>
+constexpr Misuse jit_misuse() {
+  constexpr Misuse kInTrees =
+      tree_misuse<std::conditional_t<Number<Arguments>, Tensor, Arguments>...>;
+  if constexpr (kInTrees != Misuse::none) {
+    return kInTrees;
+  } else {
+    constexpr bool kFits =
+        JitCall<Fn, Arguments...>::is_callable(std::index_sequence_for<Arguments...>());
+    return kFits ? Misuse::none : Misuse::wrong_arguments;
+  }
+}
 
 }  // namespace internal
 
@@ -146,7 +172,10 @@ class Jitted {
   // with Arrays for Tensors. On trees of Tensors, inside a trace, just calls it.
   template <class... Arguments>
   auto operator()(const Arguments&... arguments) const {
-    if constexpr ((internal::ArraysOrNumber<Arguments> && ...)) {
+    constexpr internal::Misuse kMisuse = internal::jit_misuse<Fn, Arguments...>();
+    if constexpr (kMisuse != internal::Misuse::none) {
+      return internal::reject<kMisuse>();
+    } else if constexpr ((internal::ArraysOrNumber<Arguments> && ...)) {
       return run(std::index_sequence_for<Arguments...>(), arguments...);
     } else {
       return trace(std::index_sequence_for<Arguments...>(), arguments...);

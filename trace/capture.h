@@ -15,19 +15,6 @@
 #include "plait/trace/tree.h"
 
 namespace plait {
-
-// An argument of `capture` with a name of its own.
-template <class Tree>
-struct Named {
-  std::string name;
-  Tree tree;
-};
-
-template <class Tree>
-Named<Tree> named(std::string name, Tree tree) {
-  return {std::move(name), std::move(tree)};
-}
-
 namespace internal {
 
 // A traced function with its trees flattened.
@@ -49,12 +36,11 @@ const Tree& unnamed(const Named<Tree>& argument) {
 
 template <class Argument>
 void add_input_types(const Argument& argument, size_t position, std::vector<NamedType>& inputs) {
-  std::string name = argument_name(position);
-  if constexpr (is_instance_of<Argument, Named>) name = argument.name;
-  map_leaves(unnamed(argument), name, [&](const std::string& path, const auto& leaf) {
-    inputs.push_back({path, leaf_type(leaf)});
-    return 0;
-  });
+  map_leaves<true>(argument, argument_name(position),
+                   [&](const std::string& path, const auto& leaf) {
+                     inputs.push_back({path, leaf_type(leaf)});
+                     return 0;
+                   });
 }
 
 // Calls `fn` with trees shaped as `likes` that hold `tensors`.
@@ -66,18 +52,18 @@ auto call_with_leaves(const Fn& fn, const std::vector<Tensor>& tensors, const Tr
                     std::tuple<WithLeaves<Trees, Tensor>...>{unflatten(likes, tensors, next)...});
 }
 
-template <class Tree>
+template <bool kUseNames = false, class Tree>
 Leaves<Tensor> result_leaves(const Tree& result) {
   Leaves<Tensor> leaves;
-  leaves.add(result, kResultName);
+  leaves.add<kUseNames>(result, kResultName);
   return leaves;
 }
 
 }  // namespace internal
 
 // Calls `fn` once on proxies and returns what it did. Each argument is a tree of TensorTypes or of
-// Arrays, whose data is not read. Inputs are called "arg0", "arg1.key" and so on unless they are
-// `named`; outputs are called "out", "out.0", "out.key".
+// Arrays, whose data is not read. Inputs are called "arg0", "arg1.key" and so on, and outputs
+// "out", "out.0", "out.key", unless they are `named`.
 template <class Fn, class... Arguments>
 absl::StatusOr<Graph> capture(const Fn& fn, const Arguments&... arguments) try {
   std::vector<NamedType> inputs;
@@ -85,7 +71,7 @@ absl::StatusOr<Graph> capture(const Fn& fn, const Arguments&... arguments) try {
   (internal::add_input_types(arguments, position++, inputs), ...);
   return internal::capture_flat(
       [&](const std::vector<Tensor>& tensors) {
-        return internal::result_leaves(
+        return internal::result_leaves<true>(
             internal::call_with_leaves(fn, tensors, internal::unnamed(arguments)...));
       },
       inputs);

@@ -41,6 +41,19 @@ FlatArguments flatten_arguments(const Args&... args) {
   return flat;
 }
 
+// In calling a transform of `Fn` on `Args`.
+template <class Fn, class... Args>
+constexpr Misuse transform_misuse() {
+  if constexpr (tree_misuse<Args...> != Misuse::none) {
+    return tree_misuse<Args...>;
+  } else if constexpr (((TreeOf<Args, Array> && !TreeOf<Args, Tensor>) || ...)) {
+    return Misuse::arrays_in_transform;
+  } else {
+    return std::is_invocable_v<const Fn&, WithLeaves<Args, Tensor>...> ? Misuse::none
+                                                                       : Misuse::wrong_arguments;
+  }
+}
+
 // The tree that `Fn` returns for these arguments.
 template <class Fn, class... Args>
 using ResultTree = WithLeaves<std::invoke_result_t<const Fn&, WithLeaves<Args, Tensor>...>, Tensor>;

@@ -106,6 +106,10 @@ absl::Status Array::copy_to_bytes(void* data, size_t size) const {
   });
 }
 
+absl::StatusOr<Array> Array::clone() const {
+  return guarded([&] { return internal::copy_to_host(*this); });
+}
+
 absl::Status Array::copy_from(const Array& source) {
   return guarded([&] {
     if (source.type() != type_) {

@@ -80,6 +80,9 @@ class Array {
   }
   absl::Status copy_to_bytes(void* data, size_t size) const;
 
+  // A copy on the CPU that shares nothing, so it outlasts this array's donation.
+  absl::StatusOr<Array> clone() const;
+
   // Overwrites the elements in place, for every Array that shares them.
   absl::Status copy_from(const Array& source);
 

@@ -249,11 +249,12 @@ void check_arrays_fit_file(const std::vector<NamedType>& arrays, const std::stri
   }
 }
 
-FileContent encode_arrays(const NamedArrays& arrays, const std::string& path) {
+FileContent encode_arrays(const NamedArrays& arrays, const std::string& path,
+                          const FileMetadata& metadata) {
   std::vector<NamedType> types;
   for (const auto& [name, array] : arrays) types.push_back({name, array.type()});
   check_arrays_fit_file(types, path);
-  if (path.ends_with(kSafetensors)) return encode_safetensors(arrays);
+  if (path.ends_with(kSafetensors)) return encode_safetensors(arrays, metadata);
   if (path.ends_with(kNpz)) return encode_npz(arrays);
   FileContent content;
   content.add(npy_header(arrays.begin()->second.type()));
@@ -261,23 +262,43 @@ FileContent encode_arrays(const NamedArrays& arrays, const std::string& path) {
   return content;
 }
 
+NamedArrays load_array_file(const std::string& path, FileMetadata* metadata) {
+  // Both come from one open file, which a save in between cannot change.
+  const ByteSource file = ByteSource::open(path, check_arrays_start);
+  NamedArrays arrays = decode_arrays(file, path);
+  if (metadata != nullptr && looks_like_safetensors(file.start(kMagicBytes))) {
+    list_safetensors(file, metadata);
+  }
+  return arrays;
+}
+
+void save_array_file(const NamedArrays& arrays, const std::string& path,
+                     const FileMetadata& metadata) {
+  for (const auto& [key, value] : metadata) {
+    if (!path.ends_with(kSafetensors))
+      fail("cannot write ", path, ": only .safetensors holds metadata.");
+    if (!is_utf8(key) || !is_utf8(value)) {
+      fail("cannot write ", path, ": the metadata ", quote(key), " is not UTF-8.");
+    }
+  }
+  NamedArrays on_cpu;
+  for (const auto& [name, array] : arrays) on_cpu.emplace(name, on_host(array));
+  replace_file(resolve_path(path), encode_arrays(on_cpu, path, metadata).pieces());
+}
+
 }  // namespace internal
 
 absl::StatusOr<std::map<std::string, Array>> load_arrays(const std::string& path) {
   return internal::guarded([&] {
     internal::check_path("load_arrays", path);
-    return internal::decode_arrays(internal::ByteSource::open(path, internal::check_arrays_start),
-                                   path);
+    return internal::load_array_file(path, nullptr);
   });
 }
 
 absl::Status save_arrays(const std::map<std::string, Array>& arrays, const std::string& path) {
   return internal::guarded([&] {
     internal::check_path("save_arrays", path);
-    internal::NamedArrays on_cpu;
-    for (const auto& [name, array] : arrays) on_cpu.emplace(name, internal::on_host(array));
-    internal::replace_file(internal::resolve_path(path),
-                           internal::encode_arrays(on_cpu, path).pieces());
+    internal::save_array_file(arrays, path, {});
   });
 }
 

@@ -19,4 +19,15 @@ absl::StatusOr<std::map<std::string, Array>> load_arrays(const std::string& path
 // Only safetensors can hold bf16. A save that fails or is killed leaves the old file whole.
 absl::Status save_arrays(const std::map<std::string, Array>& arrays, const std::string& path);
 
+// Notes in UTF-8 that a safetensors file holds beside its arrays.
+using FileMetadata = std::map<std::string, std::string>;
+
+namespace internal {
+
+// The same two with metadata. They throw.
+std::map<std::string, Array> load_array_file(const std::string& path, FileMetadata* metadata);
+void save_array_file(const std::map<std::string, Array>& arrays, const std::string& path,
+                     const FileMetadata& metadata);
+
+}  // namespace internal
 }  // namespace plait

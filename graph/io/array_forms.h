@@ -19,7 +19,8 @@ NamedArrays decode_arrays(const ByteSource& file, const std::string& path);
 size_t check_arrays_start(std::string_view start, const std::string& name);
 
 // In the format that `path` ends in. The arrays are on the CPU, and must outlive the result.
-FileContent encode_arrays(const NamedArrays& arrays, const std::string& path);
+FileContent encode_arrays(const NamedArrays& arrays, const std::string& path,
+                          const FileMetadata& metadata = {});
 
 // Fails as encode_arrays would on arrays of these names and types.
 void check_arrays_fit_file(const std::vector<NamedType>& arrays, const std::string& path);

@@ -98,7 +98,15 @@ ByteSource header_of(const ByteSource& file) {
   return file.slice(0, kLengthBytes + length);
 }
 
-std::vector<PlacedTensor> read_header(std::string_view text, const ByteSource& data) {
+void read_metadata(const Json& notes, FileMetadata& metadata) {
+  if (!notes.is_object()) return;
+  for (auto note = notes.begin(); note != notes.end(); ++note) {
+    if (note->is_string()) metadata[note.key()] = note->get<std::string>();
+  }
+}
+
+std::vector<PlacedTensor> read_header(std::string_view text, const ByteSource& data,
+                                      FileMetadata* metadata) {
   JsonDocument header;
   const std::optional<JsonFault> fault =
       header.parse(text, {.max_depth = kMaxHeaderDepth, .allow_comments = false});
@@ -113,7 +121,10 @@ std::vector<PlacedTensor> read_header(std::string_view text, const ByteSource& d
 
   std::vector<PlacedTensor> tensors;
   for (auto entry = entries.begin(); entry != entries.end(); ++entry) {
-    if (entry.key() == kSafetensorsMetadata) continue;
+    if (entry.key() == kSafetensorsMetadata) {
+      if (metadata != nullptr) read_metadata(*entry, *metadata);
+      continue;
+    }
     try {
       tensors.push_back(read_tensor(entry.key(), *entry, data));
     } catch (const Error& error) {
@@ -164,7 +175,7 @@ Array read_array(const TensorType& type, const ByteSource& bytes, uint32_t* crc)
   return array;
 }
 
-FileContent encode_safetensors(const NamedArrays& arrays) {
+FileContent encode_safetensors(const NamedArrays& arrays, const FileMetadata& metadata) {
   // The format allows no padding between tensors, so the roundest sizes go first: each tensor is
   // then as well aligned as its size is.
   std::multimap<int, const NamedArrays::value_type*, std::greater<>> ordered;
@@ -182,6 +193,9 @@ FileContent encode_safetensors(const NamedArrays& arrays) {
                                           {"shape", json_list(array.shape())}});
     offset = end;
   }
+  JsonObject notes;
+  for (const auto& [key, value] : metadata) notes.emplace_back(key, value);
+  if (!notes.empty()) entries.emplace_back(std::string(kSafetensorsMetadata), std::move(notes));
   std::ranges::sort(entries, {}, &JsonField::key);
   std::string header = JsonValue(std::move(entries)).on_one_line();
   while ((kLengthBytes + header.size()) % kAlignment != 0) header += ' ';
@@ -202,11 +216,12 @@ std::string safetensors_header(const ByteSource& file) {
   return file.size() == 0 ? "" : header_of(file).start(UINT64_MAX);
 }
 
-std::vector<StoredTensor> list_safetensors(const ByteSource& file) {
+std::vector<StoredTensor> list_safetensors(const ByteSource& file, FileMetadata* metadata) {
   const ByteSource header = header_of(file);
   const ByteSource data = file.slice(header.size(), file.size() - header.size());
   std::string storage;
-  std::vector<PlacedTensor> placed = read_header(header.whole(storage).substr(kLengthBytes), data);
+  std::vector<PlacedTensor> placed =
+      read_header(header.whole(storage).substr(kLengthBytes), data, metadata);
   check_tensors_fill(placed, data);
   std::vector<StoredTensor> tensors;
   for (auto& [start, tensor] : placed) tensors.push_back(std::move(tensor));

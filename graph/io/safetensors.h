@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plait/graph/core/array.h"
+#include "plait/graph/io/array_files.h"
 #include "plait/graph/io/byte_source.h"
 #include "plait/graph/io/file.h"
 
@@ -25,7 +26,7 @@ Array read_array(const TensorType& type, const ByteSource& bytes, uint32_t* crc 
 
 // The arrays are on the CPU, and must outlive the result. Its first piece is all that precedes
 // them.
-FileContent encode_safetensors(const NamedArrays& arrays);
+FileContent encode_safetensors(const NamedArrays& arrays, const FileMetadata& metadata = {});
 
 struct StoredTensor {
   std::string name;
@@ -37,7 +38,8 @@ struct StoredTensor {
 bool looks_like_safetensors(std::string_view start);
 // All that precedes the tensors, or "" for an empty source.
 std::string safetensors_header(const ByteSource& file);
-// Reads only the header.
-std::vector<StoredTensor> list_safetensors(const ByteSource& file);
+// Reads only the header. `metadata` gets the strings, which are all that the format allows there.
+std::vector<StoredTensor> list_safetensors(const ByteSource& file,
+                                           FileMetadata* metadata = nullptr);
 
 }  // namespace plait::internal

@@ -58,6 +58,17 @@ class Gradient {
 
   template <class... Args>
   auto operator()(const Args&... args) const {
+    constexpr Misuse kMisuse = transform_misuse<Fn, Args...>();
+    if constexpr (kMisuse != Misuse::none) {
+      return reject<kMisuse>();
+    } else {
+      return transformed(args...);
+    }
+  }
+
+ private:
+  template <class... Args>
+  auto transformed(const Args&... args) const {
     using Result = ResultTree<Fn, Args...>;
     static_assert(std::is_same_v<Result, Tensor> || LossWithAux<Result>,
                   "grad needs a function that returns a Tensor, or a pair of a Tensor and a tree; "
@@ -78,7 +89,6 @@ class Gradient {
     }
   }
 
- private:
   template <class... Args>
   static auto gradients(const std::vector<Tensor>& outputs, size_t& next, const Args&... args) {
     auto trees = unflatten_chosen<Chosen...>(std::tie(args...), outputs, next);

@@ -71,6 +71,17 @@ class Vmapped {
 
   template <class... Args>
   auto operator()(const Args&... args) const {
+    constexpr Misuse kMisuse = transform_misuse<Fn, Args...>();
+    if constexpr (kMisuse != Misuse::none) {
+      return reject<kMisuse>();
+    } else {
+      return transformed(args...);
+    }
+  }
+
+ private:
+  template <class... Args>
+  auto transformed(const Args&... args) const {
     using Result = ResultTree<Fn, Args...>;
     VmapCall call{options_, location_, flatten_arguments(args...)};
     if constexpr (TupleLike<Result>) call.result_elements = std::tuple_size_v<Result>;
@@ -80,7 +91,6 @@ class Vmapped {
     return unflatten(example_result.value(), results);
   }
 
- private:
   Fn fn_;
   VmapOptions options_;
   std::source_location location_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "plait/graph/core/element.h"
 #include "plait/trace/ops.h"
 #include "plait/trace/trace.h"
 
@@ -59,6 +60,29 @@ std::pair<Tensors, Tensor> clip_and_sum_flat(const Tensors& gradients, double ma
     if (lift != 1) sums.back() *= 1 / lift;
   }
   return {sums, norms};
+}
+
+std::pair<Tensors, Tensor> clip_grad_norm_flat(Tensors gradients, double max_norm,
+                                               std::source_location location) {
+  const Call call("clip_grad_norm", location);
+  if (!(max_norm > 0)) call.fail("max_norm must be positive, but is ", max_norm, ".");
+  if (gradients.empty()) call.fail("there is no gradient.");
+  const AutocastScope keep_types({.enabled = false});
+  Trace& trace = Trace::current();
+  Tensors norms;
+  for (const Tensor& gradient : gradients) {
+    const TensorType& type = call.type_of(gradient);
+    if (!is_float(type.dtype))
+      call.fail("a gradient is ", to_string(type), ", but must be a float.");
+    norms.push_back(norm2(trace.cast_if_needed(gradient, accumulator_type(type.dtype), kRuleCast)));
+  }
+  const Tensor norm = norm2(stack(norms));
+  const Tensor ratio = maximum((norm + 1e-6) / max_norm, 1);
+  for (Tensor& gradient : gradients) {
+    const Tensor wide = trace.cast_if_needed(gradient, ratio.dtype(), kRuleCast);
+    gradient = trace.cast_if_needed(wide / ratio, gradient.dtype(), kRuleCast);
+  }
+  return {std::move(gradients), norm};
 }
 
 }  // namespace plait::internal

@@ -4,7 +4,6 @@
 #include <map>
 #include <source_location>
 #include <string>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -24,14 +23,6 @@ struct AdamW;
 
 namespace internal {
 
-// The paths of the leaves are empty or start with a dot, so a name can be put before them.
-template <class Leaf, class Tree>
-Leaves<Leaf> unnamed_leaves(const Tree& tree) {
-  Leaves<Leaf> leaves;
-  leaves.add(tree, "");
-  return leaves;
-}
-
 // An optimiser on flattened trees. optimizers.cc instantiates it for each one.
 template <class Optimizer>
 struct FlatOptimizer {
@@ -48,8 +39,12 @@ struct FlatOptimizer {
 template <class Optimizer, class Params>
 auto initial_optimizer_state(const Optimizer& optimizer, const Params& params,
                              std::source_location location) {
-  using Leaf = std::conditional_t<std::is_same_v<WithLeaves<Params, Array>, Params>, Array, Tensor>;
-  return FlatOptimizer<Optimizer>::initial_state(optimizer, unnamed_leaves<Leaf>(params), location);
+  if constexpr (tree_misuse<Params> != Misuse::none) {
+    return reject<tree_misuse<Params>>();
+  } else {
+    return FlatOptimizer<Optimizer>::initial_state(
+        optimizer, unnamed_leaves<LeafOf<Params>>(params), location);
+  }
 }
 
 template <class Optimizer, class Params>

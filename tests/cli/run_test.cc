@@ -44,6 +44,15 @@ TEST_F(Inputs, OutputsGoToEveryFormatAndThroughPipes) {
   EXPECT_TRUE(gives(run(command + "y.csv"), 2, {"must end in"}));
 }
 
+TEST_F(Inputs, NamedResultsFeedTheNextRun) {
+  const auto step = [](const Tensor& w) { return std::pair(named("w", w * 2), named("loss", w)); };
+  const auto start = named("w", filled_array({f32, {}}, 3));
+  require_ok(save(value_of(capture(step, start)), path("step.pb")));
+  require_ok(save_tree(start, path("w.safetensors"), {{"step", "0"}}));
+  for (int i = 0; i < 3; ++i) output_of("plait run step.pb -i w.safetensors -o w.safetensors");
+  EXPECT_EQ(values_of(array_in("w.safetensors", "w")), std::vector<double>{24});
+}
+
 TEST_F(Inputs, ASlipInANameIsNeverARandomInput) {
   put("in.npz", "params.bais", filled_array({f32, {}}, 1));
   const std::string command = "plait run g.txt --random-inputs -i ";

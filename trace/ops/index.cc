@@ -1,6 +1,7 @@
 #include "plait/trace/ops/index.h"
 
 #include "plait/trace/ops/arguments.h"
+#include "plait/trace/ops/checked.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/ops/elementwise.h"
 #include "plait/trace/ops/rearrange.h"
@@ -41,6 +42,19 @@ Tensor last_writers(const Tensor& indices, int64_t axis, int64_t size) {
       logical_or(ends_a_run, along_axis(iota(count), indices, axis) == Dim(count) - 1);
   const Tensor nobody = full(with_size(indices.shape(), axis, size), -1, i64);
   return scatter_add(nobody, axis, targets, where(is_last, positions + 1, 0));
+}
+
+// `start` as an i64, which fails the run unless `size` elements from there are within `length`.
+Tensor window_start(const Call& call, const Tensor& start, int64_t size, int64_t length) {
+  if (!is_integer(call.type_of(start).dtype) || start.rank() != 0) {
+    call.fail("the start must be an integer scalar, not ", to_string(start.type()), ".");
+  }
+  if (size < 0 || (!internal::is_named(size) && size > length)) {
+    call.fail("a window of ", size, " does not fit in an axis of ", length, ".");
+  }
+  const Tensor first = start.dtype() == i64 ? start : cast(start, i64);
+  return checked(first, logical_and(first >= 0, first <= Dim(length) - Dim(size)),
+                 "the window is out of range");
 }
 
 }  // namespace
@@ -104,6 +118,32 @@ Tensor index_add(const TensorArg& x, int64_t axis, const Tensor& indices, const 
               internal::bracketed(expected), ".");
   }
   return scatter_add(x, axis, row, reshape(updates, with_size(x.shape(), axis, row.size(axis))));
+}
+
+Tensor dynamic_slice(const TensorArg& x, int64_t axis, const Tensor& start, int64_t size) {
+  const Call call("dynamic_slice", x);
+  axis = call.axis(axis, x);
+  const Tensor first = window_start(call, start, size, x.size(axis));
+  return take(x, axis, first + iota(size));
+}
+
+Tensor dynamic_update_slice(const TensorArg& x, int64_t axis, const Tensor& start,
+                            const Tensor& update) {
+  const Call call("dynamic_update_slice", x);
+  axis = call.axis(axis, x);
+  const int64_t size = call.type_of(update).rank() == x.rank() ? update.size(axis) : 0;
+  if (update.shape() != with_size(x.shape(), axis, size)) {
+    call.fail("the update is ", to_string(update.type()), ", but may differ from ",
+              to_string(x.type()), " only along axis ", axis, ".");
+  }
+  // Each place reads its update, which fuses, where a scatter would sort the positions.
+  const Tensor first = window_start(call, start, size, x.size(axis));
+  const Tensor offsets = along_axis(iota(x.size(axis)) - first, x, axis);
+  const Tensor is_inside = logical_and(offsets >= 0, offsets < Dim(size));
+  if (size == 1) return where(is_inside, update, x);
+  const Tensor source =
+      size == 0 ? concat({x, update}, axis) : internal::never_empty(update, {axis}, false);
+  return where(is_inside, gather(source, axis, where(is_inside, offsets, 0)), x);
 }
 
 }  // namespace plait

@@ -27,4 +27,12 @@ Tensor take(const TensorArg& x, int64_t axis, const Tensor& indices);
 // shape of that take.
 Tensor index_add(const TensorArg& x, int64_t axis, const Tensor& indices, const Tensor& updates);
 
+// The `size` elements along `axis` from `start` on, which is an integer scalar. A window that is
+// not wholly within `x` is an error of the run.
+Tensor dynamic_slice(const TensorArg& x, int64_t axis, const Tensor& start, int64_t size);
+
+// `x` with such a window replaced by `update`, which has its shape but for the size of `axis`.
+Tensor dynamic_update_slice(const TensorArg& x, int64_t axis, const Tensor& start,
+                            const Tensor& update);
+
 }  // namespace plait

@@ -6,7 +6,10 @@
 #include <vector>
 
 #include "plait/graph/core/element.h"
+#include "plait/trace/ops/checked.h"
 #include "plait/trace/ops/elementwise.h"
+#include "plait/trace/ops/reduce.h"
+#include "plait/trace/ops/selection.h"
 #include "plait/trace/ops/shape.h"
 #include "plait/trace/trace.h"
 
@@ -146,6 +149,21 @@ Tensor random_integers(const TensorArg& key, const Shape& shape, int64_t low, in
   }
   const Tensor drawn = remainder(integers_of_bits(call, key, shape, 63), high - low) + low;
   return internal::Trace::current().cast_if_needed(drawn, dtype, internal::kRuleCast);
+}
+
+// The Gumbel-max trick. Small fractions win, and rounding keeps those apart. The noise is finite,
+// so a logit of minus infinity never wins.
+Tensor random_categorical(const TensorArg& key, const Tensor& logits, int64_t axis) {
+  const Call call("random_categorical", key);
+  if (!is_float(call.type_of(logits).dtype)) {
+    call.fail("the logits must be floats, not ", to_string(logits.type()), ".");
+  }
+  axis = call.axis(axis, logits);
+  const Tensor wide = cast(stop_gradient(logits), internal::accumulator_type(logits.dtype()));
+  const Tensor whole = cast(words(call, key, logits.shape()), wide.dtype());
+  const Tensor fraction = minimum((whole + 0.5) * 0x1p-32, 1 - 0x1p-24);
+  const Tensor scores = wide - amax(wide, axis, true) - log(-log1p(-fraction));
+  return checked(argmax(scores, axis), !is_nan(scores), "the logits give no probabilities");
 }
 
 Tensor dropout(const TensorArg& x, double rate, const Tensor& key) {

@@ -30,6 +30,9 @@ Tensor random_bernoulli(const TensorArg& key, const Shape& shape, const Operand&
 // Uniform in [low, high).
 Tensor random_integers(const TensorArg& key, const Shape& shape, int64_t low, int64_t high,
                        DType dtype = i64);
+// Positions along `axis`, which is removed, as i64s with the probabilities softmax(logits). Logits
+// that hold a NaN or infinity, or only minus infinity, are an error of the run.
+Tensor random_categorical(const TensorArg& key, const Tensor& logits, int64_t axis = -1);
 
 // Zeroes each element with probability `rate`, and divides the others by 1 - rate.
 Tensor dropout(const TensorArg& x, double rate, const Tensor& key);
