@@ -10,6 +10,7 @@
 #include "plait/python/extension/bindings.h"
 #include "plait/python/extension/op_binder.h"
 #include "plait/rewrite/subgraphs/custom_derivatives.h"
+#include "plait/trace/subgraph.h"
 #include "plait/trace/trace.h"
 
 namespace plait::python {
@@ -60,6 +61,30 @@ Tensors custom_vjp_of_lists(const ListFunction& fn, const Rule& rule, const Tens
         return internal::flatten_arguments(cotangents).leaves;
       },
       internal::flatten_arguments(arguments));
+}
+
+Tensors checkpoint_of_graph(const Graph& body, const Tensors& inputs) {
+  return internal::record_call(
+      internal::Op::checkpoint, [&](const Tensors& given) { return replay(body, given); }, inputs);
+}
+
+Tensors cond_of_graphs(const Tensor& predicate, const Graph& if_true, const Tensors& true_inputs,
+                       const Graph& if_false, const Tensors& false_inputs) {
+  return internal::record_cond(
+      predicate, [&] { return replay(if_true, true_inputs); },
+      [&] { return replay(if_false, false_inputs); });
+}
+
+// `step` takes the carries, an element of each sequence, the shared tensors, and an element of each
+// list of keys. There must be a sequence.
+Tensors scan_of_graph(const Graph& step, const Tensors& initial, const Tensors& sequences,
+                      const Tensors& shared, const Tensors& keys) {
+  const auto body = [&](Tensors given) {
+    given.insert(given.end() - std::ssize(keys), shared.begin(), shared.end());
+    return replay(step, given);
+  };
+  return internal::record_scan(body, initial, internal::chained(sequences, keys),
+                               sequences.at(0).shape().at(0), false);
 }
 
 struct AutocastBlock {
@@ -141,6 +166,10 @@ void bind_capture(nb::module_& core) {
       +[](const Graph& graph, const std::vector<Tensor>& inputs) { return replay(graph, inputs); },
       "graph"_a, "inputs"_a);
   def("custom_vjp", custom_vjp_of_lists, "fn"_a, "rule"_a, "arguments"_a);
+  def("checkpoint", checkpoint_of_graph, "body"_a, "inputs"_a);
+  def("cond", cond_of_graphs, "predicate"_a, "if_true"_a, "true_inputs"_a, "if_false"_a,
+      "false_inputs"_a);
+  def("scan", scan_of_graph, "step"_a, "initial"_a, "sequences"_a, "shared"_a, "keys"_a);
   bind_autocast_scope(core);
   bind_name_scope(core);
 }

@@ -11,6 +11,7 @@
 #include "plait/python/extension/bindings.h"
 #include "plait/python/extension/op_binder.h"
 #include "plait/rewrite/autodiff/grad.h"
+#include "plait/rewrite/autodiff/jvp.h"
 #include "plait/rewrite/autodiff/vjp.h"
 #include "plait/rewrite/batching/vmap.h"
 #include "plait/rewrite/per_sample/clipped_grad.h"
@@ -63,6 +64,12 @@ void bind_transforms(nb::class_<Graph>& graph) {
       [](const Graph& self, const Names& wrt) {
         const VjpGraphs halves = without_gil([&] { return vjp(self, {wrt}); });
         return std::pair(halves.forward, halves.backward);
+      },
+      "wrt"_a);
+  graph.def(
+      "jvp",
+      [](const Graph& self, const Names& wrt) {
+        return without_gil([&] { return jvp(self, {wrt}); });
       },
       "wrt"_a);
   graph.def(

@@ -80,6 +80,7 @@ class Graph:
     def with_roles(self, roles: Mapping[str, str]) -> Graph: ...
     def grad(self, wrt: Sequence[str], with_value: bool) -> Graph: ...
     def vjp(self, wrt: Sequence[str]) -> tuple[Graph, Graph]: ...
+    def jvp(self, wrt: Sequence[str]) -> Graph: ...
     def clipped_grad(
         self,
         size: int | Dim,
@@ -248,6 +249,21 @@ def custom_vjp(
     fn: Callable[[Sequence[Tensor]], Sequence[Tensor]],
     rule: Callable[[Sequence[Tensor]], Sequence[Tensor | None]],
     arguments: Sequence[Tensor],
+) -> list[Tensor]: ...
+def checkpoint(body: Graph, inputs: Sequence[Tensor]) -> list[Tensor]: ...
+def cond(
+    predicate: Tensor,
+    if_true: Graph,
+    true_inputs: Sequence[Tensor],
+    if_false: Graph,
+    false_inputs: Sequence[Tensor],
+) -> list[Tensor]: ...
+def scan(
+    step: Graph,
+    initial: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    shared: Sequence[Tensor],
+    keys: Sequence[Tensor],
 ) -> list[Tensor]: ...
 
 class autocast_scope:

@@ -6,6 +6,7 @@ They may change in any release. probes.py checks on first use that they still do
 import contextlib
 import functools
 import operator
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -38,11 +39,13 @@ try:
     from torch._decomp import decomposition_table
     from torch._functorch import apis, eager_transforms
     from torch._functorch.vmap import _process_batched_inputs
+    from torch._higher_order_ops.cond import CondOp
+    from torch._higher_order_ops.scan import ScanOp
     from torch._ops import HigherOrderOperator, OpOverload
     from torch._subclasses import fake_tensor
     from torch.autograd.function import FunctionMeta
     from torch.fx.experimental import proxy_tensor
-    from torch.utils import _pytree
+    from torch.utils import _pytree, checkpoint
     from torch.utils._python_dispatch import _disable_current_modes
 
     # From a shape, strides and a type. They take a third of the time of `torch.empty`.
@@ -331,6 +334,91 @@ def diverting_grad(is_ours: Callable[[], bool], ours: Callable[..., Any]) -> Any
 def diverting_vmap(is_ours: Callable[[], bool], ours: Callable[..., Any]) -> Any:
     """To `ours(fn, in_dims, out_dims, randomness, chunk_size, *args, **kwargs)`."""
     return _diverted(apis, "vmap_impl", is_ours, ours)
+
+
+def diverting_vjp(is_ours: Callable[[], bool], ours: Callable[..., Any]) -> Any:
+    """To `ours(fn, *args, argnums, has_aux)`."""
+    return _diverted(eager_transforms, "_vjp_with_argnums", is_ours, ours)
+
+
+@contextlib.contextmanager
+def diverting_jvp(is_ours: Callable[[], bool], jvp: Any, linearize: Any) -> Iterator[None]:
+    """To `jvp(fn, args, tangents, argnums, strict, has_aux)` and `linearize(fn, *args)`."""
+    with (
+        _diverted(eager_transforms, "_jvp_with_argnums", is_ours, jvp),
+        _diverted(torch.func, "linearize", is_ours, linearize),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def diverting_functional(is_ours: Callable[[], bool], prepare: Any, jacfwd: Any) -> Iterator[None]:
+    """The steps of torch.autograd.functional that are more than calls of `autograd.grad`."""
+    with (
+        _diverted(torch.autograd.functional, "_grad_preprocess", is_ours, prepare),
+        _diverted(torch.autograd.functional, "_jacfwd", is_ours, jacfwd),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def diverting_control_flow(is_ours: Callable[[], bool], cond: Any, scan: Any) -> Iterator[None]:
+    """To `cond(predicate, if_true, if_false, operands)` and `scan(step, initial, xs, shared)`.
+
+    Both public functions call their op under torch.compile, which takes the trace's modes away.
+    """
+    compile = torch.compile
+
+    def uncompiled_op(model: Any = None, *args: Any, **kwargs: Any) -> Any:
+        is_op = getattr(model, "__module__", None) in (CondOp.__module__, ScanOp.__module__)
+        return model if is_op else compile(model, *args, **kwargs)
+
+    def scan_op(_: Any, step: Any, initial: Any, xs: Any, additional_inputs: Any) -> Any:
+        return scan(step, initial, xs, additional_inputs)
+
+    def without_dynamo() -> Any:
+        return contextlib.nullcontext("eager")
+
+    with (
+        _diverted(torch, "compile", is_ours, uncompiled_op),
+        _diverted(torch._higher_order_ops.utils, "setup_compilation_env", is_ours, without_dynamo),
+        _diverted(CondOp, "__call__", is_ours, lambda _, *args: cond(*args)),
+        _diverted(ScanOp, "__call__", is_ours, scan_op),
+    ):
+        yield
+
+
+def is_carry_of(step: Any, tree: Any) -> bool:
+    """Whether `tree` has the structure of the initial carry, for the step that `scan` passes on."""
+    return bool(flatten(tree)[1] == step.keywords["spec_init"])
+
+
+def diverting_checkpoints(is_ours: Callable[[], bool], start: Callable[[], Any]) -> Any:
+    """Calls `finish = start()` and `finish(result)` around one that is not reentrant."""
+    name = "_checkpoint_without_reentrant_generator"
+    name += "_impl" * hasattr(checkpoint, f"{name}_impl")
+    theirs = getattr(checkpoint, name)
+
+    def around(*args: Any, **kwargs: Any) -> Iterator[None]:
+        finish = start()
+        yield from theirs(*args, **kwargs)
+        finish(sys._getframe(1).f_locals.get("ret"))  # which the generator is not sent
+
+    return _diverted(checkpoint, name, is_ours, around)
+
+
+def diverting_basis(is_ours: Callable[[], bool], ours: Callable[..., Any]) -> Any:
+    """The one of torch.func's Jacobians, to `ours(tensors, sizes, chunk_size)`."""
+    return _diverted(eager_transforms, "_chunked_standard_basis_for_", is_ours, ours)
+
+
+def diverting_variables(is_ours: Callable[[], bool], ours: Callable[..., Any]) -> Any:
+    kind = type(torch.autograd.Variable)
+    return _diverted(kind, "__call__", is_ours, lambda _, *args, **kwargs: ours(*args, **kwargs))
+
+
+def diverting_hooks(is_ours: Callable[[], bool], ours: Callable[..., Any]) -> Any:
+    return _diverted(torch.Tensor, "register_hook", is_ours, ours)
 
 
 def mapped_arguments(in_dims: Any, args: Any, fn: Any) -> Any:

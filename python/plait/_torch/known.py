@@ -55,7 +55,7 @@ _HARMLESS_SWITCHES = re.compile(
     r"|autocast_cache_enabled|num_threads|warnAlways|eval_frame\w*|skip_guard_eval_unsafe"
     r"|sdp_\w+|math_sdp_\w+|cudnn_\w+|cublas_\w+|mkldnn_\w+|onednn_\w+|nnpack_\w+"
     r"|float32_matmul_precision|fp32_precision_setter|graph_executor_optimize|tracing_state"
-    r"|is_in_mode_without_ignore_compile_internals)"
+    r"|is_in_mode_without_ignore_compile_internals|fullgraph_compiled_frame_count)"
 )
 
 # What a subclass of autograd.Function may override. Plait derives `jvp` and `vmap` itself.

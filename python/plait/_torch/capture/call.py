@@ -10,9 +10,14 @@ import torch
 
 from plait._error import Error
 from plait._torch import internals
+from plait._torch.capture import jacobians
+from plait._torch.capture.autograd import Autograd, as_variable
+from plait._torch.capture.checkpoints import Recomputation
 from plait._torch.capture.closure import Closure
+from plait._torch.capture.control_flow import ControlFlow
 from plait._torch.capture.dims import named_type
 from plait._torch.capture.functions import Functions
+from plait._torch.capture.hooks import Hooks
 from plait._torch.capture.module_state import Met, ModuleState
 from plait._torch.capture.regions import Transforms
 from plait._torch.ir.nodes import Node, Site, Special, in_order, type_of
@@ -96,6 +101,9 @@ class Capture:
         self._shapes = shapes or {}
         self.recorder = recorder = Recorder(is_under_autograd)
         self._interceptor = Interceptor(recorder)
+        self._hooks = Hooks(recorder)
+        self._autograd = Autograd(recorder, self._interceptor.flags, self._check_hooks)
+        self._interceptor.handlers |= self._autograd.handlers
         self._surroundings = surroundings
         self._closure = closure
         self._state = ModuleState(recorder.call_sites.name_modules)
@@ -123,6 +131,8 @@ class Capture:
         traced = {name: self._add_argument(name, tree) for name, tree in arguments.items()}
         with self._intercepting():
             captured.result = fn(traced)
+            self._hooks.check()
+        self._autograd.finish()
 
         for number in internals.flatten(captured.result)[0]:
             if isinstance(number, UnknownNumber):
@@ -144,6 +154,10 @@ class Capture:
             if (flag := captured.flags.inputs_set.get(captured.inputs[name])) is not None:
                 captured.roles[name] = _role(flag)
         captured.checks = recorder.checks
+
+    def _check_hooks(self) -> None:
+        with self._interceptor:  # which is off while it handles a call
+            self._hooks.check()
 
     def _add_updates(self, replaced: dict[str, Any]) -> None:
         captured = self._captured
@@ -251,6 +265,7 @@ class Capture:
     @contextlib.contextmanager
     def _intercepting(self) -> Iterator[None]:
         recorder, transforms = self.recorder, Transforms(self.recorder)
+        derivatives, control_flow = jacobians.Jacobians(recorder), ControlFlow(recorder)
         is_ours = recorder.is_recording
 
         def before_call(module: Any, _: Any) -> None:
@@ -280,6 +295,16 @@ class Capture:
                 internals.diverting_checks(is_tensor_check, check),
                 internals.diverting_grad(is_ours, transforms.grad_and_value),
                 internals.diverting_vmap(is_ours, transforms.vmap),
+                internals.diverting_vjp(is_ours, derivatives.vjp),
+                internals.diverting_jvp(is_ours, derivatives.jvp, derivatives.linearize),
+                internals.diverting_basis(is_ours, jacobians.basis_in_chunks),
+                internals.diverting_functional(
+                    is_ours, jacobians.prepared_inputs, jacobians.forward_jacobian
+                ),
+                internals.diverting_control_flow(is_ours, control_flow.cond, control_flow.scan),
+                internals.diverting_checkpoints(is_ours, lambda: Recomputation(recorder).finish),
+                internals.diverting_variables(is_ours, as_variable),
+                internals.diverting_hooks(is_ours, self._hooks.register),
                 internals.diverting_functions(is_ours, Functions(recorder).apply),
                 self._state.watching_attributes(),
                 self._surroundings.watched(recorder.fail, recorder.is_autocast_decided),

@@ -15,6 +15,12 @@ def are_equivalent(a: Mapping[str, Node], b: Mapping[str, Node]) -> bool:
     return _numbered(a, numbers) == _numbered(b, numbers)
 
 
+def are_the_same(a: Node, b: Node) -> bool:
+    """For two nodes of one capture."""
+    found = _numbered({"a": a, "b": b}, {})
+    return found["a"] == found["b"]
+
+
 def _numbered(outputs: Mapping[str, Node], numbers: dict[Any, int]) -> dict[str, int]:
     """Nodes that compute the same get the same number."""
     found: dict[Node, int] = {}

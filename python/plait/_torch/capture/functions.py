@@ -11,6 +11,7 @@ from torch.utils.checkpoint import CheckpointFunction
 
 from plait._error import Error
 from plait._torch import internals, known
+from plait._torch.capture.checkpoints import Recomputation
 from plait._torch.capture.regions import call_region, new_inputs
 from plait._torch.ir.nodes import (
     Node,
@@ -181,7 +182,9 @@ class Functions:
 
     def _checkpoint(self, fn: Any, args: Any) -> Any:
         """Its backward pass only computes the forward pass again."""
+        recomputation = Recomputation(self._recorder)
         result = fn(*args)
+        recomputation.finish(result)
 
         def any_requires_grad(tensors: Any) -> bool:
             return any(self._recorder.value_of(x).requires_grad for x in tensors)

@@ -32,8 +32,17 @@ def _is_tensor(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
-def _with_shape(like: Type, shape: tuple[Size, ...]) -> Type:
+def with_shape(like: Type, shape: tuple[Size, ...]) -> Type:
     return Type(shape, like.dtype, like.device)
+
+
+def with_arguments(args: Any, argnums: Any, trees: Any) -> list[Any]:
+    """`args` with others in the places that `argnums` names."""
+    replaced = list(args)
+    pairs = [(argnums, trees)] if isinstance(argnums, int) else zip(argnums, trees, strict=True)
+    for position, tree in pairs:
+        replaced[position] = tree
+    return replaced
 
 
 def new_inputs(recorder: Recorder, types: list[Type], fixed: str) -> tuple[list[Node], list[Any]]:
@@ -81,14 +90,7 @@ class Transforms:
             region.inputs, inputs = new_inputs(self._recorder, types, _ARGUMENT)
             for node in region.inputs:
                 node.requires_grad = True
-            trees = with_tensors(chosen, inputs)
-            args = list(args)
-            by_position = (
-                {argnums: trees} if isinstance(argnums, int) else zip(argnums, trees, strict=True)
-            )
-            for position, tree in dict(by_position).items():
-                args[position] = tree
-            result = fn(*args, **kwargs)
+            result = fn(*with_arguments(args, argnums, with_tensors(chosen, inputs)), **kwargs)
             if has_aux and not (isinstance(result, tuple) and len(result) == 2):
                 raise self._recorder.fail("with has_aux, the function must return (loss, aux).")
             loss = result[0] if has_aux else result
@@ -100,6 +102,8 @@ class Transforms:
         types = [x.type for x in (*region.results, *operands)]
         outputs = call_region(self._recorder, region, operands, types)
         self._check_outside(checks, outputs[count : len(region.results)])
+        for output, inner in zip(self._values(outputs), region.results, strict=False):
+            output.hides_readers = inner.is_read
         gradients = outputs[len(region.results) :]
         return with_tensors(chosen, gradients), with_tensors(result, outputs[:count])
 
@@ -120,7 +124,7 @@ class Transforms:
         operands = self._values([leaves[i].movedim(axes[i], 0) for i in mapped])
         region = Vmap(size=size, randomness=randomness, chunk_size=chunk_size)
         with self._recorder.region() as checks:
-            types = [_with_shape(x.type, x.type.shape[1:]) for x in operands]
+            types = [with_shape(x.type, x.type.shape[1:]) for x in operands]
             region.inputs, examples = new_inputs(self._recorder, types, _ARGUMENT)
             for node, operand in zip(region.inputs, operands, strict=True):
                 node.requires_grad = operand.requires_grad
@@ -136,7 +140,7 @@ class Transforms:
                     "the function under vmap must return tensors, each with an axis in out_dims."
                 )
             region.results = self._values(results) + [check.condition for check in checks]
-        types = [_with_shape(x.type, (size, *x.type.shape)) for x in region.results]
+        types = [with_shape(x.type, (size, *x.type.shape)) for x in region.results]
         outputs = call_region(self._recorder, region, operands, types)
         self._check_outside(checks, outputs[len(results) :])
         batches = zip(outputs, out_axes, strict=False)

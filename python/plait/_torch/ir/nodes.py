@@ -4,7 +4,7 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -32,6 +32,9 @@ class Special(enum.Enum):
     IS_NOT_AUTOCAST = enum.auto()  # a bool, which a later autocast makes false
     GATE = enum.auto()  # the value; see gates.py
     NUMBER = enum.auto()  # SymPy's expression, and for each symbol a Dim or an input
+    WATCHED = enum.auto()  # the value, which may be differentiated by even if it is a constant
+    KEY = enum.auto()  # of a random node that is lowered more than once
+    EARLIER_GRAD = enum.auto()  # an input, whose `.grad` from before the call no graph has
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +125,12 @@ class Region:
     def roots(self) -> list["Node"]:
         return self.results
 
+    def body(self) -> list["Node"]:
+        reached = in_order(
+            self.roots(), operands=lambda x: x.operands() if x.serial_number > self.start else ()
+        )
+        return [node for node in reached if node.serial_number > self.start]
+
     def captured(self) -> list["Node"]:
         """The nodes from before the call that the body reads, other than constants."""
         found: dict[Node, None] = {}
@@ -143,7 +152,10 @@ def _may_vary(op: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in op.tags or not is_pytorchs(op)
 
 
-_ONLY_IN_A_RUN = (Special.CHECK, Special.NO_GRADIENT, Special.IS_NOT_AUTOCAST, Special.NUMBER)
+_ONLY_IN_A_RUN = (
+    *(Special.CHECK, Special.NO_GRADIENT, Special.IS_NOT_AUTOCAST, Special.NUMBER),
+    *(Special.WATCHED, Special.KEY, Special.EARLIER_GRAD),
+)
 _LENDS_TYPE = (aten.type_as, aten.to, aten.view_as, aten.reshape_as, aten.expand_as)
 
 
@@ -178,6 +190,13 @@ class Node:
         sources = operands[:1] if getattr(op, "overloadpacket", op) in _LENDS_TYPE else operands
         self.requires_grad: bool = is_tracked and any(x.requires_grad for x in sources)
         self.is_leaf = op is Special.INPUT
+        self.had_grad = False  # for an input: whether the example has a `.grad`
+        self.is_watched = False  # whether the function differentiates by it
+        self.is_read = False  # by a node that a gradient may pass through
+        for operand in operands if self.has_gradient else ():
+            operand.is_read = True
+        self.hides_readers = False  # whether it is a call's result that the call also reads
+        self.key: Node | None = None  # from which it draws, if not from the graph's next one
         self.is_frozen = False  # for an input: its readers give it no gradient
         # For an input: where the function was told that it does not require grad.
         self.assumed_constant_at: Site | None = None
@@ -190,10 +209,19 @@ class Node:
 
     def operands(self) -> list["Node"]:
         captured = self.op.captured() if isinstance(self.op, Region) else []
-        return [*nodes_in((self.args, self.kwargs)), *captured]
+        return [*nodes_in((self.args, self.kwargs, self.key)), *captured]
 
     def item(self, position: int) -> "Node":
         return Node(Special.ITEM, (self, position), self.type[position], self.site)
+
+
+def watched(value: Node, site: Site) -> Node:
+    """The same value as a tensor of its own that requires grad."""
+    site = replace(site, grad_enabled=True, autocast=None)
+    node = Node(Special.WATCHED, [value], value.type, site)
+    node.is_leaf = not value.requires_grad
+    node.requires_grad = node.has_gradient = node.reads_gradient = True
+    return node
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ def _matches(value: Any, pattern: Any, root: Node, found: list[Node]) -> bool:
     return (
         isinstance(pattern, tuple)
         and value.op == pattern[0]
+        and (value is root or not value.is_watched)
         and value.kwargs.get("alpha", 1) == 1
         and (value.site.grad_enabled, value.site.autocast)
         == (root.site.grad_enabled, root.site.autocast)

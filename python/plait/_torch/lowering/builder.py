@@ -13,7 +13,6 @@ from plait._core import Tensor, ops, same_shape
 from plait._error import Error
 from plait._torch.capture.call import Captured
 from plait._torch.capture.functions import CustomFunction, choose_cotangents
-from plait._torch.capture.regions import Grad, Vmap
 from plait._torch.converters import CONVERTERS
 from plait._torch.converters.pieces import Pieces
 from plait._torch.converters.registry import HALF_TYPES, Call, Unsupported, as_type, is_float
@@ -32,13 +31,24 @@ from plait._torch.ir.nodes import (
 )
 from plait._torch.ir.patterns import fuse_patterns
 from plait._torch.ir.sizes import is_named
+from plait._torch.ir.slices import Derivative
 from plait._torch.lowering.custom_gradients import gate, keep_gradient, without_derivative
 from plait._torch.lowering.expansion import Expansions
+from plait._torch.lowering.regions import RegionCall
 from plait._torch.lowering.write_back import write_back
 from plait._torch.tracing.recorder import Check, checked
 
 KEY_NAME = "random_key"
 _KEYS_PER_SPLIT = 64
+
+
+class UnsupportedOps(Error):
+    def __init__(self, refusals: dict[tuple[str, str], list[Site]]) -> None:
+        super().__init__(_report(refusals))
+        self.refusals = refusals  # by op and reason
+
+    def __reduce__(self) -> Any:
+        return Error, self.args
 
 
 class _NeedsKey(Exception):
@@ -92,7 +102,7 @@ def build_graph(
     for op, reason, site in captured.refusals:
         shared.refuse(str(op), reason, site)
     if shared.refusals:
-        raise Error(_report(shared.refusals))
+        raise UnsupportedOps(shared.refusals)
     return graph, inputs
 
 
@@ -158,13 +168,19 @@ class Builder:
         self._shared = shared
         self._values: dict[Node, Any] = {}
         self._given: dict[Node, Any] = {}
+        self._offsets: dict[Node, Tensor] = {}  # whose gradients are those of their nodes
         self._constant_nodes: dict[int, Node] = {}  # by the id of a value
         self._pieces = Pieces()
         self._draw = draw
         self._caller: Node | None = None  # whose decomposition this records
 
-    def graph_of(self, inputs: Mapping[str, Node], outputs: Mapping[str, Node]) -> _core.Graph:
-        """A graph of its own, which has KEY_NAME as its last input if it needs that."""
+    def graph_of(
+        self, inputs: Mapping[str, Node], outputs: Mapping[str, Node], by: Derivative | None = None
+    ) -> _core.Graph:
+        """A graph of its own, which has KEY_NAME as its last input if it needs that.
+
+        `by` is the derivative whose body it is.
+        """
         types = []
         for name, node in inputs.items():
             try:
@@ -175,6 +191,9 @@ class Builder:
         def body(tensors: Sequence[Tensor]) -> list[tuple[str, Tensor]]:
             builder = Builder(self._shared, _keys_from(tensors[len(inputs) :]))
             given = dict(zip(inputs.values(), tensors, strict=False))
+            for node in by.inputs if by else ():  # These pass a gradient, even if frozen later.
+                is_computed = by is not None and node in by.interior
+                (builder._offsets if is_computed else builder._values)[node] = given.pop(node)
             results = builder.record(given, list(outputs.values()))
             return list(zip(outputs, results, strict=True))
 
@@ -188,7 +207,7 @@ class Builder:
     def _nested(self, draw: Callable[[], Tensor] | None = None) -> "Builder":
         return Builder(self._shared, draw or self._draw)
 
-    def _new_key(self) -> Tensor:
+    def new_key(self) -> Tensor:
         assert self._draw is not None
         return self._draw()
 
@@ -196,8 +215,22 @@ class Builder:
         self._given.update(given)
         self._values.update({node: _as_read(node, value) for node, value in given.items()})
         for node in in_order(results, self._values, _computed_operands):
-            self._values[node] = self._value_or_placeholder(node)
+            with self._drawing_for(node):
+                value = self._value_or_placeholder(node)
+            has_offset = node in self._offsets and value is not None
+            self._values[node] = ops.add(value, self._offsets[node]) if has_offset else value
         return [ops.zeros([]) if self._values[x] is None else self._values[x] for x in results]
+
+    @contextlib.contextmanager
+    def _drawing_for(self, node: Node) -> Iterator[None]:
+        """A node with a key of its own draws the same numbers each time that it is recorded."""
+        draw = self._draw
+        if node.key:
+            self._draw = _keys_from([ops.reuse_key(self._values[node.key])])
+        try:
+            yield
+        finally:
+            self._draw = draw
 
     def _value_or_placeholder(self, node: Node) -> Any:
         site = (self._caller or node).site
@@ -270,6 +303,10 @@ class Builder:
             return item
         if node.op is Special.THAWED:
             return self._given[node.args[0]]
+        if node.op is Special.KEY:
+            return self.new_key()
+        if node.op is Special.EARLIER_GRAD:
+            raise Unsupported("a graph starts without one. Set it to None before backward()")
         if node.op is Special.NUMBER:
             from plait._torch.lowering.numbers import computed_number
 
@@ -283,7 +320,7 @@ class Builder:
             _check_type(type)
         if not types:
             return []
-        call = Call(node.op, types, self._known, self._new_key, self._pieces)
+        call = Call(node.op, types, self._known, self.new_key, self._pieces)
         converter = write_back if node.op is Special.WRITE_BACK else CONVERTERS.get(node.op)
         # What PyTorch's autocast computes in f32 gets its operands in f32.
         widens = bool(node.site.autocast) and call.dtype == "f32"
@@ -313,30 +350,10 @@ class Builder:
         return results if isinstance(node.type, list) else results[0]
 
     def _call(self, region: Region, operands: list[Tensor]) -> list[Tensor]:
-        """With Plait's own transforms."""
-        captured = region.captured()
-        outer = {node: self._values[node] for node in captured}
+        outer = {node: self._values[node] for node in region.captured()}
         if isinstance(region, CustomFunction):
             return self._custom_function(region, operands, outer)
-        inputs = _named("argument", region.inputs) | _named("captured", captured)
-        body = self.graph_of(inputs, _named("result", region.results))
-        values = [*operands, *outer.values()]
-        key_names = [name for name, _, _ in body.inputs() if name not in inputs]
-        if isinstance(region, Grad):
-            keys = [self._new_key() for _ in key_names]
-            return _core.replay(body.grad(["argument"], with_value=True), values + keys)
-
-        assert isinstance(region, Vmap)
-        if key_names and region.randomness == "error":
-            raise Unsupported(
-                'it draws random numbers, so it needs randomness="different" or "same"'
-            )
-        keys = [self._new_key() for _ in key_names]
-        body = body.with_roles(dict.fromkeys(key_names, "key"))
-        mapped = body.vmap(
-            region.size, {"argument": 0}, {}, region.chunk_size, region.randomness == "same"
-        )
-        return _core.replay(mapped, values + keys)
+        return RegionCall(self, region, outer).record(operands)
 
     def _custom_function(
         self, region: CustomFunction, operands: list[Tensor], outer: dict[Node, Tensor]
@@ -364,10 +381,6 @@ class Builder:
         return _core.custom_vjp(forward, backward, operands)
 
 
-def _named(tree: str, nodes: list[Node]) -> dict[str, Node]:
-    return {f"{tree}.{position}": node for position, node in enumerate(nodes)}
-
-
 def _as_read(node: Node, value: Any) -> Any:
     """For an input whose `requires_grad` the function has read or set."""
     if node.is_frozen and is_float(value):
@@ -393,6 +406,7 @@ _SPECIALS: dict[Special, Callable[..., Any]] = {
     Special.KEEP_GRADIENT: keep_gradient,
     Special.NO_GRADIENT: without_derivative,
     Special.GATE: gate,
+    Special.WATCHED: lambda x: x,
     Special.CHECK: ops.check,
     Special.IS_NOT_AUTOCAST: _is_not_autocast,
 }
@@ -405,7 +419,11 @@ def _computed_operands(node: Node) -> list[Node]:
 def _name_of(node: Node) -> str:
     if isinstance(node.op, Region):
         return type(node.op).__name__
-    names = {Special.WRITE_BACK: "a write", Special.CONSTANT: "a constant"}
+    names = {
+        Special.WRITE_BACK: "a write",
+        Special.CONSTANT: "a constant",
+        Special.EARLIER_GRAD: "a `.grad` from before the call",
+    }
     return names.get(node.op) or str(node.args[0] if node.op is Special.TRACKED_NORM else node.op)
 
 

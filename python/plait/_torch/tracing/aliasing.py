@@ -77,6 +77,7 @@ class Variable:
     view: Node | None = None  # the first value, from which the later ones are made
     version: int = 0
     input: Node | None = None  # its first value, if that is an input
+    owner: Node | None = None  # its first value as a leaf, once its flag has been changed
 
     def chain(self) -> list["Variable"]:
         """Itself and its ancestors, the owner of the memory last."""
@@ -150,9 +151,9 @@ class Functionalizer:
             raise Error(f"{site}: from_torch: this writes into {memory.fixed}")
         if memory.depth < self.depth:
             raise Error(
-                f"{site}: from_torch: inside grad, vmap or an autograd.Function, this writes into "
-                "a tensor from outside.\nReturn the new value instead. If it is a batch norm, call "
-                "eval() on it."
+                f"{site}: from_torch: inside grad, vmap, cond, scan or an autograd.Function, this "
+                "writes into a tensor from outside.\nReturn the new value instead. If it is a "
+                "batch norm, call eval() on it."
             )
         variable.read()
         memory.version += 1

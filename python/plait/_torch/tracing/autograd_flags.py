@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from plait._torch.ir.nodes import Node, Site, Special, aten, differentiated, in_order
+from plait._torch.ir.nodes import Node, Site, Special, aten, differentiated, in_order, watched
 from plait._torch.tracing.call_sites import is_called_by_user
 from plait._torch.tracing.recorder import Recorder
 
@@ -40,15 +40,21 @@ class AutogradFlags:
             torch.Tensor.requires_grad_: self.set_requires_grad,
         }
         self._thawed: list[Node] = []
+        # For each node that a change of the flag has made, the node that the tensor had at first.
+        self.owners: dict[Node, Node] = {}
+        self._last_flags: dict[Node, bool] = {}  # by owner
 
     def requires_grad(self, tensor: Any) -> bool:
         node = self._recorder.value_of(tensor)
         if is_called_by_user(sys._getframe(1)):
-            if node.op is Special.INPUT and node not in self.inputs_set:
-                self.inputs_read.add(node)
+            self.note_read(node)
             if not node.requires_grad:
                 self.assume_constant(node)
         return node.requires_grad
+
+    def note_read(self, node: Node) -> None:
+        if node.op is Special.INPUT and node not in self.inputs_set:
+            self.inputs_read.add(node)
 
     def assume_constant(self, node: Node) -> None:
         for source in in_order([node], operands=differentiated):
@@ -81,16 +87,23 @@ class AutogradFlags:
                 "tensor from outside."
             )
         site = replace(self._recorder.site(), grad_enabled=True, autocast=None)
-        if requires_grad and variable.input:
-            new = self._thaw(variable.input, site)
-            if variable.memory.version:
-                new = Node(Special.KEEP_GRADIENT, [new, old], old.type, site)
+        if not requires_grad:
+            new = Node(aten.detach.default, [old], old.type, site)
         else:
-            op = aten.alias.default if requires_grad else aten.detach.default
-            new = Node(op, [old], old.type, site)
+            new = self._thaw(variable.input, site) if variable.input else watched(old, site)
         new.requires_grad, new.is_leaf = requires_grad, True
+        owner = variable.owner = variable.input or variable.owner or new
+        self._last_flags[owner] = requires_grad
+        if owner is not new:
+            self.owners[new] = owner
+        if requires_grad and variable.input and variable.memory.version:
+            new = Node(Special.KEEP_GRADIENT, [new, old], old.type, site)
+            new.is_leaf = True
         variable.value = new
         return tensor
+
+    def still_requires_grad(self, owner: Node) -> bool:
+        return self._last_flags.get(owner, owner.requires_grad)
 
     def _thaw(self, source: Node, site: Site) -> Node:
         if not source.requires_grad:  # so its uses until now give it no gradient

@@ -23,18 +23,11 @@ def _methods(names: str) -> set[Any]:
 
 _CASTS = _methods("float double half bfloat16 type type_as")
 _READS_VALUE = _methods("item tolist __bool__ __int__ __float__ __index__")
-_USE_GRAD = "Use torch.func.grad, or differentiate the graph."
 _NO_HOOKS = "a gradient hook cannot be captured.\nUse an autograd.Function."
 _REFUSED = {
-    torch.autograd.grad: f"torch.autograd.grad cannot be captured.\n{_USE_GRAD}",
-    torch.autograd.backward: f"backward() cannot be captured.\n{_USE_GRAD}",
-    torch.Tensor.backward: f"backward() cannot be captured.\n{_USE_GRAD}",
     torch.Tensor.register_hook: _NO_HOOKS,
     torch.Tensor.register_post_accumulate_grad_hook: _NO_HOOKS,
-    torch.Tensor.retain_grad: f"retain_grad() cannot be captured.\n{_USE_GRAD}",
-    torch.Tensor.grad.__set__: f"`.grad` cannot be captured.\n{_USE_GRAD}",
     torch.Tensor.data.__set__: "assigning to `.data` cannot be captured.\nUse copy_().",
-    torch.Tensor.grad.__get__: f"`.grad` cannot be captured.\n{_USE_GRAD}",
     torch.Tensor.share_memory_: "share_memory_() cannot be captured.",
     torch.Tensor.numpy: "a tensor has no data while it is captured, so numpy() cannot work.",
 }
@@ -44,6 +37,7 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self.flags = AutogradFlags(recorder)
+        self.handlers: dict[Any, Callable[..., Any]] = dict(self.flags.handlers)
         self._recorder = recorder
         self._constants = Constants()
 
@@ -58,7 +52,7 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             if recorder.surroundings:
                 recorder.surroundings.check_modes()
             args, kwargs = self._traced(func, args, kwargs)
-            if handler := self.flags.handlers.get(func):
+            if handler := self.handlers.get(func):
                 return handler(*args, **kwargs)
             if func in internals.ASSERTS:
                 return self._assert(*args, *kwargs.values())

@@ -10,7 +10,7 @@ import torch
 
 from plait._error import Error
 from plait._torch import internals
-from plait._torch.ir.nodes import Node, Site, Special, Type, aten, type_of
+from plait._torch.ir.nodes import Node, Site, Special, Type, aten, next_serial_number, type_of
 from plait._torch.ir.trees import tensors_in
 from plait._torch.tracing.aliasing import Functionalizer, Variable
 from plait._torch.tracing.call_sites import CallSites
@@ -55,6 +55,9 @@ class Recorder:
         self.outside = Outside()
         self.surroundings: Surroundings | None = None  # while the user's code runs
         self.checks: list[Check] = []  # of the innermost region
+        # For the input of a region, a serial number from just before that region.
+        self.region_of_input: dict[Node, int] = {}
+        self._region_starts: list[int] = []
         self.num_calls = 0
         self.is_in_module: Callable[[Any], bool] = lambda _: False
         self._variables: dict[int, tuple[Any, Variable]] = {}  # by the id of a tensor with data
@@ -116,6 +119,8 @@ class Recorder:
 
     def new_input(self, type: Type, fixed: str = "") -> tuple[Node, Any]:
         node = Node(Special.INPUT, (), type, Site())
+        if self._region_starts:
+            self.region_of_input[node] = self._region_starts[-1]
         return node, self.tensor_for(node, fixed)
 
     def tensor_for(self, node: Node, fixed: str = "") -> Any:
@@ -125,6 +130,7 @@ class Recorder:
     def take_flags(self, node: Node, example: Any) -> None:
         with internals.untraced():
             node.requires_grad, node.is_leaf = example.requires_grad, example.is_leaf
+            node.had_grad = example.is_leaf and example.grad is not None
         if self.is_under_autograd and not node.requires_grad:
             node.has_gradient = node.reads_gradient = False
 
@@ -169,11 +175,13 @@ class Recorder:
         self.catch_up()
         outer, self.checks = self.checks, []
         self.functionalizer.depth += 1
+        self._region_starts.append(next_serial_number())
         try:
             yield self.checks
             self.catch_up()
         finally:
             self.functionalizer.depth -= 1
+            self._region_starts.pop()
             self.checks = outer
 
     @contextlib.contextmanager
@@ -234,9 +242,7 @@ class Recorder:
 
     def check_transforms(self) -> None:
         if internals.in_functorch_transform():
-            raise self.fail(
-                "of torch.func's transforms, only grad, grad_and_value and vmap can be captured."
-            )
+            raise self.fail("this transform of torch.func's cannot be captured.")
 
     def catch_up(self) -> None:
         """Converts the FX nodes so far. A node has its result's type only once its op has run."""

@@ -139,7 +139,7 @@ class Surroundings:
         if "autocast" in name:
             self._on_autocast(frame, name)
         elif name == internals.ENTER_DUAL_LEVEL:
-            raise self._fail("forward-mode AD cannot be captured.\nTake the jvp of the graph.")
+            raise self._fail("forward-mode AD by dual tensors cannot be captured.\nUse func.jvp.")
         elif known.is_unknown_switch(name) and not (is_importing(frame) or is_dispatching(frame)):
             caller = frame.f_code.co_qualname.removesuffix(".__enter__").removesuffix(".__init__")
             called = f"{caller} ({name})" if is_library(frame.f_code.co_filename) else name
