@@ -63,6 +63,8 @@ def call_region(
     site = site if stays_a_node else replace(site, scope="")
     node = Node(region, operands, types, site)
     node.requires_grad = site.grad_enabled and any(x.requires_grad for x in node.operands())
+    for captured in region.captured():  # which the body may return as it is
+        captured.is_read = True
     return [recorder.tensor_for(node.item(i)) for i in range(len(types))]
 
 

@@ -32,9 +32,10 @@ from plait._torch.ir.nodes import (
 from plait._torch.ir.patterns import fuse_patterns
 from plait._torch.ir.sizes import is_named
 from plait._torch.ir.slices import Derivative
-from plait._torch.lowering.custom_gradients import gate, keep_gradient, without_derivative
+from plait._torch.lowering.custom_gradients import without_derivative
 from plait._torch.lowering.expansion import Expansions
 from plait._torch.lowering.regions import RegionCall
+from plait._torch.lowering.specials import SPECIALS, name_of
 from plait._torch.lowering.write_back import write_back
 from plait._torch.tracing.recorder import Check, checked
 
@@ -268,9 +269,9 @@ class Builder:
         call = node.args[0] if node.op is Special.ITEM else node
         reason = str(error).removeprefix(f"{node.site}: ").partition("\n")[0]
         if self._caller is not None:
-            reason = f"it needs {_name_of(call)}" + (f" ({reason})" if reason else "")
+            reason = f"it needs {name_of(call)}" + (f" ({reason})" if reason else "")
             call = self._caller
-        self._shared.refuse(_name_of(call), reason, call.site)
+        self._shared.refuse(name_of(call), reason, call.site)
         self._shared.blamed += [call] if call.is_known else call.operands()
 
     def _constant(self, node: Node) -> Tensor:
@@ -305,14 +306,12 @@ class Builder:
             return self._given[node.args[0]]
         if node.op is Special.KEY:
             return self.new_key()
-        if node.op is Special.EARLIER_GRAD:
-            raise Unsupported("a graph starts without one. Set it to None before backward()")
         if node.op is Special.NUMBER:
             from plait._torch.lowering.numbers import computed_number
 
             return computed_number(*args)
-        if node.op in _SPECIALS:
-            return _SPECIALS[node.op](*args)
+        if node.op in SPECIALS:
+            return SPECIALS[node.op](*args)
         if isinstance(node.op, Region):
             return self._call(node.op, args)
         types = node.type if isinstance(node.type, list) else [node.type]
@@ -395,36 +394,8 @@ def _as_read(node: Node, value: Any) -> Any:
     return value
 
 
-def _is_not_autocast() -> Tensor:
-    """f16 is too short for this number and bf16 too coarse, but TF32 holds it."""
-    number = 2.0**-30 * (1 + 2.0**-9)
-    product = ops.matmul(ops.full([1, 1], number, "f32"), ops.ones([1, 1], "f32"))
-    return ops.reshape(ops.equal(ops.cast(product, "f32"), number), [])
-
-
-_SPECIALS: dict[Special, Callable[..., Any]] = {
-    Special.KEEP_GRADIENT: keep_gradient,
-    Special.NO_GRADIENT: without_derivative,
-    Special.GATE: gate,
-    Special.WATCHED: lambda x: x,
-    Special.CHECK: ops.check,
-    Special.IS_NOT_AUTOCAST: _is_not_autocast,
-}
-
-
 def _computed_operands(node: Node) -> list[Node]:
     return [] if node.is_constant else node.operands()
-
-
-def _name_of(node: Node) -> str:
-    if isinstance(node.op, Region):
-        return type(node.op).__name__
-    names = {
-        Special.WRITE_BACK: "a write",
-        Special.CONSTANT: "a constant",
-        Special.EARLIER_GRAD: "a `.grad` from before the call",
-    }
-    return names.get(node.op) or str(node.args[0] if node.op is Special.TRACKED_NORM else node.op)
 
 
 def _widened(x: Tensor) -> Tensor:
