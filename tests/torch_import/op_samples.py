@@ -122,7 +122,7 @@ F.pad(line, (1, 2), "circular"), aten.constant_pad_nd(x, [0, 1], 2)
 torch.meshgrid(u, v, indexing="xy"), torch.broadcast_tensors(col, v), F.pixel_shuffle(img, 2)
 F.pixel_unshuffle(q[:, :, :2], 2), F.channel_shuffle(img, 2), F.fold(line[..., :6], (3, 4), 2)
 F.unfold(img, 2, padding=1, stride=2), x + torch.arange(4), x * torch.eye(3, 4), torch.zeros_like(x)
-x + torch.ones(4).cumsum(0).lgamma(), x.new_full((2,), 3)
+x + torch.special.airy_ai(torch.ones(4)), x.new_full((2,), 3)
 v * torch.polar(torch.ones(4), torch.ones(4)).real
 """
 
@@ -222,6 +222,94 @@ F.margin_ranking_loss(v, w, n.sign()), F.binary_cross_entropy(p, y.sigmoid(), v.
 F.binary_cross_entropy(edge.clamp(0, 1).float(), torch.full([13], 0.3))
 """
 
+# These also run in half types, and with ties, infinities and NaNs.
+ORDERED = """
+line.cummax(-1), x.cummin(0), s.cummax(0), none.cummax(0), x.median(), line.median(-1)
+x.nanmedian(), x.nanmedian(0, True), line.kthvalue(3)[0].detach()
+torch.searchsorted(line.nan_to_num().sort()[0], line.flip(0)), torch.bucketize(x, n, right=True)
+x.scatter_reduce(1, ij * 0, y[:2, :2], "amax"), x.scatter_reduce(0, grid, y[:2], "amin")
+x.scatter_reduce(0, grid, y[:2], "amax", include_self=False), x.index_reduce(0, i, y, "prod")
+x.scatter_reduce(0, grid, y[:2], "mean", include_self=False), x.scatter_reduce(0, grid, y[:2], "sum")
+x.index_reduce(1, i, m[:3], "amin", include_self=False), F.max_pool1d(line, 3, 2, 1, 1, True, True)
+F.max_pool2d(img, 2, 1, 1, 2, False, True), F.max_pool3d(vol, 2, return_indices=True)
+F.adaptive_max_pool2d(img, (3, 4), True), F.adaptive_max_pool1d(line, 3)
+F.embedding_bag(grid.flatten(), x, n.clamp(0, 3) * 2, mode="max")
+"""
+
+STATISTICS = """
+line.logcumsumexp(-1), s.logcumsumexp(0), n.cummax(0), b.cummin(0), n.median(), none.median()
+x.kthvalue(2, 0, True), grid.mode(), s.median(0), x.quantile(0.3), line.quantile(p[0], -1, True)
+x.quantile(0.4, 0, interpolation="nearest"), x.quantile(p[0], 1, interpolation="midpoint")
+odd[1::3].detach().nanquantile(0.7), x.nanquantile(p[0], 0), odd[1::3].detach().quantile(0.2)
+x.detach().histc(5), edge.detach().histc(4, -3, 3), (s * 0).detach().histc(3), x.cov(), v.cov()
+x.corrcoef(), x.var(1, correction=0.5), x.std(correction=-1), torch.searchsorted(n, 0, side="right")
+torch.searchsorted(v, x, sorter=v.argsort(), out_int32=True), torch.bucketize(0.5, n)
+torch.bucketize(x, v[:0]), n.scatter_reduce(0, i, d.long(), "mean"), x.renorm(2, 0, 1.5)
+n.scatter_reduce(0, i, -n, "amin", include_self=False), c.scatter_reduce(0, i, b, "amax")
+x.detach().scatter(0, grid, y.detach(), reduce="add"), n.scatter(0, i, 3, reduce="multiply")
+line.round().mode()[0].detach(), F.pdist(x), F.pdist(m, 1)
+"""
+
+# In f64, PyTorch's trigamma has only about nine digits.
+SPECIAL = """
+(x * 9).lgamma(), edge.detach().lgamma(), odd.detach().lgamma(), n.lgamma(), (f * 9).digamma()
+(x * 9).detach().digamma(), n.digamma(), f.polygamma(1), (p * 20).polygamma(2), (p - 2).polygamma(4)
+(p + 2).mvlgamma(3), edge.sinc(), (x / 9).sinc(), special.erfcx(edge), special.log_ndtr(edge * 3)
+edge.i0(), special.i0e(x * 20), special.i1(edge), special.i1e(edge * 4), special.entr(p)
+special.modified_bessel_i0(x.detach()), special.modified_bessel_i1(x.detach())
+special.entr(edge.detach()), special.xlog1py(x, p), torch.logaddexp2(x * 900, v), x.angle()
+odd.signbit(), n.signbit(), edge.copysign(-edge.flip(0)), x.copysign(-0.0), n.copysign(d)
+aten._safe_softmax(x.masked_fill(~mask, -math.inf), 1)
+"""
+
+MOVES = """
+torch.alias_copy(x), torch.expand_copy(v, (2, 4)), x.detach().narrow_copy(1, 1, 2), torch.t_copy(x)
+torch.permute_copy(x, (1, 0)), torch.select_copy(x, 0, 1), torch.slice_copy(x, 1, 1, 3)
+torch.split_copy(x, 2), torch.split_with_sizes_copy(x, [1, 2]), torch.squeeze_copy(col)
+torch.squeeze_copy(col, 1), torch.squeeze_copy(col, (0, 1)), torch.transpose_copy(x, 0, 1)
+torch.unbind_copy(x), torch.unfold_copy(x, 1, 2, 1), torch.unsqueeze_copy(x, 0), x.put(neg, u)
+torch.view_copy(x, (2, 6)), x.put(i, u, True), torch.block_diag(x, v, s), mask.nonzero_static(size=7)
+x.diagonal_scatter(u, 1), F.pad(line, (-2, 3), "circular"), F.pad(line, (2, -1), "circular")
+F.max_unpool2d(*F.max_pool2d(img, 3, 1, return_indices=True), 3, 1)
+F.max_unpool3d(*F.max_pool3d(vol, 2, return_indices=True), 2, output_size=(3, 4, 5))
+F.embedding(i, x.detach().clone(), max_norm=1.0), F.embedding_bag(grid, x, mode="sum")
+F.embedding_bag(i, x, once.flip(0), padding_idx=0), F.embedding_bag(ij, x, mode="max", padding_idx=2)
+F.embedding_bag(i, x, torch.tensor([0, 0, 1, 3]), None, 2, False, "sum", False, u, True)
+aten.embedding_bag(x, i, once.flip(0))[0], F.grid_sample(img, cube.view(2, 2, 3, 2), align_corners=True)
+F.grid_sample(img, cube.view(2, 2, 3, 2), "bicubic", "reflection", False)
+F.grid_sample(img[:1], edge[:12].view(1, 2, 3, 2), "bilinear", "border", True)
+torch.grid_sampler_2d(img, cube.view(2, 2, 3, 2), 1, 2, True), F.affine_grid(x[None], vol.shape, True)
+torch.grid_sampler_3d(vol, other.view(1, 2, 2, 2, 3), 0, 2, False)
+F.affine_grid(x.view(2, 2, 3), img.shape, False), v.vdot(w), u.addbmm(cube, other, beta=2)
+F.grouped_mm(torch.cat([f, -f]), q.float().view(3, 4, 16), offs=torch.tensor([5, 5, 6]).int())
+F.multi_margin_loss(x, i, 2, 0.5, v.detach()), F.multilabel_margin_loss(x[:2], grid - 1)
+F.gaussian_nll_loss(x, y, p, eps=0.3), F.gaussian_nll_loss(x, y, p[:, 0], True, reduction="none")
+F.ctc_loss(line.permute(2, 0, 1).log_softmax(2), grid + 1, once + 5, once + 1)
+F.ctc_loss(line.permute(2, 0, 1), grid.flatten()[:5] + 1, [7, 2], [2, 3], 0, "none", True)
+F.ctc_loss(m, i[:0], [4], [0]), F.ctc_loss(m, i * 0 + 1, one * 4, one * 3, reduction="sum")
+"""
+
+_ON_LISTS = {
+    "abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p": [""],
+    "log2 max neg norm reciprocal round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc": [""],
+    "add sub mul div pow clamp_min clamp_max maximum minimum": ["0.4", "[2, 0.5]", "[y, p]"],
+    "add": ["s.detach(), alpha=2"],
+    "mul div": ["s.detach()"],
+    "lerp": ["[x, y], 0.4", "[x, y], [2, 0.5]", "[x, y], [y, p]"],
+    "addcmul addcdiv": ["[x, y], [y, p], 2", "[x, y], [y, p], [2, 0.5]"],
+}
+LISTS = "".join(
+    f"torch._foreach_{name}([p, p / 2], {operands})\n"
+    for names, choices in _ON_LISTS.items()
+    for name in names.split()
+    for operands in choices
+)
+LISTS += """
+torch._foreach_pow(2.0, [x, v]), [z := [x.detach() + 1, n + 1], torch._foreach_zero_(z)][0]
+[z := [x.detach() + 1, n + 1], torch._foreach_copy_(z, [y.detach(), d])][0]
+[z := [x.detach() + 1, h.detach() + 1], torch._foreach_mul_(z, 2)][0]
+"""
+
 # Between them, these reach each decomposition that is PyTorch's own. They also run in other types
 # and on other values.
 BORROWED = """
@@ -257,9 +345,12 @@ torch.rand(many.shape) + torch.rand_like(many), torch.randn(many.shape) - torch.
 many.clone().normal_(2, 3), torch.bernoulli(many * 0.2) + many.clone().bernoulli_(0.6)
 many.clone().bernoulli_(many / 3)
 many * torch.randint(5, many.shape) + torch.randint(-3, 9, many.shape)
+torch.normal(many, many * 2), torch.normal(many, 3.0), torch.normal(2.0, many)
+many.clone().exponential_(2), torch.multinomial(many[:4].cumsum(0) - 1, 20000, True).double()
+torch.multinomial(many.view(-1, 1) * torch.arange(4), 2).double()
 sdpa(*[many.view(-1, 4, 1)] * 3, dropout_p=0.4)
 """
 
 SAMPLES = "".join(
     [ELEMENTWISE, PROMOTION, ACTIVATIONS, SHAPES, INDEXING, REDUCTIONS, PRODUCTS, LAYERS, LOSSES]
-)
+) + "".join([ORDERED, STATISTICS, SPECIAL, MOVES, LISTS])

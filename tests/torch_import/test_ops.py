@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 import torch
 from comparison import check
-from op_samples import BORROWED, DRAWS, FACTORIES, SAMPLES, TENSORS
+from op_samples import BORROWED, DRAWS, FACTORIES, ORDERED, SAMPLES, TENSORS
 
 import plait
 from plait._torch import decompositions, internals
@@ -27,6 +27,7 @@ NAMES = {
     "math": math,
     "aten": torch.ops.aten,
     "F": torch.nn.functional,
+    "special": torch.special,
     "sdpa": torch.nn.functional.scaled_dot_product_attention,
     "resize": torch.nn.functional.interpolate,
 }
@@ -60,16 +61,17 @@ VARIANTS = {
     "ties": lambda x: (x * 1.5).round() / 2,
     "large": lambda x: x * 1000,
     "infinite": lambda x: torch.where(x.abs() > 1.2, x * math.inf, x),
+    "nan": lambda x: torch.where(x.abs() > 1.2, math.nan, x),
 }
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("expression", list(expressions(BORROWED)))
-def test_a_decomposition_of_pytorchs_is_as_its_kernel(expression, variant):
+@pytest.mark.parametrize("expression", list(expressions(BORROWED + ORDERED)))
+def test_a_decomposition_is_as_pytorchs_kernel(expression, variant):
     torch.manual_seed(0)
     fn, *args = as_call(expression)
     args = [VARIANTS[variant](x) if x.is_floating_point() else x for x in args]
-    if variant == "infinite":  # There PyTorch's kernels do not agree on the gradients.
+    if variant in ("infinite", "nan"):  # There PyTorch's kernels do not agree on the gradients.
         check(lambda *args: fn(*(x.detach() for x in args)), *args)
     else:
         check(fn, *args)

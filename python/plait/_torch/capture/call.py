@@ -26,6 +26,7 @@ from plait._torch.ir.trees import map_tensors, named_tensors, tensors_in
 from plait._torch.tracing.aliasing import Variable
 from plait._torch.tracing.autograd_flags import AutogradFlags
 from plait._torch.tracing.interception import Interceptor
+from plait._torch.tracing.module_methods import traceable_methods
 from plait._torch.tracing.numbers import UnknownNumber
 from plait._torch.tracing.outside import Outside
 from plait._torch.tracing.recorder import Check, Recorder, problem_of
@@ -306,6 +307,7 @@ class Capture:
                 internals.diverting_variables(is_ours, as_variable),
                 internals.diverting_hooks(is_ours, self._hooks.register),
                 internals.diverting_functions(is_ours, Functions(recorder).apply),
+                traceable_methods(is_ours, recorder.fail),
                 self._state.watching_attributes(),
                 self._surroundings.watched(recorder.fail, recorder.is_autocast_decided),
             ):

@@ -16,6 +16,7 @@ from plait._torch.converters.registry import (
     converts,
     flat_where,
     is_float,
+    widened,
 )
 from plait._torch.ir.sizes import is_empty, same
 
@@ -51,7 +52,7 @@ def scaled(x: Any, factor: Any) -> Any:
         return x
     if not isinstance(x, Tensor):
         return x * factor
-    return ops.multiply(as_type(x, "f32") if x.dtype in HALF_TYPES else x, factor)
+    return ops.multiply(widened(x), factor)
 
 
 @converts("add.Tensor add.Scalar")
@@ -224,7 +225,7 @@ def hardtanh(call: Call, x: Tensor, low: float, high: float) -> Tensor:
     if not is_float(x):
         return clamp(call, x, int(low), int(high))
     # PyTorch compares halves with the bounds in f32.
-    wide = as_type(x, "f32") if call.dtype in HALF_TYPES else x
+    wide = widened(x)
     is_low, is_high = ops.less_equal(wide, float(low)), ops.greater_equal(wide, float(high))
     x, low, high = promoted(call, x, low, high)
     return ops.where(is_low, low, ops.where(is_high, high, x))

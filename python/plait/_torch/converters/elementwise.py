@@ -9,12 +9,12 @@ from plait._core import Tensor, aten_counterparts, ops
 from plait._torch.converters.arithmetic import fill_value, truncated
 from plait._torch.converters.promotion import rounded
 from plait._torch.converters.registry import (
-    HALF_TYPES,
     Call,
     as_type,
     converts,
     flat_where,
     is_float,
+    widened,
 )
 
 Unary = Callable[[Tensor], Tensor]
@@ -82,7 +82,7 @@ def softplus(_: Call, x: Tensor, beta: float, threshold: float) -> Any:
         return NotImplemented
     if threshold >= 20 and x.dtype != "f64":  # from there on it rounds to `x` anyway
         return ops.softplus(x, beta)
-    wide = as_type(x, "f32") if x.dtype in HALF_TYPES else x
+    wide = widened(x)
     return ops.where(ops.greater(ops.multiply(wide, beta), threshold), x, ops.softplus(x, beta))
 
 
@@ -92,7 +92,7 @@ def logit(call: Call, x: Tensor, epsilon: float | None) -> Tensor:
     x = as_type(x, call.dtype)
     if epsilon is None or epsilon < 0:
         return ops.logit(x)
-    x = as_type(x, "f32") if x.dtype in HALF_TYPES else x
+    x = widened(x)
     high = 1 - rounded(epsilon, x.dtype)
     lowered = ops.where(ops.greater(x, high), high, x)
     return ops.logit(ops.where(ops.less(x, epsilon), epsilon, lowered))

@@ -1,6 +1,7 @@
 """Indexing by tensors."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,6 +71,14 @@ def gather(call: Call, x: Tensor, axis: int, indices: Tensor, sparse_grad: bool)
 
 @converts("scatter.src scatter.value scatter_add")
 def scatter(call: Call, x: Tensor, axis: int, indices: Tensor, source: Any) -> Tensor:
+    write = ops.scatter_add if call.op.overloadpacket.__name__ == "scatter_add" else ops.scatter
+    return scattered(call, x, axis, indices, source, write)
+
+
+def scattered(
+    call: Call, x: Tensor, axis: int, indices: Tensor, source: Any, write: Callable[..., Tensor]
+) -> Tensor:
+    """By `write(x, axis, indices, updates)`, whose operands differ in shape only along the axis."""
     if is_empty(indices.shape):
         return x
     x, indices = with_an_axis(x), with_an_axis(indices)
@@ -77,7 +86,6 @@ def scatter(call: Call, x: Tensor, axis: int, indices: Tensor, source: Any) -> T
         updates = _corner(with_an_axis(source), indices.shape)
     else:
         updates = ops.full(indices.shape, fill_value(call, source), call.dtype)
-    write = ops.scatter_add if call.op.overloadpacket.__name__ == "scatter_add" else ops.scatter
     result = write(_corner(x, indices.shape, axis % x.rank), axis, indices, updates)
     if same_shape(result.shape, x.shape):
         return result

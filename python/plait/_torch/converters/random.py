@@ -4,6 +4,8 @@ from typing import Any
 
 from plait._core import Tensor, ops
 from plait._torch.converters.registry import Call, Unsupported, converts
+from plait._torch.converters.searches import insertion_points
+from plait._torch.ir.sizes import same
 
 
 def _key(call: Call, options: dict[str, Any]) -> Tensor:
@@ -53,3 +55,35 @@ def bernoulli(call: Call, x: Tensor, probability: Any = None, **options: Any) ->
 def randint(call: Call, *args: Any, **options: Any) -> Tensor:
     low, high = (0, *args[:-1])[-2:]
     return ops.random_integers(_key(call, options), call.shape, low, high)
+
+
+@converts("normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor")
+def normal_around(call: Call, mean: Any, deviation: Any, **options: Any) -> Tensor:
+    """PyTorch gives its operands a gradient of 0."""
+    if isinstance(deviation, Tensor):
+        deviation = ops.check(deviation, deviation >= 0, "a standard deviation is negative")
+    return ops.stop_gradient(randn(call, None, **options) * deviation + mean)
+
+
+def _exponential(key: Tensor, shape: Any, dtype: str) -> Tensor:
+    """Never 0, whose logarithm the Gumbel trick would take."""
+    bits = 53 if dtype == "f64" else 24
+    uniform = ops.random_uniform(key, shape, "f64" if dtype == "f64" else "f32")
+    return -ops.log1p(-ops.maximum(uniform, 2.0**-bits))
+
+
+@converts("exponential")
+def exponential(call: Call, _: Tensor, rate: float, **options: Any) -> Tensor:
+    return _exponential(_key(call, options), call.shape, call.dtype) / rate
+
+
+@converts("multinomial")
+def multinomial(call: Call, weights: Tensor, count: int, replaces: bool, **options: Any) -> Tensor:
+    key, weights = _key(call, options), ops.cast(weights, "f64")
+    is_valid = ops.all(ops.is_finite(weights) & (weights >= 0)) & ops.all(ops.any(weights > 0, -1))
+    weights = ops.check(weights, is_valid, "the weights of a multinomial are no distribution")
+    if not replaces or same(count, 1):
+        return ops.top_k(weights / _exponential(key, weights.shape, "f64"), count)[1]
+    edges = ops.cumsum(weights, -1)
+    draws = ops.random_uniform(key, call.shape, "f64") * ops.amax(edges, -1, True)
+    return insertion_points(edges, draws, True)

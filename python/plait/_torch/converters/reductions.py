@@ -1,5 +1,6 @@
 """Reductions, scans and sorting."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,11 +8,11 @@ from plait._core import Tensor, ops
 from plait._torch.converters.registry import (
     Axes,
     Call,
-    Unsupported,
     as_requested,
     as_type,
     axes_of,
     converts,
+    widened,
     with_an_axis,
 )
 
@@ -69,7 +70,11 @@ def _spread(name: str, op: Callable[..., Tensor]) -> None:
     def convert(_: Call, x: Tensor, axes: Axes, correction: float | None, keepdim: bool) -> Any:
         correction = 1 if correction is None else correction
         if correction != int(correction) or correction < 0:
-            raise Unsupported("the correction must be a whole number, 0 or more")
+            count = math.prod(x.shape[axis] for axis in axes_of(x, axes))
+            x = widened(x)
+            freedom = ops.relu(ops.full([], count, x.dtype) - correction)
+            factor = count / freedom if op is ops.variance else ops.sqrt(count / freedom)
+            return op(x, axes_of(x, axes), 0, keepdim) * factor
         return op(x, axes_of(x, axes), int(correction), keepdim)
 
     converts(name)(convert)

@@ -75,6 +75,18 @@ def as_type(x: Tensor, dtype: str) -> Tensor:
     return x if x.dtype == dtype else ops.cast(x, dtype)
 
 
+def widened(x: Tensor) -> Tensor:
+    """In the type in which PyTorch's kernels compute with it."""
+    return as_type(x, "f32") if x.dtype in HALF_TYPES else x
+
+
+def fixed(size: Size) -> int:
+    """For an op whose number of steps depends on a size."""
+    if not isinstance(size, int):
+        raise Unsupported("it needs a fixed size where this has a named one")
+    return size
+
+
 def flat_where(condition: Tensor, x: Tensor) -> Tensor:
     """`x`, with a gradient of 0 where `condition` holds, even if a NaN arrives there."""
     return ops.where(condition, ops.stop_gradient(x), x)

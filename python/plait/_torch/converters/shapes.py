@@ -122,13 +122,18 @@ def diagonal(call: Call, x: Tensor, offset: int, first: int, second: int) -> Ten
     return ops.slice(flat, -1, start, start + count * (columns + 1), columns + 1)
 
 
+def _cropped(x: Tensor, axis: int, before: Size, after: Size) -> Tensor:
+    """By those widths of a padding that are negative."""
+    start, stop = max_size(-before, 0), x.shape[axis] + min_size(after, 0)
+    return x if same(stop - start, x.shape[axis]) else ops.slice(x, axis, start, stop)
+
+
 @converts("constant_pad_nd")
 def pad_with_value(call: Call, x: Tensor, widths: list[int], value: float) -> Tensor:
     pairs = zip(widths[::2], widths[1::2], strict=True)
     for axis, (before, after) in zip(range(x.rank - 1, -1, -1), pairs, strict=False):
         x = pad_axis(x, axis, max_size(before, 0), max_size(after, 0), rounded(value, call.dtype))
-        if not same(x.shape[axis], call.shape[axis]):
-            x = ops.slice(x, axis, max_size(-before, 0), x.shape[axis] + min_size(after, 0))
+        x = _cropped(x, axis, before, after)
     return x
 
 
@@ -142,10 +147,14 @@ _BORDERS: dict[str, Callable[[Tensor, Size], Tensor]] = {
 
 @converts("pad")
 def pad(call: Call, x: Tensor, widths: list[int], mode: str, value: float | None) -> Tensor:
+    before: Size
     if mode == "constant":
         return pad_with_value(call, x, widths, value or 0)
     for pair in range(len(widths) // 2):
         axis = x.rank - 1 - pair
-        places = ops.iota(call.shape[axis]) - widths[2 * pair]
+        before, after = widths[2 * pair : 2 * pair + 2]
+        if mode == "circular":  # It wraps around what is left after cropping.
+            x, before = _cropped(x, axis, before, after), max_size(before, 0)
+        places = ops.iota(call.shape[axis]) - before
         x = ops.take(x, axis, _BORDERS[mode](places, x.shape[axis]))
     return x

@@ -15,12 +15,12 @@ from plait._torch.ir.sizes import Size, is_named, same
 Ints = int | list[int]
 
 
-def _per_axis(values: Ints, count: int) -> list[int]:
+def per_axis(values: Ints, count: int) -> list[int]:
     values = [values] if isinstance(values, int) else values
     return values * count if len(values) == 1 else values
 
 
-def _spatial_rank(call: Call) -> int:
+def spatial_rank(call: Call) -> int:
     """From a name such as max_pool2d."""
     return next(int(letter) for letter in call.op.overloadpacket.__name__ if letter.isdigit())
 
@@ -37,7 +37,7 @@ def convolution(
     groups: int,
 ) -> Tensor:
     rank = weight.rank - 2
-    stride, dilation = _per_axis(stride, rank), _per_axis(dilation, rank)
+    stride, dilation = per_axis(stride, rank), per_axis(dilation, rank)
     if isinstance(padding, str):
         spans = [step * (size - 1) for step, size in zip(dilation, weight.shape[2:], strict=True)]
         totals = spans if padding == "same" else [0] * rank
@@ -45,7 +45,7 @@ def convolution(
             x = pad_axis(x, axis, 0, total % 2)
         padding = [total // 2 for total in totals]
     op = (ops.conv1d, ops.conv2d, ops.conv3d)[rank - 1]
-    return op(x, weight, bias, stride, _per_axis(padding, rank), dilation, groups)
+    return op(x, weight, bias, stride, per_axis(padding, rank), dilation, groups)
 
 
 @converts("conv_transpose1d conv_transpose2d.input conv_transpose3d.input")
@@ -62,7 +62,7 @@ def transposed_convolution(
 ) -> Tensor:
     rank = weight.rank - 2
     op = (ops.conv_transpose1d, ops.conv_transpose2d, ops.conv_transpose3d)[rank - 1]
-    a, b, c, d = (_per_axis(option, rank) for option in (stride, padding, output_padding, dilation))
+    a, b, c, d = (per_axis(option, rank) for option in (stride, padding, output_padding, dilation))
     return op(x, weight, bias, a, b, c, d, groups)
 
 
@@ -80,8 +80,8 @@ def _overhangs(call: Call, x: Tensor, *options: list[int]) -> list[Size]:
 def max_pool(
     call: Call, x: Tensor, window: Ints, stride: Ints, padding: Ints, dilation: Ints, ceil: bool
 ) -> Tensor:
-    rank = _spatial_rank(call)
-    options = [_per_axis(option, rank) for option in (window, stride or window, padding, dilation)]
+    rank = spatial_rank(call)
+    options = [per_axis(option, rank) for option in (window, stride or window, padding, dilation)]
     for axis, overhang in enumerate(_overhangs(call, x, *options), -rank):
         x = pad_axis(x, axis, 0, overhang, -math.inf)
     return (ops.max_pool1d, ops.max_pool2d, ops.max_pool3d)[rank - 1](x, *options)
@@ -98,8 +98,8 @@ def avg_pool(
     counts_padding: bool,
     divisor: int | None = None,
 ) -> Tensor:
-    rank = _spatial_rank(call)
-    options = [_per_axis(option, rank) for option in (window, stride or window, padding, 1)]
+    rank = spatial_rank(call)
+    options = [per_axis(option, rank) for option in (window, stride or window, padding, 1)]
     # Plait divides by the whole window. These correct that where PyTorch counts fewer places.
     factors, wide = [], "f64" if x.dtype == "f64" else "f32"
     for axis, overhang in enumerate(_overhangs(call, x, *options), -rank):
@@ -119,34 +119,17 @@ def avg_pool(
 
 @converts("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d")
 def adaptive_avg_pool(call: Call, x: Tensor, _: Any) -> Tensor:
-    rank = _spatial_rank(call)
+    rank = spatial_rank(call)
     if same_shape(call.shape[-rank:], [1] * rank):
         return ops.mean(x, list(range(-rank, 0)), True)
     return ops.adaptive_avg_pool(x, call.shape[-rank:])
-
-
-@converts("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d")
-def adaptive_max_pool(call: Call, x: Tensor, _: Any) -> list[Any]:
-    rank, no_indices = _spatial_rank(call), Unsupported("with return_indices")
-    if is_named(x.shape[-rank:]) and same_shape(call.shape[-rank:], [1] * rank):
-        # Unlike amax, this gives the gradient to the first of equal values.
-        return [
-            ops.reshape(ops.max_with_index(ops.flatten(x, -rank), -1)[0], call.shape),
-            no_indices,
-        ]
-    sizes = list(zip(x.shape[-rank:], call.shape[-rank:], strict=True))
-    if any(not new or old % new for old, new in sizes):
-        raise Unsupported("the new sizes must divide the old ones")
-    window = [old // new for old, new in sizes]
-    pooled = (ops.max_pool1d, ops.max_pool2d, ops.max_pool3d)[rank - 1](x, window)
-    return [pooled, no_indices]
 
 
 @converts("""upsample_nearest1d.vec upsample_nearest2d.vec upsample_nearest3d.vec
 _upsample_nearest_exact1d.vec _upsample_nearest_exact2d.vec _upsample_nearest_exact3d.vec""")
 def upsample_nearest(call: Call, x: Tensor, size: Any, scales: Any) -> Tensor:
     """PyTorch finds its positions with rounded ratios, so it is asked for them."""
-    rank = _spatial_rank(call)
+    rank = spatial_rank(call)
     for axis in range(rank):
         old, new = x.shape[2 + axis], call.shape[2 + axis]
         if is_named((old, new)):

@@ -1,6 +1,16 @@
 """Ops that are imported as the simpler ops that define them. Importing this registers them."""
 
-from plait._torch.decompositions import general, losses
+from plait._torch.decompositions import experts, general, lists, losses, moves, sampling, statistics
 from plait._torch.decompositions.registry import decomposition_of, is_one_kernel
 
-__all__ = ["decomposition_of", "general", "is_one_kernel", "losses"]
+__all__ = [
+    "decomposition_of",
+    "experts",
+    "general",
+    "is_one_kernel",
+    "lists",
+    "losses",
+    "moves",
+    "sampling",
+    "statistics",
+]

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from plait._torch import internals
 from plait._torch.conventions import share_at_tie
 from plait._torch.decompositions.registry import defines
 from plait._torch.ir.nodes import aten
@@ -22,11 +21,6 @@ def _round(x: Any, decimals: int) -> Any:
     factor = 10.0 ** abs(decimals)
     x = x if x.dtype == torch.float64 else x.float()  # or a later autocast would let it overflow
     return (x * factor).round() / factor if decimals >= 0 else (x / factor).round() * factor
-
-
-@defines("diagonal_copy")
-def _diagonal_copy(x: Any, *args: int) -> Any:
-    return x.diagonal(*args)
 
 
 @defines("norm.ScalarOpt_dim")
@@ -147,13 +141,6 @@ def _xlogy(x: Any, y: Any) -> Any:
     return x * torch.where(is_dropped, 1, y).log()
 
 
-@defines("repeat_interleave.self_int")
-def _repeat_interleave(x: Any, count: int, axis: int | None, output_size: int | None) -> Any:
-    x, axis = (x.flatten(), 0) if axis is None else (x, axis % x.ndim)
-    shape = [*x.shape[: axis + 1], count, *x.shape[axis + 1 :]]
-    return x.unsqueeze(axis + 1).expand(shape).flatten(axis, axis + 1)
-
-
 @defines("cosine_similarity")
 def _cosine_similarity(a: Any, b: Any, axis: int, epsilon: float) -> Any:
     def unit(x: Any) -> Any:
@@ -192,33 +179,88 @@ def _bilinear(a: Any, b: Any, weight: Any, bias: Any) -> Any:
     return product if bias is None else product + bias
 
 
-@defines("take")
-def _take(x: Any, indices: Any) -> Any:
-    return aten.index(x.flatten(), [indices])
-
-
 @defines("isin.Tensor_Tensor")
 def _is_in(x: Any, choices: Any, assume_unique: bool, invert: bool) -> Any:
     return (x.unsqueeze(-1) == choices.flatten()).any(-1) != invert
 
 
-@defines("masked_scatter")
-def _masked_scatter(x: Any, mask: Any, source: Any) -> Any:
-    x, mask = torch.broadcast_tensors(x, mask)
-    positions = torch.where(mask, mask.flatten().cumsum(0).view(mask.shape) - 1, 0)
-    internals.ASSERT(mask.sum() <= source.numel(), "masked_scatter has too few elements")
-    return torch.where(mask, _take(source, positions), x) if source.numel() else x
+defines("vdot", in_own_type=True)(torch.dot)
 
 
-@defines("select_scatter")
-def _select_scatter(x: Any, part: Any, axis: int, index: int) -> Any:
-    result = x.clone()
-    result.select(axis, index).copy_(part)
-    return result
+@defines("addbmm", in_own_type=True)
+def _addbmm(bias: Any, a: Any, b: Any, beta: float, alpha: float) -> Any:
+    return bias.addmm(a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta=beta, alpha=alpha)
 
 
-@defines("slice_scatter")
-def _slice_scatter(x: Any, part: Any, *where: int | None) -> Any:
-    result = x.clone()
-    aten.slice(result, *where).copy_(part)
-    return result
+@defines("signbit", in_own_type=True)
+def _signbit(x: Any) -> Any:
+    """A NaN counts as positive."""
+    return (x < 0) | (1 / x < 0)
+
+
+@defines("copysign.Tensor copysign.Scalar")
+def _copysign(x: Any, other: Any) -> Any:
+    other = other if isinstance(other, torch.Tensor) else torch.tensor(other, dtype=torch.float64)
+    return torch.where(other.signbit(), -(x.abs() * 1.0), x.abs())
+
+
+@defines("angle")
+def _angle(x: Any) -> Any:
+    x = x.detach() * 1.0
+    return torch.where(x.isnan(), x, torch.zeros_like(x).masked_fill(x < 0, math.pi))
+
+
+@defines("logaddexp2")
+def _logaddexp2(a: Any, b: Any) -> Any:
+    high = torch.maximum(a, b).detach()
+    high = torch.where(high.isfinite(), high, 0)
+    return high + ((a - high).exp2() + (b - high).exp2()).log2()
+
+
+@defines("special_xlog1py")
+def _xlog1py(x: Any, y: Any) -> Any:
+    is_dropped = (x == 0) & (y <= -1)
+    return x * torch.where(is_dropped, 0, y).log1p()
+
+
+@defines("special_entr")
+def _entr(x: Any) -> Any:
+    """At 0 the slope is infinite, as a root's is."""
+    inner = torch.where(x <= 0, 1, x)
+    edge = torch.where(x == 0, x, 1).sqrt()
+    return torch.where(x < 0, -math.inf, torch.where(x == 0, edge, -inner * inner.log()))
+
+
+@defines("mvlgamma")
+def _mvlgamma(x: Any, order: int) -> Any:
+    terms = [(x - k / 2).lgamma() for k in range(order)]
+    return sum(terms, order * (order - 1) * math.log(math.pi) / 4)
+
+
+@defines("_safe_softmax")
+def _safe_softmax(x: Any, axis: int, dtype: Any) -> Any:
+    is_hidden = (x == -math.inf).all(axis, True)
+    return torch.where(is_hidden, 0, torch.where(is_hidden, 0, x).softmax(axis, dtype))
+
+
+def _shrunk(x: Any, norms: Any, limit: float) -> Any:
+    return x * torch.where(norms > limit, limit / (norms + 1e-7), 1)
+
+
+@defines("renorm")
+def _renorm(x: Any, order: float, axis: int, limit: float) -> Any:
+    others = [other for other in range(x.ndim) if other != axis % x.ndim]
+    return _shrunk(x, torch.linalg.vector_norm(x, order, others, True), limit)
+
+
+@defines("embedding_renorm", in_own_type=True)
+def _embedding_renorm(table: Any, ids: Any, limit: float, order: float) -> Any:
+    rows = table[ids.flatten()].to(torch.promote_types(table.dtype, torch.float32))
+    rows = _shrunk(rows, torch.linalg.vector_norm(rows, order, 1, True), limit)
+    return table.index_put([ids.flatten()], rows.to(table.dtype))
+
+
+@defines("pdist")
+def _pdist(x: Any, order: float) -> Any:
+    first, second = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.device)
+    return torch.linalg.vector_norm(x[first] - x[second], order, 1)

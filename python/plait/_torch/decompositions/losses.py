@@ -68,3 +68,28 @@ def _binary_cross_entropy(x: Any, target: Any, weight: Any, reduction: int) -> A
     slope = (x - target) / (x * (1 - x)).clamp(min=_BCE_EPSILON)
     losses = losses + (x - fixed) * ((slope + slope.detach()) / 2)
     return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+@defines("multi_margin_loss")
+def _multi_margin_loss(
+    x: Any, labels: Any, power: int, margin: float, weight: Any, reduction: int
+) -> Any:
+    column = labels.reshape(*x.shape[:-1], 1) if x.ndim else labels.reshape(1)
+    x = torch.atleast_1d(x)
+    gaps = margin - x.gather(-1, column) + x
+    counts = (gaps > 0) & (torch.arange(x.shape[-1], device=x.device) != column)
+    losses = torch.where(counts, gaps, 0) ** power
+    losses = losses if weight is None else losses * weight[column]
+    return _reduced(losses.mean(-1).reshape(labels.shape), reduction)
+
+
+@defines("multilabel_margin_loss")
+def _multilabel_margin_loss(x: Any, labels: Any, reduction: int) -> Any:
+    """An example's labels end before the first negative one."""
+    x, labels = torch.atleast_1d(x, labels)
+    is_label = (labels < 0).cumsum(-1) == 0
+    labels = torch.where(is_label, labels, 0)
+    is_other = torch.zeros_like(labels).scatter_add(-1, labels, is_label.long()) == 0
+    gaps = 1 - x.gather(-1, labels).unsqueeze(-1) + x.unsqueeze(-2)
+    counts = (gaps > 0) & is_label.unsqueeze(-1) & is_other.unsqueeze(-2)
+    return _reduced(torch.where(counts, gaps, 0).sum(-2).mean(-1), reduction)

@@ -22,9 +22,9 @@ col2im addr heaviside soft_margin_loss
 # These move elements, compare them in their own type, or are products that should run in it.
 IN_OWN_TYPE = set(
     overloads("""
-diag_embed rot90 pixel_shuffle pixel_unshuffle channel_shuffle im2col index_copy take aminmax
-index_fill.int_Scalar index_fill.int_Tensor diagonal_copy repeat_interleave.self_int masked_scatter
-select_scatter slice_scatter nan_to_num isin.Tensor_Tensor bilinear hardshrink softshrink
+diag_embed rot90 pixel_shuffle pixel_unshuffle channel_shuffle im2col index_copy aminmax
+index_fill.int_Scalar index_fill.int_Tensor nan_to_num isin.Tensor_Tensor bilinear hardshrink
+softshrink
 """)
 )
 OWN: dict[Any, Callable[..., Any]] = {}
@@ -45,9 +45,12 @@ def is_one_kernel(op: Any) -> bool:
     return (op in OWN or op in FROM_PYTORCH) and op not in IN_OWN_TYPE
 
 
-def defines(names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def defines(
+    names: str, in_own_type: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def register(decomposition: Callable[..., Any]) -> Callable[..., Any]:
         OWN.update(dict.fromkeys(overloads(names), decomposition))
+        IN_OWN_TYPE.update(overloads(names) if in_own_type else ())
         return decomposition
 
     return register

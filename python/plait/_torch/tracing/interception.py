@@ -12,8 +12,10 @@ from plait._torch.ir.nodes import aten
 from plait._torch.ir.trees import map_tensors, tensors_in
 from plait._torch.tracing import recurrent
 from plait._torch.tracing.autograd_flags import AutogradFlags
+from plait._torch.tracing.guards import guard_of_caller
 from plait._torch.tracing.numbers import UnknownNumber, numbers_in
 from plait._torch.tracing.recorder import Recorder
+from plait._torch.tracing.stand_ins import STAND_INS
 from plait._torch.tracing.surroundings import Unwatched
 
 
@@ -58,6 +60,9 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
                 return self._assert(*args, *kwargs.values())
             if func in _READS_VALUE and (value := self._from_value(func, args[0])):
                 return value[0]
+            if func is torch.Tensor.__bool__ and (guard := guard_of_caller()):
+                self._assert(args[0].bool() == guard[0], guard[1])
+                return guard[0]
             if func is torch.Tensor.item and args[0].numel() == 1:
                 return UnknownNumber(args[0], recorder.fail)
             for number in numbers_in([args, list(kwargs.values())]):
@@ -131,6 +136,8 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if func is torch.einsum and recorder.sizes.has_names():
             with torch.backends.opt_einsum.flags(enabled=False):  # It would need fixed sizes.
                 return func(*args, **kwargs)
+        if func in STAND_INS and "out" not in kwargs:
+            return STAND_INS[func](recorder, *args, **kwargs)
         if layer := recurrent.call_of(func, args, kwargs):
             return recorder.record(*layer, recurrent.results_of)
         if not _names_a_type(func, args, kwargs):

@@ -1,0 +1,120 @@
+"""Calls that PyTorch cannot run without data, since it reads values to check them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from plait._torch.ir.nodes import aten
+from plait._torch.ir.schemas import with_defaults
+from plait._torch.tracing.recorder import Recorder
+
+_REDUCTIONS = ("none", "mean", "sum")
+
+
+def _recorded(recorder: Recorder, op: Any, like: Any, shape: Any, *args: Any) -> Any:
+    """A call of `op`, whose result has that shape and the type of `like`."""
+    return recorder.record(op, args, lambda *_: like.new_empty(shape))
+
+
+def _quantile(packet: Any) -> Callable[..., Any]:
+    def call(
+        recorder: Recorder,
+        input: Any,
+        q: Any,
+        dim: int | None = None,
+        keepdim: bool = False,
+        interpolation: str = "linear",
+    ) -> Any:
+        if interpolation not in ("linear", "lower", "higher", "midpoint", "nearest"):
+            raise recorder.fail(f"a quantile has no interpolation '{interpolation}'.")
+        op = packet.default if isinstance(q, torch.Tensor) else packet.scalar
+        shape = [*getattr(q, "shape", ()), *input.sum(dim, keepdim).shape]
+        return _recorded(recorder, op, input, shape, input, q, dim, keepdim, interpolation)
+
+    return call
+
+
+def _ctc_loss(
+    recorder: Recorder,
+    log_probs: Any,
+    targets: Any,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    reduction: int | str = 1,
+    zero_infinity: bool = False,
+) -> Any:
+    reduction = _REDUCTIONS.index(reduction) if isinstance(reduction, str) else reduction
+    lengths = (
+        x if isinstance(x, torch.Tensor) else torch.tensor(x)
+        for x in (input_lengths, target_lengths)
+    )
+    args = (log_probs, targets, *lengths, blank, reduction, zero_infinity)
+    shape = () if reduction else log_probs.shape[1:-1]
+    return _recorded(recorder, aten.ctc_loss.Tensor, log_probs, shape, *args)
+
+
+def _gaussian_nll_loss(
+    recorder: Recorder,
+    input: Any,
+    target: Any,
+    var: Any,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Any:
+    var = var if isinstance(var, torch.Tensor) else torch.full_like(input, var)
+    recorder.add_check(~(var < 0), "a variance of gaussian_nll_loss is negative")
+    var = (var.unsqueeze(-1) if var.ndim < input.ndim else var).clone()
+    var.detach().clamp_(min=eps)  # The gradient passes the bound.
+    losses = (var.log() + (input - target) ** 2 / var) / 2
+    losses = losses + math.log(2 * math.pi) / 2 if full else losses
+    return (losses, losses.mean(), losses.sum())[_REDUCTIONS.index(reduction)]
+
+
+def _covariance(op: Any) -> Callable[..., Any]:
+    def call(recorder: Recorder, input: Any, **options: Any) -> Any:
+        args, options = with_defaults(op, [input], options)
+        shape = [input.shape[0]] * 2 if input.ndim == 2 and input.shape[0] != 1 else []
+        return _recorded(recorder, op, input * 1.0, shape, *args, *options.values())
+
+    return call
+
+
+def _grouped_mm(
+    recorder: Recorder, x: Any, mat2: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> Any:
+    """Without data PyTorch takes only bf16."""
+    if (x.ndim, mat2.ndim) != (2, 3):
+        raise recorder.fail("a grouped matmul needs a matrix, and a matrix for each group.")
+    shape = (x.shape[0], mat2.shape[2])
+    return _recorded(recorder, _GROUPED_MM.default, x, shape, x, mat2, offs, bias, out_dtype)
+
+
+def _by_function(stand_ins: dict[str, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
+    owners = (torch, torch.Tensor, torch.nn.functional)
+    return {
+        getattr(owner, name): stand_in
+        for name, stand_in in stand_ins.items()
+        for owner in owners
+        if hasattr(owner, name)
+    }
+
+
+_GROUPED_MM_NAME = "_grouped_mm"
+_GROUPED_MM = getattr(aten, _GROUPED_MM_NAME)
+
+# Each takes the recorder, and then the arguments of the function that it stands in for.
+STAND_INS = _by_function(
+    {
+        "quantile": _quantile(aten.quantile),
+        "nanquantile": _quantile(aten.nanquantile),
+        "ctc_loss": _ctc_loss,
+        "gaussian_nll_loss": _gaussian_nll_loss,
+        "cov": _covariance(aten.cov.default),
+        "corrcoef": _covariance(aten.corrcoef.default),
+        _GROUPED_MM_NAME: _grouped_mm,
+    }
+)
