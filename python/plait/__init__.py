@@ -59,6 +59,7 @@ __all__ = [
     "custom_vjp",
     "devices",
     "diff",
+    "explain",
     "from_torch",
     "load",
     "make_key",
@@ -74,6 +75,13 @@ __all__ = [
     "tune",
 ]
 __version__: str = _core.version()
+
+
+def explain(module_or_function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls it once under `torch.compile(backend="plait")`, and says what ran in PyTorch."""
+    from plait._torch import backend
+
+    return backend.explain(module_or_function, *args, **kwargs)
 
 
 def from_torch(module_or_function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:

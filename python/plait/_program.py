@@ -10,11 +10,13 @@ import numpy as np
 from plait import _arrays, _core
 from plait._arrays import TensorType
 from plait._error import Error
-from plait._tensor_runs import TensorRuns
+from plait._tensor_runs import ResultTypes, TensorRuns
 from plait._trees import Results, Signature
 
 if TYPE_CHECKING:
     from plait._torch.source import Source
+
+_MAX_REMEMBERED_SHAPES = 256
 
 
 def parse_device(device: object, bound_leaves: Iterable[Any]) -> tuple[str, int]:
@@ -107,9 +109,12 @@ class Program:
         self._defer_errors = defer_errors
         self._gpu = int(device.removeprefix("cuda:")) if device.startswith("cuda") else None
         self._host_borrower = _core.Borrower()
-        self._is_sized = any(
-            isinstance(size, _core.Dim) for _, shape in inputs.values() for size in shape
-        )
+        self._named_inputs = [
+            position
+            for position, (_, shape) in enumerate(inputs.values())
+            if _core.Dim in map(type, shape)
+        ]
+        self._results_by_shapes: dict[tuple[Any, ...], ResultTypes] = {}
 
     @property
     def device(self) -> str:
@@ -185,28 +190,36 @@ class Program:
         if (compile_again := self._compile_again) and _pytorch_is_deterministic():
             self.synchronize()  # An error that it holds back would go with the old program.
             self._core, self._compile_again = compile_again(True), None
-        sized = self._output_types(leaves) if self._is_sized else None
+        types = self._result_types(leaves)
         tensor_class = _arrays.torch_tensor_class()
         if self._gpu is not None and any(
             isinstance(leaf, tensor_class) and leaf.is_cuda for leaf in leaves
         ):
             # The run is one more piece of work on PyTorch's stream, in memory from its allocator.
             runs = self._tensor_runs
-            tensors = runs.results_on_gpu(sized)
+            tensors = runs.results_on_gpu(types)
             self._run_into(leaves, tensors, runs.current_borrower(), runs.to_array)
             return tensors if as_tensors else [_arrays.tensor_as_ndarray(t) for t in tensors]
         if as_tensors:
-            results = self._tensor_runs.results_on_host(sized)
+            results = self._tensor_runs.results_on_host(types)
         else:
-            results = [
-                np.empty(s, _arrays.numpy_dtype(d)) for d, s in sized or self._outputs.values()
-            ]
+            results = [np.empty(s, _arrays.numpy_dtype(d)) for d, s in types.types]
         self._run_into(leaves, results, self._host_borrower, _arrays.to_array)
         return results
 
-    def _output_types(self, leaves: Sequence[Any]) -> list[TensorType]:
-        shapes = self._core.output_shapes([getattr(leaf, "shape", ()) for leaf in leaves])
-        return [TensorType(d, s) for (d, _), s in zip(self._outputs.values(), shapes, strict=True)]
+    def _result_types(self, leaves: Sequence[Any]) -> ResultTypes:
+        named = tuple([getattr(leaves[position], "shape", ()) for position in self._named_inputs])
+        if types := self._results_by_shapes.get(named):
+            return types
+        shapes = [shape for _, shape in self._inputs.values()]
+        for position, shape in zip(self._named_inputs, named, strict=True):
+            shapes[position] = shape
+        outputs = zip(self._outputs.values(), self._core.output_shapes(shapes), strict=True)
+        types = ResultTypes([TensorType(dtype, shape) for (dtype, _), shape in outputs])
+        if len(self._results_by_shapes) >= _MAX_REMEMBERED_SHAPES:
+            self._results_by_shapes.clear()
+        self._results_by_shapes[named] = types
+        return types
 
     def _run_into(
         self,
@@ -226,4 +239,4 @@ class Program:
 
     @functools.cached_property
     def _tensor_runs(self) -> TensorRuns:
-        return TensorRuns(() if self._is_sized else self._outputs.values(), self._gpu)
+        return TensorRuns(self._gpu)

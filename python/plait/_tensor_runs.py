@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 from plait import _arrays, _core
@@ -17,33 +16,38 @@ def _wrapped_stream(index: int, handle: int) -> _core.Stream:
     return _core.Stream(index, handle)
 
 
+@functools.lru_cache(1024)
 def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     sizes = [max(size, 1) for size in shape]
     return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
 
 
-def _layouts(types: Iterable[TensorType]) -> list[tuple[Any, ...]]:
-    return [(s, _dense_strides(s), _arrays.torch_dtype(d)) for d, s in types]
+class ResultTypes:
+    """Of one call. With named sizes, a program has many."""
+
+    def __init__(self, types: list[TensorType]) -> None:
+        self.types = types
+
+    @functools.cached_property
+    def layouts(self) -> list[tuple[Any, ...]]:
+        return [(s, _dense_strides(s), _arrays.torch_dtype(d)) for d, s in self.types]
 
 
 class TensorRuns:
-    """One program's. If it has named sizes, each call gives the types of its results."""
+    """One program's."""
 
-    def __init__(self, outputs: Iterable[TensorType], gpu: int | None) -> None:
+    def __init__(self, gpu: int | None) -> None:
         from plait._torch import internals
 
         self._torch, self._internals, self._gpu = sys.modules["torch"], internals, gpu
-        self._layouts = _layouts(outputs)
         self._borrowers: dict[int, _core.Borrower] = {}  # by the handle of a stream
 
-    def results_on_host(self, types: list[TensorType] | None = None) -> list[Any]:
-        layouts = _layouts(types) if types else self._layouts
-        return list(itertools.starmap(self._internals.empty_on_host, layouts))
+    def results_on_host(self, types: ResultTypes) -> list[Any]:
+        return list(itertools.starmap(self._internals.empty_on_host, types.layouts))
 
-    def results_on_gpu(self, types: list[TensorType] | None = None) -> list[Any]:
-        layouts = _layouts(types) if types else self._layouts
+    def results_on_gpu(self, types: ResultTypes) -> list[Any]:
         with self._torch.cuda.device(self._gpu):
-            return list(itertools.starmap(self._internals.empty_on_current_gpu, layouts))
+            return list(itertools.starmap(self._internals.empty_on_current_gpu, types.layouts))
 
     def current_borrower(self) -> _core.Borrower:
         """For PyTorch's current stream."""

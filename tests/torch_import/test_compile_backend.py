@@ -145,17 +145,12 @@ def test_a_transformers_model(name, device, runs):
 
 def test_refusals():
     x = torch.ones(4, requires_grad=True)
-    with pytest.raises(plait.Error, match=r"aten.lgamma.default at \S+test_compile_backend.py"):
-        compiled(lambda x: x.lgamma())(x)
     with pytest.raises(plait.Error, match="no second derivatives"):
         torch.autograd.grad(compiled(lambda x: x.sin().sum())(x), x, create_graph=True)
-    with pytest.raises(plait.Error, match="shares memory"):
-        compiled(lambda a, b: a.add_(1) + b)(x.detach()[:3], x.detach()[1:])
     with pytest.raises(RuntimeError, match="only the options"):
         compiled(lambda x: x + 1, options={"fast": True})(x)
-    with pytest.raises(RuntimeError, match=r"torch\.func"):
-        compiled(torch.func.vmap(lambda x: x + 1))(x)
-    assert x.tolist() == [1] * 4
+    with pytest.raises(plait.Error, match="numerics must be"):
+        compiled(lambda x: x + 1, options={"numerics": "fast"})(x)
 
 
 def two_results(x, w):
@@ -194,11 +189,11 @@ def test_a_tensor_with_a_static_address_is_read_and_written():
     assert weight.grad == state == 3
 
 
-def test_a_tangent_is_refused():
+def test_a_tangent_is_kept():
     call, x = compiled(lambda x: x.square().sum()), torch.tensor([1.0, 2])
     assert call(x) == 5
-    with forward_ad.dual_level(), pytest.raises(plait.Error, match="forward-mode"):
-        call(forward_ad.make_dual(x, torch.ones(2)))
+    with forward_ad.dual_level():
+        assert forward_ad.unpack_dual(call(forward_ad.make_dual(x, torch.ones(2)))).tangent == 6
 
 
 def test_a_hook_runs():
@@ -226,9 +221,8 @@ def test_the_function_may_set_the_random_state(draws, device):
     assert torch.equal(*compiled(draws)(torch.ones(4, device=device)))
 
 
-def test_a_seed_that_dynamo_leaves_in_the_graph_is_refused(gpu):
-    with pytest.raises(plait.Error, match="setting the random state"):
-        compiled(seeded_twice)(torch.ones(4, device=gpu), torch.cuda.manual_seed)
+def test_a_seed_that_dynamo_leaves_in_the_graph_holds(gpu):
+    assert torch.equal(*compiled(seeded_twice)(torch.ones(4, device=gpu), torch.cuda.manual_seed))
 
 
 def test_a_first_call_inside_a_checkpoint():

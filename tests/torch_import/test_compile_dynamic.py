@@ -5,7 +5,8 @@ import torch
 from comparison import assert_same
 from models import TASKS
 
-from plait._torch import backend
+import plait._torch.backend  # noqa: F401
+from plait._torch.dynamo import variants
 from plait._torch.dynamo.compiled_call import CompiledCall
 from plait._torch.ir.trees import tensors_in
 
@@ -20,7 +21,7 @@ def imports(monkeypatch):
         made.append(CompiledCall(*args))
         return made[-1]
 
-    monkeypatch.setattr(backend, "CompiledCall", build)
+    monkeypatch.setattr(variants, "CompiledCall", build)
     return made
 
 
@@ -51,6 +52,13 @@ def test_one_import_serves_all_sizes(fn, imports, device):
     for shape in [(3, 5), (7, 4), (4, 30), (9, 6), (3, 5)]:
         compare(compiled, fn, torch.randn(shape, device=device, requires_grad=True))
     assert len(imports) == 1
+
+
+def test_a_usual_size_is_imported_as_a_fixed_one(imports):
+    compiled = torch.compile(torch.nn.functional.softplus, backend="plait", dynamic=True)
+    for size in [5, 3, *[7] * 40, 4, 7]:
+        compare(compiled, torch.nn.functional.softplus, torch.randn(size))
+    assert len(imports) == 2
 
 
 def test_a_cut_batch_and_a_returned_size(imports, device):

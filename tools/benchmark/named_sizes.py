@@ -1,14 +1,16 @@
 #!/usr/bin/env python3
 """Times DistilBERT's clipped gradient on batches of 0 to 64 texts of 8 to 512 tokens.
 
-The sizes are uniform, and the weights random. Each contender has a process of its own and empty
+The weights are random, and so are the sizes. Each contender has a process of its own and empty
 kernel caches, and its time includes importing the model and compiling. Plait's one program is then
 compared with static graphs. The exit status is 1 if its error is twice theirs, against f32.
 """
 
 import argparse
+import operator
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -28,6 +30,12 @@ import plait
 LARGEST, SHORTEST, LONGEST = 64, 8, 512
 MAX_NORM = 1.0
 
+LENGTHS: dict[str, Callable[[random.Random], int]] = {
+    "uniform": lambda draws: draws.randint(SHORTEST, LONGEST),
+    "log_uniform": lambda draws: round(SHORTEST * (LONGEST / SHORTEST) ** draws.random()),
+}
+
+Batch = tuple[Tensor, Tensor, Tensor]
 Step = Callable[[Tensor, Tensor, Tensor], Any]
 
 
@@ -36,7 +44,7 @@ def loss(model: Any, ids: Tensor, mask: Tensor, label: Tensor) -> Tensor:
     return nn.functional.cross_entropy(logits, label[None])
 
 
-def batch_of(size: int, length: int) -> tuple[Tensor, Tensor, Tensor]:
+def batch_of(size: int, length: int) -> Batch:
     with torch.device("cuda"):
         mask = (torch.arange(length) < torch.randint(SHORTEST, length + 1, (size, 1))).long()
         return torch.randint(1, 30000, mask.shape) * mask, mask, torch.randint(2, (size,))
@@ -66,7 +74,7 @@ def padded(model: nn.Module) -> Step:
     return lambda *_: step(*batch)
 
 
-def opacus(mode: str, model: nn.Module) -> Step:
+def opacus(mode: str, model: nn.Module, compiles: bool = False) -> Step:
     import opacus
 
     private, optimizer, *rest = opacus.PrivacyEngine().make_private(
@@ -79,6 +87,7 @@ def opacus(mode: str, model: nn.Module) -> Step:
         poisson_sampling=False,
         grad_sample_mode=mode,
     )
+    private = torch.compile(private, dynamic=True) if compiles else private
     criterion = rest[0] if mode == "ghost" else nn.CrossEntropyLoss()
 
     def step(ids: Tensor, mask: Tensor, labels: Tensor) -> None:
@@ -96,28 +105,13 @@ def opacus(mode: str, model: nn.Module) -> Step:
     return step
 
 
-def compiled(model: nn.Module) -> Step:
-    weights = {name: x.detach() for name, x in model.named_parameters()}
-
-    def of_weights(weights: Any, *example: Tensor) -> Tensor:
-        with torch.autocast("cuda", torch.bfloat16):
-            return loss(lambda **x: torch.func.functional_call(model, weights, (), x), *example)
-
-    def clipped(*batch: Tensor) -> list[Tensor]:
-        each = torch.func.vmap(torch.func.grad(of_weights), (None, 0, 0, 0))(weights, *batch)
-        norms = torch.stack([g.flatten(1).square().sum(1) for g in each.values()]).sum(0).sqrt()
-        return [torch.tensordot((MAX_NORM / norms).clamp(max=1), g, 1) for g in each.values()]
-
-    step = torch.compile(clipped, dynamic=True)
-    return lambda *batch: step(*batch) if len(batch[0]) else None
-
-
 CONTENDERS: dict[str, Callable[[nn.Module], Step]] = {
     "named": named,
     "padded": padded,
     "opacus_ghost": partial(opacus, "ghost"),
     "opacus_hooks": partial(opacus, "hooks"),
-    "torch_compile": compiled,
+    # With `dynamic=True`, Dynamo fails on torch.func's per-sample gradients of this model.
+    "torch_compile": partial(opacus, "ghost", compiles=True),
 }
 
 
@@ -127,33 +121,42 @@ def free_mib() -> int:
     return int(torch.cuda.mem_get_info()[0]) >> 20
 
 
-def compare_with_static(step: Step, model: nn.Module, sizes: list[tuple[int, int]]) -> bool:
-    def timed(call: Callable[[], Any]) -> tuple[Tensor, float]:
-        gradient = torch.cat([g.flatten() for g in call()["grad.model"].values()])
-        return gradient, steady_ms(call, lambda _: torch.cuda.synchronize(), 0)
+def gradient(step: Step, batch: Batch) -> Tensor:
+    return torch.cat([g.flatten() for g in step(*batch)["grad.model"].values()])
 
-    graph, exact = sized_graph(model), step_of(sized_graph(model, half=False), model)
-    batches = [batch_of(*each) for each in sizes]
-    ratios, totals, agrees = [], [0.0, 0.0], True
-    # First, since compiling the static graphs gives the plans in the background more time.
-    for batch, (ours, own_ms) in zip(
-        batches, [timed(partial(step, *x)) for x in batches], strict=True
-    ):
+
+def milliseconds(step: Step, batch: Batch) -> float:
+    return steady_ms(partial(step, *batch), lambda _: torch.cuda.synchronize(), 0)
+
+
+def settled_times(step: Step, batches: list[Batch]) -> list[float]:
+    """The least of two. A plan that is compiled meanwhile slows the host."""
+    rounds = [[milliseconds(step, batch) for batch in batches] for _ in range(2)]
+    return list(map(min, *rounds))
+
+
+def compare_with_static(
+    step: Step, model: nn.Module, batches: list[Batch], times: dict[int, list[float]]
+) -> bool:
+    """`times` has those of `step`, by the number of steps before."""
+    graph, wide = sized_graph(model), sized_graph(model, half=False)
+    statics, agrees = [], True
+    for i, batch in enumerate(batches):
         size, length = batch[0].shape
-        theirs, static_ms = timed(
-            partial(step_of(graph.specialize(n=size, t=length), model), *batch)
-        )
-        truth = torch.cat([g.flatten() for g in exact(*batch)["grad.model"].values()])
-        errors = [float((x - truth).norm() / truth.norm().clamp(min=1e-30)) for x in (ours, theirs)]
+        static = step_of(graph.specialize(n=size, t=length), model)
+        statics.append(milliseconds(static, batch))
+        truth = gradient(step_of(wide.specialize(n=size, t=length), model), batch)
+        scale = truth.norm().clamp(min=1e-30)
+        errors = [float((gradient(each, batch) - truth).norm() / scale) for each in (step, static)]
         agrees &= errors[0] <= 2 * errors[1]
-        ratios.append(own_ms / static_ms)
-        totals = [totals[0] + own_ms, totals[1] + static_ms]
         print(
-            f"  {size:2} x {length:3}: {own_ms:5.2f} ms, static {static_ms:5.2f} ms; "
-            f"from f32 {errors[0]:.1e}, static {errors[1]:.1e}"
+            f"  {size:2} x {length:3}: {' then '.join(f'{x[i]:5.2f}' for x in times.values())} ms, "
+            f"static {statics[-1]:5.2f} ms; from f32 {errors[0]:.1e}, static {errors[1]:.1e}"
         )
-    mean = sum(ratios) / len(ratios)
-    print(f"  warm over static: {totals[0] / totals[1]:.2f} in all, {mean:.2f} on average")
+    for steps, own in times.items():
+        mean = statistics.mean(map(operator.truediv, own, statics))
+        ratios = f"{sum(own) / sum(statics):.2f} in all, {mean:.2f} on average"
+        print(f"  over static after {steps} steps: {ratios}")
     return agrees
 
 
@@ -161,8 +164,8 @@ def run(cli: argparse.Namespace) -> int:
     torch.manual_seed(0)
     config = transformers.DistilBertConfig(dropout=0, attention_dropout=0, seq_classif_dropout=0)
     model = transformers.DistilBertForSequenceClassification(config).cuda().train()
-    draw = random.Random(cli.seed).randint
-    sizes = [(draw(0, LARGEST), draw(SHORTEST, LONGEST)) for _ in range(cli.steps)]
+    draws = random.Random(cli.seed)
+    sizes = [(draws.randint(0, LARGEST), LENGTHS[cli.lengths](draws)) for _ in range(cli.steps)]
     batches = [batch_of(*each) for each in sizes]
     free, start = free_mib(), time.perf_counter()
     step, done = CONTENDERS[cli.only](model), 0
@@ -174,7 +177,13 @@ def run(cli: argparse.Namespace) -> int:
     print(f"{cli.only}: {done} steps in {seconds:.1f} s, {free - free_mib()} MiB", flush=True)
     if cli.only != "named" or not cli.compared:
         return 0
-    return int(not compare_with_static(step, model, sizes[-cli.compared :]))
+    compared = batches[-cli.compared :]
+    times = {done: settled_times(step, compared)}
+    for batch in batches * (cli.passes - 1):
+        step(*batch)
+    print(f"  after {cli.passes} passes: {free - free_mib()} MiB")
+    times[cli.passes * done] = settled_times(step, compared)
+    return int(not compare_with_static(step, model, compared, times))
 
 
 def main() -> int:
@@ -182,7 +191,9 @@ def main() -> int:
     parser.add_argument("contenders", nargs="*", default=list(CONTENDERS), help="default: all")
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--compared", type=int, default=20, help="static graphs, of the last steps")
+    parser.add_argument("--passes", type=int, default=5, help="before they are compared again")
     parser.add_argument("--patience", type=float, default=300, help="seconds for each contender")
+    parser.add_argument("--lengths", choices=LENGTHS, default="uniform")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=CONTENDERS, help=argparse.SUPPRESS)
     cli = parser.parse_args()

@@ -24,10 +24,14 @@ from plait._torch.tracing.recorder import has_tangent
 from plait._torch.tracing.symbols import SYMBOLIC_TYPES
 
 
+class UnfitInputs(Exception):
+    """These arguments need PyTorch itself, and nothing has run."""
+
+
 class CompiledCall:
     """A program computes the tensors that own memory. PyTorch makes the views of them."""
 
-    def __init__(self, captured: Captured, ends_with_grad: bool, options: dict[str, Any]) -> None:
+    def __init__(self, captured: Captured, ends_with_grad: bool) -> None:
         result = map_tensors(captured.result, "out", lambda name, _: _Output(name))
         self._result = internals.map_only(SYMBOLIC_TYPES, _returned_size, result)
         self._ends_with_grad = ends_with_grad
@@ -44,8 +48,12 @@ class CompiledCall:
         self._computed = [x for x in owners if x not in self._inputs] + self._written
         self._results = [variable.read() for variable in self._computed]
         has_work = self._results or captured.checks or captured.refusals
-        self._passes = _Passes(captured, self._results, options) if has_work else None
+        self._passes = _Passes(captured, self._results) if has_work else None
         self._pinned = captured.outside.take_pinned()
+
+    def compile(self, options: dict[str, Any]) -> None:
+        if self._passes:
+            self._passes.compile(options)
 
     def is_stale(self) -> bool:
         return any(value.has_changed() for value in self._pinned)
@@ -53,16 +61,10 @@ class CompiledCall:
     def __call__(self, arguments: Sequence[Any], sizes: Mapping[str, int]) -> Any:
         tensors = [*arguments, *self._outside]
         if any(map(has_tangent, tensors)):
-            raise Error(
-                "the plait backend has no forward-mode AD, and an input has a tangent.\n"
-                "Take the jvp of a graph from from_torch."
-            )
+            raise UnfitInputs("an input of its graph has a forward-mode tangent")
         values = dict(zip(self._inputs, tensors, strict=True))
         if self._written and written_and_shared(values, self._written):
-            raise Error(
-                "the plait backend: the function writes into an input that shares memory with "
-                "another.\nPass a clone of one."
-            )
+            raise UnfitInputs("its graph writes into an input that shares memory with another")
         with torch.enable_grad():  # the programs have the call's own `no_grad` in them
             results = self._passes(tensors, sizes)[: len(self._results)] if self._passes else ()
             for variable, node, result in zip(self._computed, self._results, results, strict=True):
@@ -116,7 +118,7 @@ def _viewed(tensor: Any, chain: list[Variable], sizes: Mapping[str, int]) -> Any
 class _Passes:
     """The forward program, and the backward one if a result needs a gradient."""
 
-    def __init__(self, captured: Captured, results: list[Node], options: Any) -> None:
+    def __init__(self, captured: Captured, results: list[Node]) -> None:
         if not results:  # The checks need a value to stand on.
             nothing = torch.zeros((), device="cpu")
             results = [Node(Special.CONSTANT, [nothing], type_of(nothing), Site())]
@@ -131,16 +133,17 @@ class _Passes:
         self._is_input = [name in self.inputs for name in captured.inputs]
         graph = Graph(core)
         devices = [node.type.device for node in (*self.inputs.values(), *results)]
-        self.device = device = max(devices, key=lambda device: device.type != "cpu")
+        self.device = max(devices, key=lambda device: device.type != "cpu")
         # For each input that gets a gradient, the results that it comes from.
         self.wrt = {name: served[node] for name, node in self.inputs.items() if node in served}
         self._draws = KEY_NAME in graph.inputs
         self.num_outputs, self.has_gates = len(outputs), presence is not None
-        self.backward = None
-        if self.wrt:
-            graph, backward = graph.vjp(self.wrt)
-            self.backward = backward.compile(device, **options)
-        self.forward = graph.compile(device, **options)
+        self._graphs = graph.vjp(self.wrt) if self.wrt else (graph, None)
+
+    def compile(self, options: dict[str, Any]) -> None:
+        forward, backward = self._graphs
+        self.forward = forward.compile(self.device, **options)
+        self.backward = backward.compile(self.device, **options) if backward else None
 
     def __call__(self, tensors: Sequence[Any], sizes: Mapping[str, int]) -> Any:
         tensors = list(itertools.compress(tensors, self._is_input))

@@ -24,12 +24,13 @@ class OpenInputs:
             if node.users and all(user.target == "item" for user in node.users)
         }
         self._names: dict[Any, Dim] = {}  # by Dynamo's symbol
+        self._given: dict[str, int] = {}  # the position of each name's value
         self.shapes: dict[int, list[Size]] = {}
-        self.sizes: dict[int, Dim] = {}  # the integers that are the size of a tensor too
+        self.sizes: dict[int, Dim] = {}  # the integers that follow from tensors' sizes
         try:
             self._find_sizes(examples)
         except NotASize:
-            self.shapes, self.sizes = {}, {}
+            self.shapes, self.sizes, self._given = {}, {}, {}
         self.numbers = {
             position
             for position, x in enumerate(examples)
@@ -37,14 +38,22 @@ class OpenInputs:
             and (position in self.wrapped or isinstance(x, torch.SymInt | torch.SymFloat))
         }
 
+    def values(self, args: list[Any]) -> dict[str, int]:
+        """Of the names, in one call."""
+        return {name: args[position] for name, position in self._given.items()}
+
     def _find_sizes(self, examples: list[Any]) -> None:
         for position, x in enumerate(examples):
             if isinstance(x, torch.Tensor) and not all(isinstance(n, int) for n in x.shape):
                 self.shapes[position] = [self._size(n) for n in x.shape]
         for position, x in enumerate(examples):
-            if isinstance(x, torch.SymInt) and internals.expression_of(x) in self._names:
-                self.sizes[position] = self._names[internals.expression_of(x)]
-        if set(self.sizes.values()) != set(self._names.values()):
+            expression = internals.expression_of(x) if isinstance(x, torch.SymInt) else None
+            if expression is not None and expression.free_symbols <= self._names.keys():
+                if isinstance(size := self._size(x), Dim):
+                    self.sizes[position] = size
+                if expression in self._names:
+                    self._given[str(expression)] = position
+        if len(self._given) < len(self._names):
             raise NotASize
 
     def _size(self, size: Any) -> Size:

@@ -13,6 +13,10 @@ _TYPES = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBoo
 SYMBOLIC_TYPES = tuple(_TYPES)
 
 
+def _has_symbols(value: Any) -> bool:
+    return type(value) in _TYPES or (type(value) is list and any(map(_has_symbols, value)))
+
+
 def without_symbols(op: Any, args: list[Any], kwargs: dict[str, Any], site: Site) -> Any:
     def as_size(value: Any) -> Any:
         size = size_of(value) if isinstance(value, torch.SymInt) else None
@@ -27,12 +31,12 @@ def without_symbols(op: Any, args: list[Any], kwargs: dict[str, Any], site: Site
         return Node(Special.NUMBER, formula, number, where)
 
     def converted(argument: Any, value: Any) -> Any:
-        if not isinstance(value, (*SYMBOLIC_TYPES, list)):
+        if not _has_symbols(value):
             return value
         is_size = "int" in str(argument.type).lower()
         return map_leaves(value, SYMBOLIC_TYPES, as_size if is_size else as_number)
 
-    if not is_op(op):
+    if not (is_op(op) and any(map(_has_symbols, (*args, *kwargs.values())))):
         return args, kwargs
     arguments = schema_of(op).arguments
     return (
