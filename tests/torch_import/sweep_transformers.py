@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 import transformers
+from comparison import as_list
 from transformers.models.auto import modeling_auto
 from verdicts import HELD, SKIPPED, report, verdict_on
 
@@ -32,26 +33,30 @@ _NAMES_BY_VALUE = {
     first_k_dense_replace n_shared_experts""",
     2: """num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers
     num_decoder_layers num_attention_heads num_heads n_head n_heads num_key_value_heads
-    encoder_attention_heads decoder_attention_heads num_experts_per_tok""",
-    4: "num_experts num_local_experts n_routed_experts",
-    8: "rotary_dim qk_rope_head_dim qk_nope_head_dim kv_lora_rank q_lora_rank",
-    16: "head_dim d_kv d_head v_head_dim moe_intermediate_size shared_expert_intermediate_size",
+    encoder_attention_heads decoder_attention_heads num_experts_per_tok num_sparse_encoder_layers
+    num_sparse_decoder_layers""",
+    4: "num_experts num_local_experts n_routed_experts mamba_n_heads",
+    8: "rotary_dim qk_nope_head_dim kv_lora_rank q_lora_rank mamba_d_state mamba_chunk_size",
+    16: """head_dim d_kv d_head v_head_dim qk_rope_head_dim moe_intermediate_size mamba_d_head
+    shared_expert_intermediate_size""",
     32: """hidden_size d_model n_embd dim emb_dim embedding_size intermediate_size d_ff n_inner
-    ffn_dim hidden_dim encoder_ffn_dim decoder_ffn_dim word_embed_proj_dim""",
+    dff ffn_dim hidden_dim encoder_ffn_dim decoder_ffn_dim word_embed_proj_dim""",
     64: "vocab_size decoder_vocab_size",
 }
 TINY = {name: value for value, names in _NAMES_BY_VALUE.items() for name in names.split()}
-MAX_WEIGHTS = 3_000_000
+MAX_WEIGHTS = 8_000_000
 TOLERANCE = 1e-4  # relative, in the Euclidean norm
 
 
 def shrunk(settings: dict[str, Any]) -> dict[str, Any]:
     """Those that differ from a default configuration's."""
     layers = {settings.get(name) for name in ("num_hidden_layers", "num_layers")}
-    tiny: dict[str, Any] = {"use_cache": False}
+    tiny: dict[str, Any] = {"use_cache": False} if "use_cache" in settings else {}
     for name, value in settings.items():
-        if name in TINY and (isinstance(value, int) or name.endswith("_id")):
+        if name in TINY and (value is None or isinstance(value, int) or name.endswith("_id")):
             tiny[name] = TINY[name]
+        elif name.endswith("_config") and isinstance(value, dict):
+            tiny[name] = value | shrunk(value)
         elif isinstance(value, list) and len(value) in layers and "layer" in name:
             tiny[name] = [value[0], value[-1]]
     return tiny
@@ -60,11 +65,16 @@ def shrunk(settings: dict[str, Any]) -> dict[str, Any]:
 def tiny_model(kind: str, name: str) -> Any:
     default = transformers.AutoConfig.for_model(name)
     config = transformers.AutoConfig.for_model(name, **shrunk(default.to_dict()))
+    if kind == "seq2seq":  # Some leave it to their checkpoints.
+        config.decoder_start_token_id = 1
     with torch.device("meta"):
         count = KINDS[kind][0].from_config(config).num_parameters()
     if count > MAX_WEIGHTS:
         raise ValueError(f"it still has {count} weights")
-    return KINDS[kind][0].from_config(config).float().eval()
+    model = KINDS[kind][0].from_config(config).float().eval()
+    for weight in model.parameters():  # A router of zeros would leave all its choices to ties.
+        weight.detach().add_(torch.randn_like(weight), alpha=0.02)
+    return model
 
 
 def loss(model: Any, ids: Any, mask: Any) -> Any:
@@ -95,7 +105,7 @@ def sweep(kind: str, name: str) -> tuple[str, str]:
         return SKIPPED, verdict_on(error)[1]
     try:
         graph = plait.from_torch(loss, model, ids, mask)
-        assert_near([graph.compile("reference")(model, ids, mask)], [value])
+        assert_near(as_list(graph.compile("reference")(model, ids, mask))[:1], [value])
         ours = graph.grad().compile("reference")(model, ids, mask)["grad.model"]
         assert_near([ours[key] for key in gradient], gradient.values())
         graph = plait.from_torch(loss, model, ids[:1], mask[:1]).grad().vmap(2, ["ids", "mask"])

@@ -102,14 +102,14 @@ def test_a_saved_graph_runs_without_the_module(tmp_path):
 
 def test_one_error_lists_every_unsupported_op():
     def f(x):
-        y = torch.fft.fft(x).abs() + x.lgamma()
-        return y.lgamma().cummax(0).values + x.var(correction=0.5) + x.nonzero().sum()
+        y = torch.fft.fft(x).abs() + torch.special.airy_ai(x)
+        return torch.special.airy_ai(y).nextafter(x) + x.polygamma(17) + x.nonzero().sum()
 
     with pytest.raises(plait.Error) as raised:
         plait.from_torch(f, torch.ones(4))
     message, line = str(raised.value), inspect.getsourcelines(f)[1]
-    assert re.search(rf"aten.lgamma.default at \S+:{line + 1} and 1 more call", message)
-    for part in ("aten.fft_fft", "aten.cummax", "whole number", "shape depends on data"):
+    assert re.search(rf"aten.special_airy_ai.default at \S+:{line + 1} and 1 more call", message)
+    for part in ("aten.fft_fft", "aten.nextafter", "order above", "shape depends on data"):
         assert part in message
 
 
@@ -126,8 +126,7 @@ def test_one_error_lists_every_unsupported_op():
         (lambda x: x.numpy(), "has no data"),
         (lambda x: torch.autograd.grad(x.sum(), x), "does not require grad"),
         (lambda x: torch.func.functionalize(torch.sin)(x), "cannot be captured"),
-        (lambda x: functional.adaptive_max_pool1d(x[None], 3), "must divide"),
-        (lambda x: functional.adaptive_max_pool1d(x[None], 2, True), "return_indices"),
+        (lambda x: functional.ctc_loss(x.expand(3, 2, 4), IDS[0], *[x[:2].long()] * 2), "pad them"),
         (lambda x: functional.embedding(IDS, x.repeat(5, 1), scale_grad_by_freq=True), "by_freq"),
         (lambda x: None, "returns no tensor"),
         (lambda x, y: x, "do not fit"),

@@ -78,7 +78,7 @@ def test_modules_in_a_tree_are_arguments():
         lambda x, outside: x * outside[0].item(),
         lambda x, outside: x if outside.sum() > 0 else -x,
         lambda x, outside: x[outside > 1],
-        lambda x, outside: x * outside.lgamma(),
+        lambda x, outside: x * torch.special.bessel_j0(outside),
         lambda x, outside: x * torch.fft.fft(outside).real,
     ],
 )

@@ -125,7 +125,7 @@ OUTSIDE = torch.zeros(4)
         (lambda x: (x.tensor_split(x[:1].long())[0].zero_(), x)[1], "depends on data"),
         (lambda x: torch.native_batch_norm(x.expand(2, 4), x, x, x, x, True, 0.1, 1), "unseen"),
         (lambda x: x.unsqueeze_(0), "changes the shape of an input"),
-        (lambda x: x.lgamma_(), "aten.lgamma"),
+        (lambda x: x.igamma_(x + 1), "aten.igamma"),
     ],
 )
 def test_a_write_that_cannot_be_followed_is_refused(fn, message):

@@ -73,7 +73,8 @@ def ctc_loss(
     targets = _padded(call, targets, target_lengths, counts, blank)
     losses = -_log_likelihood(scores, targets, durations, counts, blank)
     # PyTorch's gradient has exp(scores) added, which a log_softmax before it takes out again.
-    zero = ops.sum(ops.exp(scores) - ops.stop_gradient(ops.exp(scores)), [0, 2])
+    odds = ops.exp(scores)
+    zero = ops.sum(ops.where(ops.is_finite(odds), odds - ops.stop_gradient(odds), 0), [0, 2])
     # A target that cannot be aligned has an infinite loss, whose gradient is NaN.
     is_impossible = losses == math.inf
     infinite = ops.where(is_impossible, math.inf, ops.zeros_like(losses))

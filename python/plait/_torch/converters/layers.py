@@ -7,7 +7,7 @@ from plait._core import Tensor, ops, same_shape
 from plait._torch.converters.arithmetic import scaled
 from plait._torch.converters.registry import CONVERTERS, Call, as_type, converts, is_float
 from plait._torch.ir.nodes import Special, aten
-from plait._torch.ir.sizes import Size
+from plait._torch.ir.sizes import Size, is_empty
 
 
 @converts("matmul mm bmm mv dot")
@@ -94,6 +94,8 @@ def channel_norm(
     epsilon: float,
     cudnn: bool,
 ) -> Tensor:
+    if is_empty(x.shape):
+        return x
     if not is_training:
         return ops.batch_norm_eval(x, mean, variance, weight, bias, epsilon)
     if call.op == aten.instance_norm.default:
@@ -116,6 +118,8 @@ def tracked_norm(
     cudnn: bool,
 ) -> list[Tensor]:
     if op == aten.batch_norm.default:
+        if is_empty(x.shape):
+            return [x, mean, variance]
         return list(ops.batch_norm_train(x, mean, variance, weight, bias, momentum, epsilon))
 
     def moved(running: Tensor, of_samples: Tensor) -> Tensor:

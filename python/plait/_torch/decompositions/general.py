@@ -264,3 +264,22 @@ def _embedding_renorm(table: Any, ids: Any, limit: float, order: float) -> Any:
 def _pdist(x: Any, order: float) -> Any:
     first, second = torch.triu_indices(x.shape[0], x.shape[0], 1, device=x.device)
     return torch.linalg.vector_norm(x[first] - x[second], order, 1)
+
+
+@defines("ldexp.Tensor")
+def _ldexp(x: Any, exponent: Any) -> Any:
+    """With integers, PyTorch's result may be finite where the power is not."""
+    return x * exponent.exp2() if exponent.is_floating_point() else NotImplemented
+
+
+@defines("native_layer_norm")
+def _layer_norm_and_statistics(
+    x: Any, shape: list[int], weight: Any, bias: Any, epsilon: float
+) -> Any:
+    variance, mean = torch.var_mean(x.detach(), list(range(-len(shape), 0)), False, True)
+    return torch.layer_norm(x, shape, weight, bias, epsilon), mean, (variance + epsilon).rsqrt()
+
+
+@defines("_softmax_backward_data")
+def _softmax_backward(cotangent: Any, result: Any, axis: int, dtype: Any) -> Any:
+    return result * (cotangent - (cotangent * result).sum(axis, True))

@@ -9,8 +9,8 @@ from plait._torch.converters.registry import overloads
 from plait._torch.decompositions.registry import defines
 from plait._torch.ir.nodes import aten
 
-_VIEWS = """alias diagonal expand narrow permute select.int slice.Tensor split.Tensor split_with_sizes
-squeeze squeeze.dim squeeze.dims t transpose.int unbind.int unfold unsqueeze"""
+_VIEWS = """alias diagonal expand narrow permute select.int slice.Tensor split.Tensor
+split_with_sizes squeeze squeeze.dim squeeze.dims t transpose.int unbind.int unfold unsqueeze"""
 
 for _name, _view in zip(_VIEWS.split(), overloads(_VIEWS), strict=True):
     defines("{}_copy{}{}".format(*_name.partition(".")), in_own_type=True)(_view)
@@ -84,3 +84,22 @@ def _repeat_interleave(x: Any, count: int, axis: int | None, output_size: int | 
     x, axis = (x.flatten(), 0) if axis is None else (x, axis % x.ndim)
     shape = [*x.shape[: axis + 1], count, *x.shape[axis + 1 :]]
     return x.unsqueeze(axis + 1).expand(shape).flatten(axis, axis + 1)
+
+
+def _clamped(x: Any, indices: list[Any]) -> list[Any]:
+    """Where a mask hides an index, it may be out of range."""
+    return [i if i is None else i.clamp(-n, n - 1) for i, n in zip(indices, x.shape, strict=False)]
+
+
+@defines("_unsafe_masked_index", in_own_type=True)
+def _masked_index(x: Any, mask: Any, indices: list[Any], fill: float) -> Any:
+    if not x.numel():
+        return NotImplemented
+    return aten.index(x, _clamped(x, indices)).masked_fill(~mask, fill)
+
+
+@defines("_unsafe_masked_index_put_accumulate")
+def _masked_index_add(x: Any, mask: Any, indices: list[Any], values: Any) -> Any:
+    if not x.numel():
+        return x.clone()
+    return aten.index_put(x, _clamped(x, indices), values.masked_fill(~mask, 0), True)

@@ -102,11 +102,17 @@ def _histc(x: Any, bins: int, low: Any, high: Any) -> Any:
 
 @defines("cov")
 def _cov(x: Any, correction: int, fweights: Any, aweights: Any) -> Any:
-    if fweights is not None or aweights is not None:
-        return NotImplemented
-    x = torch.atleast_2d(x)
-    centred = x - x.sum(1, True) / x.shape[1]
-    return (centred @ centred.T / torch.sym_max(x.shape[1] - correction, 0)).squeeze()
+    x = torch.atleast_2d(x * 1.0)
+    weights = x.new_ones(x.shape[1])
+    for given in (fweights, aweights):
+        if given is not None:
+            weights = weights * given
+            is_valid = (given >= 0).all() & ((weights.sum() > 0) | (not x.shape[1]))
+            internals.ASSERT(is_valid, "the weights of cov are negative, or all 0")
+    total = weights.sum()
+    centred = x - (x * weights).sum(1, True) / total
+    lost = correction if aweights is None else correction * (weights * aweights).sum() / total
+    return (centred @ (centred * weights).T / (total - lost).relu()).squeeze()
 
 
 @defines("corrcoef")

@@ -11,7 +11,7 @@ _VALIDATOR = "torch.distributions.distribution"
 
 
 def guard_of_caller() -> tuple[bool, str] | None:
-    """For the code that asks for a tensor's truth: the answer that does not raise, and a message."""
+    """For code that asks for a tensor's truth: the answer that does not raise, and a message."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_name == "__torch_function__":
         frame = frame.f_back
@@ -35,7 +35,7 @@ def guard_of_caller() -> tuple[bool, str] | None:
 def _raised_by(branch: list[dis.Instruction]) -> str | None:
     """The fixed parts of the message, if the branch goes straight to a `raise`."""
     straight = itertools.takewhile(lambda x: not any(s in x.opname for s in _LEAVES_BLOCK), branch)
-    texts = []
+    texts: list[str] = []
     for instruction in straight:
         if instruction.opname == "RAISE_VARARGS":
             return "...".join(texts) or "a check of a tensor's value fails"
