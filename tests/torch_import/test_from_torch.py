@@ -126,7 +126,7 @@ def test_one_error_lists_every_unsupported_op():
         (lambda x: x.numpy(), "has no data"),
         (lambda x: torch.autograd.grad(x.sum(), x), "does not require grad"),
         (lambda x: torch.func.functionalize(torch.sin)(x), "cannot be captured"),
-        (lambda x: functional.ctc_loss(x.expand(3, 2, 4), IDS[0], *[x[:2].long()] * 2), "pad them"),
+        (lambda x: functional.ctc_loss(x.expand(3, 2, 4), x.long(), *[x[:2].long()] * 2), "pad"),
         (lambda x: functional.embedding(IDS, x.repeat(5, 1), scale_grad_by_freq=True), "by_freq"),
         (lambda x: None, "returns no tensor"),
         (lambda x, y: x, "do not fit"),

@@ -10,6 +10,12 @@ import plait
 X = torch.tensor([0.25, 0.5], dtype=torch.float64)
 
 
+@pytest.fixture(autouse=True)
+def default_validation(monkeypatch):
+    """Dynamo turns it off for the whole process."""
+    monkeypatch.setattr(distributions.Distribution, "_validate_args", True)
+
+
 def if_any(x):
     if (x < 0).any():
         raise ValueError(f"x of {x.shape} is negative")

@@ -13,7 +13,7 @@ SKIPPED, HELD, REFUSED, RAW, WRONG = VERDICTS = ("skipped", "held", "refused", "
 def verdict_on(error: Exception) -> tuple[str, str]:
     """And its reason."""
     reason = " ".join(re.sub(r"/\S+/(?=\S+:\d)", "", str(error)).split())[:400]
-    if isinstance(error, plait.Error) and "from_torch" in reason:
+    if isinstance(error, plait.Error) and re.search("from_torch|the import", reason):
         return REFUSED, reason.rpartition("cannot import: ")[2]
     is_mismatch = isinstance(error, AssertionError) and re.search("close|equal|match", reason)
     return WRONG if is_mismatch else RAW, f"{type(error).__name__}: {reason}"

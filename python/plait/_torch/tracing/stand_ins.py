@@ -46,6 +46,8 @@ def _ctc_loss(
     reduction: int | str = 1,
     zero_infinity: bool = False,
 ) -> Any:
+    if log_probs.ndim not in (2, 3) or targets.ndim not in (1, 2):
+        raise recorder.fail("ctc_loss needs scores with 2 or 3 axes, and targets with 1 or 2.")
     reduction = _REDUCTIONS.index(reduction) if isinstance(reduction, str) else reduction
     lengths = (
         x if isinstance(x, torch.Tensor) else torch.tensor(x)
