@@ -28,6 +28,7 @@ Bindings::Bindings(Context& context, const Plan& plan, WorkingMemory& memory)
       plan_(plan),
       memory_(memory),
       is_donated_(plan.inputs.size()),
+      was_short_(plan.inputs.size()),
       addresses_(plan.inputs.size() + plan.outputs.size()) {
   for (const NamedType& input : plan.inputs) sizes_.push_back(input.type.num_bytes());
   for (const NamedType& output : plan.outputs) sizes_.push_back(output.type.num_bytes());
@@ -77,15 +78,18 @@ void Bindings::unbind(const std::vector<Array>& outputs, Queue& queue) const {
 
 void* Bindings::bind_input(size_t position, const Array& input, Queue& queue) {
   const Device device = input.device();
+  const size_t size = input.type().num_bytes();
   if (device == plait::cuda(context_.index())) {
     if (is_donated_[position]) {
       usage_of(input).before_write(queue);
     } else {
       usage_of(input).before_read(queue);
+      if (size < sizes_[position]) was_short_[position] = true;
     }
-    if (is_usable(input, sizes_[position])) return data_of(input);
+    // A padded plan also copies the odd input that fills it, whose address would need a CUDA graph
+    // of its own.
+    if (!was_short_[position] && is_usable(input, sizes_[position])) return data_of(input);
   }
-  const size_t size = input.type().num_bytes();
   void* copy = memory_.input_copy(position, sizes_[position]);
   if (device == plait::cuda(context_.index())) {
     copy_on_device(copy, data_of(input), size, queue);

@@ -38,6 +38,7 @@ class Bindings {
   const Plan& plan_;
   WorkingMemory& memory_;
   std::vector<bool> is_donated_;  // by input
+  std::vector<bool> was_short_;   // by input: whether one has been smaller than the plan's
   std::vector<size_t> sizes_;     // in bytes, as `addresses_`
   std::vector<void*> addresses_;
   bool has_copies_out_ = false;

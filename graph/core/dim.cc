@@ -20,9 +20,9 @@ namespace {
 using Kind = SizeEntry::Kind;
 
 // The text form reads these as something else.
-constexpr std::array<std::string_view, 19> kReserved = {
-    "max",  "min",  "f64",   "f32", "f16", "bf16",  "i64",   "i32",    "u32",     "u8",
-    "bool", "true", "false", "inf", "nan", "graph", "array", "base64", "external"};
+constexpr auto kReserved = std::to_array<std::string_view>(
+    {"max",  "min",   "f64", "f32", "f16",   "bf16",  "i64",    "i32",      "u32", "u8", "bool",
+     "true", "false", "inf", "nan", "graph", "array", "base64", "external", "i16", "i8"});
 
 bool are_fixed(Dim a, Dim b) { return !is_named(a) && !is_named(b); }
 

@@ -75,6 +75,38 @@ class Prover {
   int steps_ = 200;
 };
 
+// With `value` in place of the variable, wherever that is a factor of a term.
+Dim replaced(const Polynomial& terms, const SizeEntry* variable, const Polynomial& value) {
+  Polynomial result;
+  for (const auto& [monomial, coefficient] : terms) {
+    Polynomial term = terms_of(coefficient);
+    for (const SizeEntry* factor : monomial)
+      term = term * (factor == variable ? value : factor->terms);
+    result = plus(std::move(result), term);
+  }
+  return dim_of(std::move(result));
+}
+
+bool rises(Dim size, int splits) {
+  const SizeEntry* entry = find_entry(size);
+  if (entry == nullptr || entry->kind == Kind::name) return true;
+  if (entry->kind != Kind::polynomial)
+    return rises(entry->first, splits) && !is_named(entry->second);
+  for (const auto& [monomial, coefficient] : entry->terms) {
+    const auto factor_rises = [&, alone = monomial.size() == 1](const SizeEntry* factor) {
+      return rises(factor->code, splits) && (alone || factor->least >= 0);
+    };
+    if (monomial.empty() || (coefficient > 0 && std::ranges::all_of(monomial, factor_rises)))
+      continue;
+    // A minimum is a - max(a - b, 0). Its two pieces meet, so it rises if both do.
+    const auto kink = std::ranges::find(monomial, Kind::positive_part, &SizeEntry::kind);
+    return kink != monomial.end() && splits > 0 &&
+           rises(replaced(entry->terms, *kink, {}), splits - 1) &&
+           rises(replaced(entry->terms, *kink, terms_of((*kink)->first)), splits - 1);
+  }
+  return true;
+}
+
 class Parser {
  public:
   Parser(std::string_view& text, const DimNames& names) : text_(text), names_(names) {}
@@ -219,17 +251,12 @@ std::optional<Dim> exact_quotient(Dim a, Dim b) {
 }
 
 bool is_increasing(Dim size) {
-  const SizeEntry* entry = find_entry(size);
-  if (entry == nullptr || entry->kind == Kind::name) return true;
-  if (entry->kind != Kind::polynomial)
-    return is_increasing(entry->first) && !is_named(entry->second);
-  return std::ranges::all_of(entry->terms, [](const auto& term) {
-    const auto& [monomial, coefficient] = term;
-    const auto rises = [alone = monomial.size() == 1](const SizeEntry* factor) {
-      return is_increasing(factor->code) && (alone || factor->least >= 0);
-    };
-    return monomial.empty() || (coefficient > 0 && std::ranges::all_of(monomial, rises));
-  });
+  constexpr int kMaxSplits = 6;
+  try {
+    return rises(size, kMaxSplits);
+  } catch (const Error&) {
+    return false;  // A piece grew too long.
+  }
 }
 
 int64_t fixed_size(Dim size, std::string_view what) {

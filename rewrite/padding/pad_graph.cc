@@ -14,6 +14,8 @@
 #include "plait/rewrite/padding/padded_tensor.h"
 #include "plait/rewrite/passes/node_replacement.h"
 #include "plait/trace/ops.h"
+#include "plait/trace/ops/linalg_parts.h"
+#include "plait/trace/subgraph.h"
 
 namespace plait::internal {
 namespace {
@@ -25,6 +27,10 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 [[noreturn]] void refuse(const Node& node) {
   fail_with(absl::StatusCode::kUnimplemented, location_prefix(node.provenance), info(node.op).name,
             " cannot be padded here.");
+}
+
+Scalar extreme_of(DType dtype, bool largest) {
+  return dtype == boolean ? Scalar(largest) : convert(largest ? kInfinity : -kInfinity, dtype);
 }
 
 bool is_attention(Op op) { return op == Op::attention || op == Op::attention_backward; }
@@ -82,18 +88,57 @@ std::vector<bool> find_values_to_zero(const GraphData& graph) {
   return wanted;
 }
 
+// Each axis must have room at the largest sizes for what it holds at any smaller ones.
+void check_room(const GraphData& graph, const Padding& padding) {
+  for (const TensorType& type : graph.types) {
+    for (const Dim size : type.shape) {
+      if (!size.is_named() || (is_increasing(size) && padding.room_for(size) > 0)) continue;
+      fail_with(absl::StatusCode::kUnimplemented, "the size ", to_string(size),
+                " cannot be padded.");
+    }
+  }
+}
+
+// Whether it ends without an error of the run, whatever its inputs hold.
+bool takes_any_values(const GraphData& graph) {
+  return std::ranges::all_of(graph.nodes, [&](const Node& node) {
+    const auto holds_floats = [&](ValueId value) { return is_float(graph.types[value].dtype); };
+    switch (info(node.op).family) {
+      case Family::elementwise:
+      case Family::view:
+      case Family::reduction:
+      case Family::contraction:
+        return node.op != Op::check_index;
+      case Family::composite:
+        return node.op == Op::random_bits || std::ranges::all_of(node.operands, holds_floats);
+      default:
+        return node.operands.empty() || node.op == Op::barrier;
+    }
+  });
+}
+
 class Padder {
  public:
   Padder(const GraphData& graph, Padding& padding)
       : graph_(graph),
         padding_(padding),
         values_(graph.types.size()),
-        to_zero_(find_values_to_zero(graph)) {}
+        to_zero_(find_values_to_zero(graph)) {
+    check_room(graph, padding);
+  }
 
+  Padded run(const Padded& inputs) {
+    for (size_t i = 0; i < inputs.size(); ++i) bind(graph_.inputs[i].value, inputs[i]);
+    for (const Node& node : graph_.nodes) visit(node);
+    Padded outputs;
+    for (const NamedValue& output : graph_.outputs) outputs.push_back(values_[output.value]);
+    return outputs;
+  }
+
+ private:
   void bind(ValueId value, PaddedTensor x) {
     values_[value] = to_zero_[value] ? zeroed(x) : std::move(x);
   }
-  const PaddedTensor& at(ValueId value) const { return values_[value]; }
 
   void visit(const Node& node) {
     const Rewriting in_place_of(node);
@@ -104,7 +149,6 @@ class Padder {
     for (size_t i = 0; i < results.size(); ++i) bind(node.results[i], results[i]);
   }
 
- private:
   const Shape& shape_of(ValueId value) const { return graph_.types[value].shape; }
   const Shape& operand_shape(size_t i) const { return shape_of(node_->operands[i]); }
   const Shape& result_shape() const { return shape_of(node_->results[0]); }
@@ -132,8 +176,11 @@ class Padder {
     }
     Tensors operands;
     for (const PaddedTensor& one : x) operands.push_back(one.tensor);
+    return as_results(Trace::current().append(node_->op, operands, attributes));
+  }
+  Padded as_results(const Tensors& tensors) const {
     Padded results;
-    for (const Tensor& y : Trace::current().append(node_->op, operands, attributes))
+    for (const Tensor& y : tensors)
       results.push_back({y, plain_factors(shape_of(node_->results[results.size()]))});
     return results;
   }
@@ -199,14 +246,22 @@ class Padder {
       case Op::scatter_add:
         return indexed(x);
       case Op::argsort:
-        if (is_named(operand_shape(0)[node.attributes.integer("axis")])) refuse(node);
-        return apply_to_plain(x);
+        return sorted(x[0]);
+      case Op::fft:
+        return transformed(x[0]);
       case Op::attention:
       case Op::attention_backward:
         return attention(x);
+      case Op::cond:
+        return branched(x);
+      case Op::scan:
+        return scanned(x);
+      case Op::while_loop:
+        return repeated(x);
       default:
         break;
     }
+    if (info(node.op).family == Family::linalg) return factorized(x);
     if (is_matmul(node.op)) return matmul(x);
     if (info(node.op).family == Family::reduction) return reduced(x[0]);
     if (info(node.op).family == Family::elementwise || node.op == Op::broadcast) {
@@ -215,6 +270,60 @@ class Padder {
     }
     if (node.attributes.find("stride") != nullptr) return windows(x);
     refuse(node);
+  }
+
+  Tensors plain_tensors(const Padded& x) {
+    Tensors tensors;
+    for (const PaddedTensor& one : x) tensors.push_back(plain(one).tensor);
+    return tensors;
+  }
+
+  // One of the node's graphs, in the trace that records it anew. Each axis is a single factor.
+  Tensors inside(const char* name, const Tensors& inputs) const {
+    const GraphData body = in_primitives(subgraph_of(node_->attributes, name));
+    Padding own = padding_;  // What it computes here must stay here.
+    Padded x;
+    for (const NamedValue& input : body.inputs)
+      x.push_back({inputs[x.size()], plain_factors(body.types[input.value].shape)});
+    Padder padder(body, own);
+    return padder.plain_tensors(padder.run(x));
+  }
+
+  Padded branched(const Padded& x) {
+    const Tensors inputs = plain_tensors({x.begin() + 1, x.end()});
+    return as_results(record_cond(
+        x[0].tensor, [&] { return inside("if_true", inputs); },
+        [&] { return inside("if_false", inputs); }));
+  }
+
+  Padded repeated(const Padded& x) {
+    const LoopOperands<Tensor> given = loop_operands(node_->attributes, plain_tensors(x));
+    const auto graph = [&](const char* name) {
+      return [&, name](const Tensors& now) { return inside(name, chained(now, given.shared)); };
+    };
+    return as_results(record_while_loop(graph("condition"), graph("body"), given.carries));
+  }
+
+  // A step in the padding runs, but leaves the carries as they are.
+  Padded scanned(const Padded& x) {
+    LoopOperands<Tensor> given = loop_operands(node_->attributes, plain_tensors(x));
+    const int64_t length = node_->attributes.integer("length");
+    const size_t sequences = given.sequences.size();
+    if (is_named(length)) {
+      if (!is_increasing(length) || !takes_any_values(subgraph_of(node_->attributes)))
+        refuse(*node_);
+      given.sequences.push_back(iota(padding_.room_for(length)) < padding_.real(length));
+    }
+    const auto step = [&](const Tensors& inputs) {
+      Cursor<Tensor> list(inputs);
+      const Tensors carries = list.next(given.carries.size());
+      Tensors outputs = inside("body", chained(carries, given.shared, list.next(sequences)));
+      for (size_t i = 0; is_named(length) && i < carries.size(); ++i)
+        outputs[i] = where(inputs.back(), outputs[i], carries[i]);
+      return outputs;
+    };
+    return as_results(record_scan(step, given.carries, given.sequences, padding_.room_for(length),
+                                  node_->attributes.flag("reverse")));
   }
 
   // Padding must not fail a check. An index that is real but too large for the real size must.
@@ -233,13 +342,36 @@ class Padder {
     return indices;
   }
 
+  // Padding is the identity, and zeros on a right-hand side. Beside a square matrix that is a block
+  // of its own, which leaves the real block's Cholesky and LU factors as they are.
+  Padded factorized(Padded x) {
+    const Op op = node_->op;
+    for (PaddedTensor& one : x) one = zeroed(plain(one));
+    if (op == Op::pivot_order) return apply(x);  // It passes over a pivot of 0.
+    const Shape sides = tail(operand_shape(0), 2);
+    if (any_named(sides) &&
+        (sides[0] != sides[1] || op == Op::qr || op == Op::eigh || op == Op::svd))
+      refuse(*node_);
+    Tensor& a = x[0].tensor;
+    if (const std::optional<Tensor> is_real = padding_.is_real(x[0].factors, range(a.rank())))
+      a = where(*is_real, a, identity_like(a));
+    return apply(x);
+  }
+
+  // The sort is stable, so padding that ties with the last value stays behind it.
+  Padded sorted(const PaddedTensor& x) {
+    const bool descends = node_->attributes.flag("descending");
+    const DType dtype = x.tensor.dtype();
+    const Scalar last = is_float(dtype) && !descends
+                            ? Scalar(std::numeric_limits<double>::quiet_NaN())
+                            : extreme_of(dtype, !descends);
+    return apply({padding_.filled(plain(x), {node_->attributes.integer("axis")}, last)});
+  }
+
   Padded reduced(const PaddedTensor& x) {
     const Ints& axes = node_->attributes.ints("axes");
-    const DType dtype = x.tensor.dtype();
-    const double infinite = node_->op == Op::amax ? -kInfinity : kInfinity;
-    const Scalar neutral = node_->op == Op::sum ? Scalar(false)
-                           : dtype == boolean   ? Scalar(infinite > 0)
-                                                : convert(infinite, dtype);
+    const Scalar neutral =
+        node_->op == Op::sum ? Scalar(false) : extreme_of(x.tensor.dtype(), node_->op != Op::amax);
     AxisFactors factors;
     for (const int64_t axis : without(range(x.tensor.rank()), axes))
       factors.push_back(x.factors[axis]);
@@ -401,6 +533,15 @@ class Padder {
     return apply(x);
   }
 
+  // Only the batch can be padded. A library may transform two real signals as one complex signal.
+  Padded transformed(const PaddedTensor& x) {
+    const int64_t core = std::ssize(node_->attributes.ints("size"));
+    if (any_named(joined(tail(operand_shape(0), core), tail(result_shape(), core)))) refuse(*node_);
+    AxisFactors factors = plain_factors(result_shape());
+    std::copy(x.factors.begin(), x.factors.end() - core, factors.begin());
+    return apply({zeroed(plain(x, range(x.tensor.rank() - core, x.tensor.rank())))}, factors);
+  }
+
   // Convolutions, unfold and fold. Padding acts as the zeros that would lie there.
   Padded windows(Padded x) {
     const bool is_convolution = info(node_->op).family == Family::contraction;
@@ -433,22 +574,10 @@ class Padder {
   const Node* node_ = nullptr;
 };
 
-// Each axis must have room at the largest sizes for what it holds at any smaller ones.
-void check_room(const GraphData& graph, const DimValues& largest) {
-  for (const TensorType& type : graph.types) {
-    for (const Dim size : type.shape) {
-      if (!size.is_named() || (is_increasing(size) && size.with(largest).code() > 0)) continue;
-      fail_with(absl::StatusCode::kUnimplemented, "the size ", to_string(size),
-                " cannot be padded.");
-    }
-  }
-}
-
 }  // namespace
 
 GraphData pad_graph(const GraphData& graph, const DimValues& largest) {
   const GraphData parts = in_primitives(graph);
-  check_room(parts, largest);
   Trace trace(Trace::Kind::root);
   trace.origin() =
       Origin{.name = "padding", .provenance = {.made_by = "padding"}, .rewriting = true};
@@ -459,17 +588,17 @@ GraphData pad_graph(const GraphData& graph, const DimValues& largest) {
   while (std::ranges::count(parts.inputs, sizes, &NamedValue::name) > 0) sizes += "_";
   Padding padding(largest, trace.add_input(sizes, {i64, {std::ssize(largest)}}));
   Padder padder(parts, padding);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const ValueId value = parts.inputs[i].value;
-    const Shape& shape = parts.types[value].shape;
-    padder.bind(value, any_named(shape)
-                           ? padding.reshaped({flatten(inputs[i]), {{product(shape)}}}, shape)
-                           : PaddedTensor{inputs[i], plain_factors(shape)});
+  Padded given;
+  for (const NamedValue& input : parts.inputs) {
+    const Tensor& x = inputs[given.size()];
+    const Shape& shape = parts.types[input.value].shape;
+    given.push_back(any_named(shape) ? padding.reshaped({flatten(x), {{product(shape)}}}, shape)
+                                     : PaddedTensor{x, plain_factors(shape)});
   }
-  for (const Node& node : parts.nodes) padder.visit(node);
+  const Padded results = padder.run(given);
   Tensors outputs;
   for (const NamedValue& output : parts.outputs) {
-    const PaddedTensor& y = padder.at(output.value);
+    const PaddedTensor& y = results[outputs.size()];
     const Shape flat = {parts.types[output.value].num_elements()};
     outputs.push_back(any_named(flat)
                           ? reshape(padding.with_factors(padding.reshaped(y, flat), 0, flat).tensor,

@@ -15,6 +15,7 @@
 #include "plait/tests/laws/variants.h"
 #include "plait/tests/support/agreement.h"
 #include "plait/tests/support/backends.h"
+#include "plait/tests/support/closeness.h"
 #include "plait/tests/support/status.h"
 
 namespace plait::test {
@@ -152,6 +153,66 @@ TEST(Padding, DoesNotTurnAnInfiniteResultIntoNan) {
   const Arrays inputs = {filled_array({f32, {2, 1}}, 1), make_array({f32, {1, 2}}, {kInfinity, 3})};
   const Arrays padded = padded_results(graph, n, 2, inputs, results_of(graph, inputs)).value();
   EXPECT_EQ(values_of(padded[0]), (std::vector<double>{kInfinity, 6}));
+}
+
+Tensor recurrence(const Tensor& x, bool reverse) {
+  const auto step = [&](const Tensor& state, const Tensor& row) {
+    const Tensor next = tanh(state * mean(row) + row);
+    return std::pair(next, next * sum(x));
+  };
+  const auto [last, all] = scan(step, ones({x.dim(1)}), x, {.reverse = reverse});
+  return all + last;
+}
+
+// Both axes of their argument have the name.
+const std::map<std::string, std::function<Tensor(const Tensor&)>>& functions_to_pad() {
+  static const std::map<std::string, std::function<Tensor(const Tensor&)>> all = {
+      {"scan", [](const Tensor& x) { return recurrence(x, false); }},
+      {"reversed_scan", [](const Tensor& x) { return recurrence(x, true); }},
+      {"scan_gradient", grad([](const Tensor& x) { return sum(sin(recurrence(x, false))); })},
+      {"cond",
+       [](const Tensor& x) {
+         return cond(sum(x) > 0, [&] { return x / amax(abs(x)); }, [&] { return x - mean(x); });
+       }},
+      {"while_loop",
+       [](const Tensor& x) {
+         return while_loop([](const Tensor& y) { return sum(y * y) < 500; },
+                           [&](const Tensor& y) { return y * 2 + mean(abs(x)); }, abs(x));
+       }},
+      {"sort_with_nans", [](const Tensor& x) { return argsort(log(x)); }},
+      {"falling_sort_with_infinities",
+       [](const Tensor& x) { return argsort(log(relu(x)), {.descending = true}); }},
+      {"sort_of_integers", [](const Tensor& x) { return argsort(cast(x * 3, i32), {.axis = 0}); }},
+      {"sort_of_bools", [](const Tensor& x) { return argsort(x > 0); }},
+      {"first_few", [](const Tensor& x) { return softmax(flatten(slice(x, 1, 0, 3)), 0); }}};
+  return all;
+}
+
+TEST(Padding, ServesLoopsBranchesSortsAndMinima) {
+  const Dim n("n", {1, 7});
+  for (const auto& [name, fn] : functions_to_pad()) {
+    const Graph graph = value_of(capture(fn, TensorType{f32, {n, n}}));
+    for (const int64_t size : {1, 2, 4, 7}) {
+      SCOPED_TRACE(absl::StrCat(name, " at ", size));
+      const Arrays inputs = {random_array({f32, {size, size}}, size)};
+      const Arrays expected = results_of(graph, inputs);
+      const std::optional<Arrays> padded = padded_results(graph, n, size, inputs, expected);
+      ASSERT_TRUE(padded.has_value());
+      EXPECT_TRUE(is_close(padded.value_or(Arrays()), expected, {f32}));
+    }
+  }
+}
+
+TEST(Padding, LeavesAScanWhoseSpareStepsCouldFail) {
+  const Dim n("n", {1, 7});
+  const auto fn = [](const Tensor& table, const Tensor& rows) {
+    const auto step = [&](const Tensor& total, const Tensor& row) {
+      return std::pair(total + take(table, 0, row), total);
+    };
+    return scan(step, zeros({}), rows).first;
+  };
+  const Graph graph = value_of(capture(fn, TensorType{f32, {3}}, TensorType{i64, {n}}));
+  EXPECT_FALSE(padded_results(graph, n, 2, {}, {}).has_value());
 }
 
 class SizedProgram : public ::testing::TestWithParam<SampleOnDevice> {

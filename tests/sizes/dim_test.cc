@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "plait/graph/core/sizes.h"
 #include "plait/plait.h"
 #include "plait/tests/support/arrays.h"
 #include "plait/tests/support/status.h"
@@ -37,8 +38,21 @@ TEST(Dim, ComputesAsItsValuesDoAndStaysInItsBounds) {
       ASSERT_EQ(size.with(values).code(), value) << size;
       ASSERT_LE(size.bounds().min, value) << size;
       ASSERT_GE(size.bounds().max, value) << size;
+      if (!internal::is_increasing(size)) continue;
+      for (const DimValues& more : {DimValues{{"n", 7}, {"t", values.at("t")}},
+                                    DimValues{{"n", values.at("n")}, {"t", 10}}})
+        ASSERT_LE(value, size.with(more).code()) << size;
     }
   }
+}
+
+TEST(Dim, AMinimumOfRisingSizesRises) {
+  const Dim n("n", {0, 7});
+  const Dim t("t", {2, 10});
+  for (const Dim size : {min(t, 4), n * min(t, 4), min(n, t) * min(n + 1, 5), min(t, 6) / 2})
+    EXPECT_TRUE(internal::is_increasing(size)) << size;
+  for (const Dim size : {10 - t, t % 4, min(t, 10 - n), max(5 - t, 0), n * max(t, 8 - t)})
+    EXPECT_FALSE(internal::is_increasing(size)) << size;
 }
 
 TEST(Dim, ABranchThatTheBoundsLeaveOpenNamesItsLine) {
