@@ -28,6 +28,8 @@ enum class Family : uint8_t {
   reduction,
   indexing,
   contraction,
+  linalg,
+  spectral,
   composite,  // defined by its decomposition into other ops
   call,       // applies the graph in its attribute `body`
   control,    // decides what runs, and when
@@ -47,6 +49,7 @@ enum class Batching : uint8_t {
   named_axes,    // those in its attribute `axis` or `axes`
   lines,         // the same, but no sum of parts gives the result: a scan or a sort
   last_axis,     // of the first operand
+  matrices,      // the last two of the first operand
   windows,       // a last axis for each `stride`
   resizing,      // a last axis for each `size`
   matmul,        // as dot_general

@@ -20,6 +20,10 @@ constexpr const char* color_of(DType dtype) {
       return "#b4e0c4";
     case i32:
       return "#d9f2dc";
+    case i16:
+      return "#c5ece8";
+    case i8:
+      return "#e3f0b8";
     case u32:
       return "#d9cdf3";
     case u8:

@@ -44,8 +44,8 @@ int64_t reach(const Index& index) {
 }  // namespace
 
 const char* register_type(DType dtype) {
-  constexpr std::array kNames = {"double", "float", "float", "float", "i64",
-                                 "int",    "u32",   "u8",    "bool"};
+  constexpr std::array kNames = {"double", "float", "float", "float", "i64", "int",
+                                 "u32",    "u8",    "bool",  "i16",   "i8"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 

@@ -44,6 +44,8 @@ FN float round_to_odd(double x) {
 FN i64 saturate_i64(double x) { return x != x ? 0 : __double2ll_rz(x); }
 FN int saturate_i32(double x) { return x != x ? 0 : __double2int_rz(x); }
 FN u32 saturate_u32(double x) { return x != x ? 0 : __double2uint_rz(x); }
+FN i16 saturate_i16(double x) { return x >= 32767 ? 32767 : x <= -32768 ? -32768 : saturate_i32(x); }
+FN i8 saturate_i8(double x) { return x >= 127 ? 127 : x <= -128 ? -128 : saturate_i32(x); }
 FN u8 saturate_u8(double x) { return x >= 255 ? 255 : saturate_u32(x); }
 
 template <class T> FN T floored_remainder(T a, T b) {

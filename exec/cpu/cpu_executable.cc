@@ -13,6 +13,8 @@
 #include "plait/exec/cpu/memory.h"
 #include "plait/exec/cpu/thread_pool.h"
 #include "plait/exec/cpu/tiled_kernel.h"
+#include "plait/exec/fft/host_fft.h"
+#include "plait/exec/linalg/host_linalg.h"
 #include "plait/exec/parallel/collective_step.h"
 #include "plait/exec/plan/ir/step_work.h"
 #include "plait/exec/plan/ir/walk.h"
@@ -160,6 +162,16 @@ class CpuExecutable final : public Executable, private Machine {
       run_gemm(*gemm, arguments[0], arguments[1], arguments[2], threads_, instructions_);
       return;
     }
+    if (const auto* linalg = step.as<LinalgCall>()) {
+      constexpr double kOverhead = 500;  // in cycles, of a matrix's copies
+      parallel_for(linalg->batch, kOverhead + linalg->flops(), threads_,
+                   [&](int64_t begin, int64_t end) { run_linalg(*linalg, arguments, begin, end); });
+      return;
+    }
+    if (const auto* fft = step.as<Fft>()) {
+      fft->dtype == f64 ? run_fft<double>(*fft, arguments) : run_fft<float>(*fft, arguments);
+      return;
+    }
     if (const auto* call = step.as<CustomCall>()) {
       const BoundCustomOp& op = custom_ops_.at(step.id);
       op.run(op->cpu, *call->signature, arguments);
@@ -174,6 +186,13 @@ class CpuExecutable final : public Executable, private Machine {
     if (const auto bad = kernel->run(arguments, threads_)) {
       fail_with(absl::StatusCode::kOutOfRange, plan_.index_errors[bad->site].message(bad->index));
     }
+  }
+
+  template <class T>
+  void run_fft(const Fft& fft, std::span<void*> arguments) const {
+    host_fft(
+        fft.form, fft.batch, static_cast<const T*>(arguments[0]), static_cast<T*>(arguments[1]),
+        [&](int64_t count, double cost, auto body) { parallel_for(count, cost, threads_, body); });
   }
 
   void copy(void* target, const void* source, size_t bytes) override {

@@ -17,9 +17,9 @@ constexpr DType lane_dtype(DType dtype) {
 
 // In the order of DType.
 template <DType kType>
-using Stored = std::tuple_element_t<
-    static_cast<size_t>(kType),
-    std::tuple<double, float, uint16_t, uint16_t, int64_t, int32_t, uint32_t, uint8_t, uint8_t>>;
+using Stored = std::tuple_element_t<static_cast<size_t>(kType),
+                                    std::tuple<double, float, uint16_t, uint16_t, int64_t, int32_t,
+                                               uint32_t, uint8_t, uint8_t, int16_t, int8_t>>;
 
 template <DType kType>
 using Lane = Stored<lane_dtype(kType)>;
@@ -51,6 +51,8 @@ auto with_dtype(DType dtype, const Visitor& visitor) {
   if (dtype == bf16) return visitor.template operator()<bf16>();
   if (dtype == i64) return visitor.template operator()<i64>();
   if (dtype == i32) return visitor.template operator()<i32>();
+  if (dtype == i16) return visitor.template operator()<i16>();
+  if (dtype == i8) return visitor.template operator()<i8>();
   if (dtype == u32) return visitor.template operator()<u32>();
   if (dtype == u8) return visitor.template operator()<u8>();
   return visitor.template operator()<boolean>();

@@ -27,6 +27,13 @@ constexpr auto& get_capture_info = cudaStreamGetCaptureInfo_v3;
 
 // Steps with the same workspace take turns, even if they put nothing in it.
 bool must_take_turns(const CompiledPlan& compiled, const Step& step) {
+  if (step.as<LinalgCall>() != nullptr) return true;  // They share their handles.
+  const auto* control = step.as<Control>();
+  const auto holds_one = [&](const Routine& body) {
+    return std::ranges::any_of(body.steps,
+                               [&](const Step& inner) { return must_take_turns(compiled, inner); });
+  };
+  if (control != nullptr && std::ranges::any_of(control->bodies, holds_one)) return true;
   return compiled.calls_must_not_overlap && !is_generated(step);
 }
 

@@ -35,7 +35,7 @@ std::set<LibraryCall> prepare_calls(CompiledPlan& compiled, const PlanOptions& o
       refused.insert(without_layouts(*call));
       return;
     }
-    if (step.as<CustomCall>() == nullptr) {
+    if (step.as<CustomCall>() == nullptr && step.as<Fft>() == nullptr) {
       compiled.calls_must_not_overlap =
           has_fault(cublas_platform(), Fault::concurrent_tensor_memory);
     }

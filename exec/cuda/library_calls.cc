@@ -1,5 +1,6 @@
 #include "plait/exec/cuda/library_calls.h"
 
+#include <mutex>
 #include <numeric>
 #include <string>
 #include <thread>
@@ -8,6 +9,7 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/substitute.h"
 #include "plait/exec/background.h"
+#include "plait/exec/cuda/context.h"
 #include "plait/exec/cuda/fallback_log.h"
 #include "plait/exec/cuda/libraries/check.h"
 #include "plait/exec/cuda/libraries/device_scope.h"
@@ -140,6 +142,26 @@ std::optional<PreparedCall> CallPreparer::prepare(const Attention& call, const R
                                                                cudaStream_t stream) {
                         plan.run(library, attention_tensors(call, at), workspace, stream);
                       }};
+}
+
+std::optional<PreparedCall> CallPreparer::prepare(const Fft& call, const Routine&, const Step&) {
+  std::shared_ptr<const FftPlan>& plan = ffts_[call];
+  if (plan == nullptr) plan = std::make_shared<FftPlan>(call);
+  static std::once_flag once;
+  std::call_once(once, watch_for_exit);
+  return PreparedCall{plan->workspace_bytes(),
+                      [plan](std::span<void*> at, void* workspace, cudaStream_t stream) {
+                        plan->run(at[0], at[1], workspace, stream);
+                      }};
+}
+
+std::optional<PreparedCall> CallPreparer::prepare(const LinalgCall& call, const Routine&,
+                                                  const Step&) {
+  const BesideCaptures harmless;
+  LinalgPlan plan = plan_linalg(call, solver_);
+  static std::once_flag once;
+  std::call_once(once, watch_for_exit);
+  return PreparedCall{plan.workspace_bytes, std::move(plan.launch), plan.capturable};
 }
 
 std::optional<PreparedCall> CallPreparer::prepare(const CustomCall& call, const Routine&,

@@ -15,6 +15,8 @@
 
 #include "plait/exec/cuda/libraries/cublas/gemm.h"
 #include "plait/exec/cuda/libraries/cudnn/attention.h"
+#include "plait/exec/cuda/libraries/cufft/fft.h"
+#include "plait/exec/cuda/libraries/cusolver/linalg.h"
 #include "plait/exec/cuda/libraries/kernel_module.h"
 #include "plait/exec/plan/ir/routine.h"
 
@@ -39,6 +41,8 @@ class CallPreparer {
   std::optional<PreparedCall> prepare(const Gemm& call, const Routine& routine, const Step& step);
   std::optional<PreparedCall> prepare(const Convolution& call, const Routine&, const Step&);
   std::optional<PreparedCall> prepare(const Attention& call, const Routine&, const Step&);
+  std::optional<PreparedCall> prepare(const Fft& call, const Routine&, const Step&);
+  std::optional<PreparedCall> prepare(const LinalgCall& call, const Routine&, const Step&);
   std::optional<PreparedCall> prepare(const CustomCall& call, const Routine&, const Step& step);
   Cudnn& cudnn();
 
@@ -47,6 +51,8 @@ class CallPreparer {
   std::map<std::tuple<Gemm, int64_t, int64_t, int64_t>, GemmPlan> gemms_;  // with its alignments
   std::map<Convolution, std::optional<ConvolutionPlan>> convolutions_;
   std::map<Attention, std::shared_future<std::optional<AttentionPlan>>> attentions_;
+  std::map<Fft, std::shared_ptr<const FftPlan>> ffts_;
+  std::shared_ptr<SolverSession> solver_;
   std::map<std::string, std::shared_ptr<const KernelModule>> modules_;  // by source
 };
 

@@ -144,7 +144,7 @@ std::vector<StepTime> Runner::profile(const std::vector<Array>& inputs) {
   };
   // In a graph if possible, so that the host's time to launch a step is not counted.
   OwnedHandle<cudaGraphExec_t> graph;
-  if (!branches_on_data(compiled_.plan)) {
+  if (compiled_.capturable && !branches_on_data(compiled_.plan)) {
     graph = capture_graph([&](cudaStream_t stream) { launch(stream, cudaEventRecordExternal); });
   }
 

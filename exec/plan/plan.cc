@@ -46,6 +46,8 @@ PlanPasses graph_passes() {
        "Sums the updates that meet in a scatter_add first, in a fixed order."},
       {"lower_sorts_and_scans", lower_sorts_and_scans, kOnGpu,
        "Gives long sorts and running sums to Plait's own kernels."},
+      {"lower_linalg", lower_linalg, kAlways,
+       "Widens factorisations of halves, and completes what cuSOLVER leaves undefined."},
       {"aligned_products", align_matmuls, kOnGpu,
        "Pads a long odd axis of a half matmul, for cuBLASLt's fast kernels."},
       {"joined_products", join_summed_matmuls, kOnGpu | kRelaxed,

@@ -31,7 +31,12 @@ Array evaluate_view(const Evaluation& evaluation);
 Array evaluate_window(const Evaluation& evaluation);
 Array evaluate_statistic(const Evaluation& evaluation);
 Array evaluate_lines(const Evaluation& evaluation);
+Array evaluate_fft(const Evaluation& evaluation);
 Array evaluate_random_bits(const Evaluation& evaluation);
+
+// A primitive of graph/linalg_ops.def.
+std::vector<Array> evaluate_linalg(const Node& node, const std::vector<Array>& operands,
+                                   const Types& types);
 
 // An op of graph/subgraph_ops.def, and a graph that it holds.
 std::vector<Array> evaluate_subgraph_op(const Node& node, const std::vector<Array>& operands,

@@ -31,6 +31,8 @@ Evaluator evaluator_of(Op op) {
     case Op::upsample_linear:
     case Op::adaptive_avg_pool:
       return evaluate_lines;
+    case Op::fft:
+      return evaluate_fft;
     case Op::random_bits:
       return evaluate_random_bits;
     default:

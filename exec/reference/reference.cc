@@ -112,6 +112,7 @@ std::vector<Array> evaluate_as(Op reported_op, const GraphData& graph, const Nod
     return evaluate_subgraph_op(node, operands, types);
   }
   if (family == Family::collective) return evaluate_collective(node, operands, types);
+  if (family == Family::linalg) return evaluate_linalg(node, operands, types);
   if (family == Family::custom)
     return evaluate_custom_call(node, operands, graph.types_of(node.operands));
   const Evaluator evaluate = evaluator_of(node.op);

@@ -27,12 +27,16 @@ constexpr DType dtype_of() {
     return i64;
   else if constexpr (std::is_same_v<T, int32_t>)
     return i32;
+  else if constexpr (std::is_same_v<T, int16_t>)
+    return i16;
+  else if constexpr (std::is_same_v<T, int8_t>)
+    return i8;
   else if constexpr (std::is_same_v<T, uint32_t>)
     return u32;
   else if constexpr (std::is_same_v<T, uint8_t>)
     return u8;
   else
-    static_assert(sizeof(T) == 0, "use double, float, int64_t, int32_t, uint32_t or uint8_t");
+    static_assert(sizeof(T) == 0, "use double, float, int8_t to int64_t, uint32_t or uint8_t");
 }
 
 }  // namespace internal

@@ -44,6 +44,8 @@ int64_t to_integer(Scalar value, DType dtype) {
 int64_t float_to_integer(double value, DType dtype) {
   if (std::isnan(value)) return 0;
   if (dtype == i32) return saturate<int32_t>(value);
+  if (dtype == i16) return saturate<int16_t>(value);
+  if (dtype == i8) return saturate<int8_t>(value);
   if (dtype == u32) return saturate<uint32_t>(value);
   if (dtype == u8) return saturate<uint8_t>(value);
   return saturate<int64_t>(value);
@@ -76,6 +78,10 @@ Scalar read_element(const void* data, DType dtype, int64_t index) {
       return load<int64_t>(data, index);
     case i32:
       return load<int32_t>(data, index);
+    case i16:
+      return load<int16_t>(data, index);
+    case i8:
+      return load<int8_t>(data, index);
     case u32:
       return load<uint32_t>(data, index);
     case u8:
@@ -107,6 +113,10 @@ void write_element(void* data, DType dtype, int64_t index, Scalar value) {
     case u32:
       store(data, index, static_cast<uint32_t>(to_integer(value, dtype)));
       break;
+    case i16:
+      store(data, index, static_cast<uint16_t>(to_integer(value, dtype)));
+      break;
+    case i8:
     case u8:
       store(data, index, static_cast<uint8_t>(to_integer(value, dtype)));
       break;

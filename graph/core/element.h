@@ -10,10 +10,13 @@
 
 namespace plait::internal {
 
-inline constexpr std::array kAllDTypes = {f64, f32, f16, bf16, i64, i32, u32, u8, boolean};
+inline constexpr std::array kAllDTypes = {f64, f32, f16, bf16, i64, i32, u32, u8, boolean, i16, i8};
 
 // The type in which sums and composites of `dtype` are computed.
 constexpr DType accumulator_type(DType dtype) { return is_half(dtype) ? f32 : dtype; }
+
+// No device adds these atomically, and no library sums them over ranks.
+constexpr bool is_narrow_integer(DType dtype) { return dtype == i16 || dtype == i8 || dtype == u8; }
 
 // Rounds towards zero and saturates. NaN gives 0.
 int64_t float_to_integer(double value, DType dtype);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <ostream>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "plait/graph/core/shape.h"
@@ -15,15 +16,17 @@ struct DTypeInfo {
 };
 
 // In the order of the enum.
-constexpr std::array<DTypeInfo, 9> kDTypeInfo = {{{"f64", 8},
-                                                  {"f32", 4},
-                                                  {"f16", 2},
-                                                  {"bf16", 2},
-                                                  {"i64", 8},
-                                                  {"i32", 4},
-                                                  {"u32", 4},
-                                                  {"u8", 1},
-                                                  {"bool", 1}}};
+constexpr auto kDTypeInfo = std::to_array<DTypeInfo>({{"f64", 8},
+                                                      {"f32", 4},
+                                                      {"f16", 2},
+                                                      {"bf16", 2},
+                                                      {"i64", 8},
+                                                      {"i32", 4},
+                                                      {"u32", 4},
+                                                      {"u8", 1},
+                                                      {"bool", 1},
+                                                      {"i16", 2},
+                                                      {"i8", 1}});
 
 }  // namespace
 
@@ -33,9 +36,13 @@ DType promote_types(DType a, DType b) {
   if (a == b || b == boolean) return a;
   if (a == boolean) return b;
   if (is_float(a) != is_float(b)) return is_float(a) ? a : b;
+  if (is_unsigned(a) != is_unsigned(b)) {
+    const auto [natural, other] = is_unsigned(a) ? std::pair(a, b) : std::pair(b, a);
+    if (size_of(other) > size_of(natural)) return other;
+    return natural == u8 ? i16 : i64;
+  }
   if (size_of(a) != size_of(b)) return size_of(a) > size_of(b) ? a : b;
-  // f16 with bf16, or i32 with u32: neither holds the other.
-  return is_float(a) ? f32 : i64;
+  return f32;  // Neither of f16 and bf16 holds the other.
 }
 
 int64_t TensorType::num_elements() const { return internal::product(shape); }

@@ -8,7 +8,7 @@
 
 namespace plait {
 
-enum class DType : uint8_t { f64, f32, f16, bf16, i64, i32, u32, u8, boolean };
+enum class DType : uint8_t { f64, f32, f16, bf16, i64, i32, u32, u8, boolean, i16, i8 };
 
 inline constexpr DType f64 = DType::f64;
 inline constexpr DType f32 = DType::f32;
@@ -16,6 +16,8 @@ inline constexpr DType f16 = DType::f16;
 inline constexpr DType bf16 = DType::bf16;
 inline constexpr DType i64 = DType::i64;
 inline constexpr DType i32 = DType::i32;
+inline constexpr DType i16 = DType::i16;
+inline constexpr DType i8 = DType::i8;
 inline constexpr DType u32 = DType::u32;
 inline constexpr DType u8 = DType::u8;
 inline constexpr DType boolean = DType::boolean;
@@ -23,6 +25,8 @@ inline constexpr DType boolean = DType::boolean;
 constexpr bool is_half(DType dtype) { return dtype == f16 || dtype == bf16; }
 constexpr bool is_float(DType dtype) { return dtype == f64 || dtype == f32 || is_half(dtype); }
 constexpr bool is_integer(DType dtype) { return !is_float(dtype) && dtype != boolean; }
+
+constexpr bool is_unsigned(DType dtype) { return dtype == u32 || dtype == u8; }
 
 // Bytes an element.
 int64_t size_of(DType dtype);

@@ -26,12 +26,14 @@ struct TypeCode {
   const char* code;
 };
 
-constexpr std::array<TypeCode, 8> kTypeCodes = {{
+constexpr std::array<TypeCode, 10> kTypeCodes = {{
     {f64, "f8"},
     {f32, "f4"},
     {f16, "f2"},
     {i64, "i8"},
     {i32, "i4"},
+    {i16, "i2"},
+    {i8, "i1"},
     {u32, "u4"},
     {u8, "u1"},
     {boolean, "b1"},

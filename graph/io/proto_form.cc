@@ -20,15 +20,17 @@ namespace {
 using DTypePair = std::pair<DType, proto::DType>;
 
 // Spelled out, so that reordering the C++ enum cannot change what files mean.
-constexpr std::array<DTypePair, 9> kDTypes = {{{f64, proto::DTYPE_F64},
-                                               {f32, proto::DTYPE_F32},
-                                               {f16, proto::DTYPE_F16},
-                                               {bf16, proto::DTYPE_BF16},
-                                               {i64, proto::DTYPE_I64},
-                                               {i32, proto::DTYPE_I32},
-                                               {u32, proto::DTYPE_U32},
-                                               {u8, proto::DTYPE_U8},
-                                               {boolean, proto::DTYPE_BOOL}}};
+constexpr auto kDTypes = std::to_array<DTypePair>({{f64, proto::DTYPE_F64},
+                                                   {f32, proto::DTYPE_F32},
+                                                   {f16, proto::DTYPE_F16},
+                                                   {bf16, proto::DTYPE_BF16},
+                                                   {i64, proto::DTYPE_I64},
+                                                   {i32, proto::DTYPE_I32},
+                                                   {u32, proto::DTYPE_U32},
+                                                   {u8, proto::DTYPE_U8},
+                                                   {boolean, proto::DTYPE_BOOL},
+                                                   {i16, proto::DTYPE_I16},
+                                                   {i8, proto::DTYPE_I8}});
 
 using RolePair = std::pair<Role, proto::Role>;
 

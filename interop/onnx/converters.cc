@@ -9,7 +9,7 @@ Converters collect_converters() {
   Converters all;
   for (const Converters& group :
        {activation_converters(), arithmetic_converters(), attention_converters(),
-        control_converters(), creation_converters(), indexing_converters(),
+        control_converters(), creation_converters(), fourier_converters(), indexing_converters(),
         normalization_converters(), product_converters(), recurrent_converters(),
         reduction_converters(), resize_converters(), sampling_converters(), sequence_converters(),
         shape_converters(), window_converters()}) {

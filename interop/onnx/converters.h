@@ -26,6 +26,7 @@ Converters arithmetic_converters();
 Converters attention_converters();
 Converters control_converters();
 Converters creation_converters();
+Converters fourier_converters();
 Converters indexing_converters();
 Converters normalization_converters();
 Converters product_converters();

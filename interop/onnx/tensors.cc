@@ -23,8 +23,8 @@ struct ElementType {
 
 // In the order of ONNX's numbers.
 constexpr auto kElementTypes = std::to_array<ElementType>(
-    {{"undefined"},      {"float", f32},    {"uint8", u8},      {"int8"},
-     {"uint16"},         {"int16"},         {"int32", i32},     {"int64", i64},
+    {{"undefined"},      {"float", f32},    {"uint8", u8},      {"int8", i8},
+     {"uint16"},         {"int16", i16},    {"int32", i32},     {"int64", i64},
      {"string"},         {"bool", boolean}, {"float16", f16},   {"double", f64},
      {"uint32", u32},    {"uint64"},        {"complex64"},      {"complex128"},
      {"bfloat16", bf16}, {"float8e4m3fn"},  {"float8e4m3fnuz"}, {"float8e5m2"},
@@ -68,9 +68,11 @@ Array from_fields(const TensorType& type, const file::Tensor& tensor) {
       return from_field<int32_t>(type, tensor.int32_data());
     case u32:
       return from_field<uint32_t>(type, tensor.uint64_data());
+    case i16:
     case f16:
     case bf16:
       return from_field<uint16_t>(type, tensor.int32_data());
+    case i8:
     case u8:
     case boolean:
       break;

@@ -13,8 +13,6 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-bool is_unsigned(DType dtype) { return dtype == u32 || dtype == u8; }
-
 Value bitcast(Builder& b, const Value& x, DType dtype) {
   return b.typed("stablehlo.bitcast_convert " + x.name, {x}, {{dtype, x.shape()}})[0];
 }
@@ -181,7 +179,7 @@ Value cast(Builder& b, const Value& x, DType dtype) {
   if (dtype == boolean) return b.compare("NE", x, 0);
   if (is_float(x.dtype()) && is_integer(dtype)) return saturated(b, b.widen(x), dtype);
   // An integer that f32 cannot hold is infinite in f16.
-  const bool is_long = is_integer(x.dtype()) && x.dtype() != u8;
+  const bool is_long = is_integer(x.dtype()) && !is_narrow_integer(x.dtype());
   if ((x.dtype() == f64 && is_half(dtype)) || (is_long && dtype == bf16)) {
     return b.convert(rounded_to_odd(b, b.convert(x, f64)), dtype);
   }

@@ -24,6 +24,13 @@ Value contraction(Builder& b, const Node& node, const Values& operands, const Te
 Value linear(Builder& b, const Node& node, const Values& operands, const TensorType& result);
 Value pool(Builder& b, const Node& node, const Value& x, const TensorType& result);
 
+// fft.cc
+Value fft(Builder& b, const Value& x, const Attributes& attributes, const TensorType& result);
+
+// linalg.cc. An error has the name of `named`.
+Values linear_algebra(Builder& b, const Node& node, const Values& operands, const Types& results,
+                      const Node& named);
+
 // control.cc
 Values control(Builder& b, const Node& node, const Values& operands, const Types& results);
 

@@ -105,6 +105,8 @@ std::optional<Value> translate(Builder& b, const Node& node, const Values& x,
       return contraction(b, node, x, result);
     case Op::linear:
       return linear(b, node, x, result);
+    case Op::fft:
+      return fft(b, x[0], attributes, result);
     case Op::max_pool:
     case Op::avg_pool:
       return pool(b, node, x[0], result);
@@ -135,6 +137,8 @@ Values export_node(Builder& b, const Node& node, const Values& operands, const T
                    const Node* composite) {
   const Node& named = composite == nullptr ? node : *composite;
   b.locate(named.provenance, info(named.op).name);
+  if (info(node.op).family == Family::linalg)
+    return linear_algebra(b, node, operands, results, named);
   if (std::ranges::all_of(results, [](const TensorType& t) { return t.num_elements() == 0; })) {
     Values empty;
     for (const TensorType& type : results) empty.push_back(b.full(type, 0));
@@ -198,7 +202,7 @@ Values parameters_of(Builder& b, const GraphData& graph) {
 // StableHLO cannot fail a run. These are the values that JAX gives for an index out of range.
 Scalar failure_value(DType dtype) {
   if (is_float(dtype)) return std::numeric_limits<double>::quiet_NaN();
-  return dtype == i64 || dtype == i32 ? -kInfinity : kInfinity;
+  return is_integer(dtype) && !is_unsigned(dtype) ? -kInfinity : kInfinity;
 }
 
 std::string main_function(Module& module, const GraphData& graph) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "plait/trace/ops/linalg_parts.h"
 #include "plait/trace/ops/shape.h"
 
 namespace plait::internal {
@@ -152,9 +153,16 @@ Tensors map_convolution(const MappedNode& node) {
   return {move_axis(reshape(result, split), n_axis, 0)};
 }
 
+// The examples of a shared matrix become further columns, so that it is factorised once.
+Tensors map_solve(const MappedNode& node) {
+  if (node.is_mapped[0]) return map_leading_axis(node);
+  return {record_solve(node.op, node.operands[0], node.operands[1], node.attributes)};
+}
+
 VmapRule find_rule(const OpInfo& op) {
   if (op.op == Op::cast) return map_cast;
   if (op.op == Op::broadcast) return map_broadcast;
+  if (op.op == Op::triangular_solve || op.op == Op::solve) return map_solve;
   switch (op.batching) {
     case Batching::none:
       return nullptr;

@@ -164,6 +164,8 @@ std::optional<Split> split_by_batching(const Site& s) {
       return aligned_if(!contains(named_axes(s.node), s.cut.axis), s);
     case Batching::last_axis:
       return before_last(1, s);
+    case Batching::matrices:
+      return before_last(2, s);
     case Batching::windows:
       return before_last(std::ssize(s.ints("stride")), s);
     case Batching::resizing:

@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-constexpr std::array kAllTypes = {f64, f32, f16, bf16, i64, i32, u32, u8, boolean};
+constexpr std::array kAllTypes = {f64, f32, f16, bf16, i64, i32, u32, u8, boolean, i16, i8};
 
 DType result_type(const Function& fn, const std::vector<TensorType>& types) {
   return graph_of(fn, types).outputs()[0].type.dtype;
@@ -18,15 +18,18 @@ DType result_type(const Function& fn, const std::vector<TensorType>& types) {
 
 TEST(Promotion, FollowsOneTableWhateverTheRanks) {
   // Rows and columns are in the order of kAllTypes.
-  const std::vector<DTypes> table = {{f64, f64, f64, f64, f64, f64, f64, f64, f64},        //
-                                     {f64, f32, f32, f32, f32, f32, f32, f32, f32},        //
-                                     {f64, f32, f16, f32, f16, f16, f16, f16, f16},        //
-                                     {f64, f32, f32, bf16, bf16, bf16, bf16, bf16, bf16},  //
-                                     {f64, f32, f16, bf16, i64, i64, i64, i64, i64},       //
-                                     {f64, f32, f16, bf16, i64, i32, i64, i32, i32},       //
-                                     {f64, f32, f16, bf16, i64, i64, u32, u32, u32},       //
-                                     {f64, f32, f16, bf16, i64, i32, u32, u8, u8},         //
-                                     {f64, f32, f16, bf16, i64, i32, u32, u8, boolean}};
+  const std::vector<DTypes> table = {
+      {f64, f64, f64, f64, f64, f64, f64, f64, f64, f64, f64},          //
+      {f64, f32, f32, f32, f32, f32, f32, f32, f32, f32, f32},          //
+      {f64, f32, f16, f32, f16, f16, f16, f16, f16, f16, f16},          //
+      {f64, f32, f32, bf16, bf16, bf16, bf16, bf16, bf16, bf16, bf16},  //
+      {f64, f32, f16, bf16, i64, i64, i64, i64, i64, i64, i64},         //
+      {f64, f32, f16, bf16, i64, i32, i64, i32, i32, i32, i32},         //
+      {f64, f32, f16, bf16, i64, i64, u32, u32, u32, i64, i64},         //
+      {f64, f32, f16, bf16, i64, i32, u32, u8, u8, i16, i16},           //
+      {f64, f32, f16, bf16, i64, i32, u32, u8, boolean, i16, i8},       //
+      {f64, f32, f16, bf16, i64, i32, i64, i16, i16, i16, i16},         //
+      {f64, f32, f16, bf16, i64, i32, i64, i16, i8, i16, i8}};
   const Function larger = [](const Tensors& x) { return maximum(x[0], x[1]); };
   for (size_t row = 0; row < kAllTypes.size(); ++row) {
     for (size_t column = 0; column < kAllTypes.size(); ++column) {
@@ -153,8 +156,14 @@ TEST(ArrayConversion, ANumberThatAnIntegerTypeCannotHoldIsAnError) {
   EXPECT_TRUE(fails_with(Array::from_values({i32, {2}}, values).status(), message));
   const Array wide = value_of(Array::from_values({i64, {2}}, values));
   EXPECT_TRUE(fails_with(wide.to_vector<int>().status(), message));
-  for (const auto& [dtype, value] : std::vector<std::pair<DType, double>>{
-           {i32, 1e20}, {i32, kNaN}, {u8, -1}, {u8, 256}, {u32, -1}, {i64, two_to(63)}}) {
+  for (const auto& [dtype, value] : std::vector<std::pair<DType, double>>{{i32, 1e20},
+                                                                          {i32, kNaN},
+                                                                          {u8, -1},
+                                                                          {u8, 256},
+                                                                          {i8, 128},
+                                                                          {i16, -32769},
+                                                                          {u32, -1},
+                                                                          {i64, two_to(63)}}) {
     EXPECT_TRUE(fails_with(Array::from_values({dtype, {}}, {value}).status(), {"does not fit"}));
   }
 }

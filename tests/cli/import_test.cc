@@ -15,7 +15,7 @@ namespace file = internal::onnx::file;
 using Names = std::vector<std::string>;
 
 constexpr int kFloat = 1;
-constexpr int kInt8 = 3;
+constexpr int kUint16 = 4;
 constexpr int kInt64 = 7;
 
 void declare(file::ValueInfo& value, const std::string& name, int type, const Names& sizes) {
@@ -174,8 +174,8 @@ TEST_F(Import, ListsAllThatItLacksInOneError) {
   describe(*graph_.add_node(), "NonZero", {"scores/0"}, "b");
   describe(*graph_.add_node(), "Gelu", {"scores/0"}, "c");
   graph_.mutable_node(3)->set_domain("com.example");
-  weight_.set_data_type(kInt8);
-  EXPECT_TRUE(gives(import(), 2, {"NonZero (2 nodes)", "com.example.Gelu", "int8", "fc.weight"}));
+  weight_.set_data_type(kUint16);
+  EXPECT_TRUE(gives(import(), 2, {"NonZero (2 nodes)", "com.example.Gelu", "uint16", "fc.weight"}));
   EXPECT_TRUE(gives(run("test -e graph.pb"), 1));
 }
 

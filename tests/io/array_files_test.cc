@@ -87,9 +87,20 @@ TEST(Numpy, EveryKindOfArchiveReadsAlike) {
   expect_arrays(load_arrays(fixture("nothing.npz")), {});
 }
 
+TEST(Numpy, NarrowIntegersKeepTheirSigns) {
+  expect_arrays(load_arrays(fixture("int16.npy")), {{"int16", array_of({i16, {2}}, {0, 0})}});
+  expect_arrays(
+      decode(npy_with_header("{'descr':'>i2','fortran_order':False,'shape':(1,)}", "\xfe\x01")),
+      {{"x", array_of({i16, {1}}, {-511})}});
+  expect_arrays(
+      decode(npy_with_header("{'descr':'|i1','fortran_order':False,'shape':(1,)}", "\xfe")),
+      {{"x", array_of({i8, {1}}, {-2})}});
+}
+
 TEST(Numpy, WhatPlaitLacksIsRefusedByName) {
-  expect_error(load_arrays(fixture("int16.npy")).status(),
-               "int16.npy: it has the element type int16");
+  expect_error(
+      decode(npy_with_header("{'descr':'<u2','fortran_order':False,'shape':(1,)}", "12")).status(),
+      "it has the element type uint16");
   expect_error(load_arrays(fixture("complex.npy")).status(), "complex64, which Plait lacks");
   expect_error(load_arrays(fixture("strings.npy")).status(), "string, which Plait lacks");
   expect_error(load_arrays(fixture("structured.npy")).status(), "structured");
@@ -148,24 +159,24 @@ TEST(Safetensors, EveryByteBelongsToOneTensor) {
   expect_error(status(entry("a", 0) + "," + entry("b", 0), 4), "does not start where");
   expect_error(status(entry("a", 0) + "," + entry("a", 4), 8), "has \"a\" twice");
   expect_error(status(entry("a", 0), 5), "1 bytes after its last tensor");
-  expect_error(status(absl::StrReplaceAll(entry("a", 0), {{"U8", "I8"}}), 4),
-               "I8, which Plait lacks");
+  expect_error(status(absl::StrReplaceAll(entry("a", 0), {{"U8", "F8_E5M2"}}), 4),
+               "F8_E5M2, which Plait lacks");
 }
 
 TEST(Entries, OneThatPlaitLacksIsAnErrorOnlyToUse) {
   ZipWriter zip;
-  zip.add("q.npy", npy_with_header("{'descr':'|i1','fortran_order':False,'shape':(4,)}", ""),
+  zip.add("q.npy", npy_with_header("{'descr':'<u2','fortran_order':False,'shape':(2,)}", ""),
           "1234");
   zip.add("x.npy", npy_header({u8, {4}}), std::string_view("\0\0\0\0", 4));
   const std::string safetensors =
-      safetensors_with_header(R"({"q":{"dtype":"I8","shape":[4],"data_offsets":[0,4]},)"
+      safetensors_with_header(R"({"q":{"dtype":"U16","shape":[2],"data_offsets":[0,4]},)"
                               R"("x":{"dtype":"U8","shape":[4],"data_offsets":[4,8]}})",
                               8);
   const ScratchFolder folder;
   for (const std::string& bytes : {safetensors, std::move(zip).finish().joined()}) {
     const NamedArrays arrays = value_or_throw(decode(bytes));
     EXPECT_TRUE(same_bits(arrays.at("x"), array_of({u8, {4}}, {0, 0, 0, 0})));
-    expect_error(arrays.at("q").to_vector<float>().status(), "8, which Plait lacks");
+    expect_error(arrays.at("q").to_vector<float>().status(), "16, which Plait lacks");
     expect_error(save_arrays(arrays, folder.path() / "again.npz"), "\"q\"");
   }
 }

@@ -10,8 +10,9 @@ namespace plait::test {
 
 Samples op_samples() {
   Samples samples;
-  for (const Samples& part : {elementwise_samples(), shape_samples(), layer_samples(),
-                              function_samples(), subgraph_samples(), custom_call_samples()}) {
+  for (const Samples& part :
+       {elementwise_samples(), shape_samples(), layer_samples(), function_samples(), fft_samples(),
+        linalg_samples(), special_samples(), subgraph_samples(), custom_call_samples()}) {
     samples.insert(samples.end(), part.begin(), part.end());
   }
   return samples;

@@ -56,6 +56,9 @@ Samples elementwise_samples();
 Samples shape_samples();
 Samples layer_samples();
 Samples function_samples();
+Samples fft_samples();
+Samples linalg_samples();
+Samples special_samples();
 Samples subgraph_samples();
 Samples custom_call_samples();
 Samples sequence_samples();        // a part of layer_samples

@@ -21,6 +21,8 @@ DTYPES = {
     "BF16": ml_dtypes.bfloat16,
     "I64": np.int64,
     "I32": np.int32,
+    "I16": np.int16,
+    "I8": np.int8,
     "U32": np.uint32,
     "U8": np.uint8,
     "BOOL": np.bool_,

@@ -157,6 +157,12 @@ struct StepName {
   const char* operator()(const internal::Gemm&) const { return on_cuda ? "cuBLASLt" : "GEMM"; }
   const char* operator()(const internal::Convolution&) const { return "cuDNN"; }
   const char* operator()(const internal::Attention&) const { return "cuDNN"; }
+  const char* operator()(const internal::Fft&) const { return on_cuda ? "cuFFT" : "Eigen"; }
+  const char* operator()(const internal::LinalgCall& call) const {
+    using Kind = internal::LinalgCall::Kind;
+    if (call.kind == Kind::pivot_order) return on_cuda ? "own kernel" : "own loop";
+    return !on_cuda ? "Eigen" : call.kind == Kind::triangular_solve ? "cuBLAS" : "cuSOLVER";
+  }
   const char* operator()(const internal::CustomCall& call) const {
     return call.is_builtin() ? "own kernel" : "your code";
   }

@@ -22,7 +22,7 @@ constexpr const char* kUpdate = "PLAIT_UPDATE_OP_TABLE=1 tools/bazel run //tests
 
 constexpr const char* kLegend = R"(
 The rows are the nodes of a graph. Functions such as `einsum` and `embedding` are made of them;
-[Ops](ops.md) lists the functions. Every op can be saved and loaded. [Testing](testing.md) says how
+[Ops](ops.md) lists the functions. Every op can be saved and loaded. [Testing](internals/testing.md) says how
 the cells' values are checked.
 
 | Column | Cell | Meaning |
@@ -41,7 +41,7 @@ the cells' values are checked.
 | | no floats | The op has no operand that autocast would cast. |
 | Reference | direct, decomposition, its graphs | What the interpreter evaluates. |
 | CPU, CUDA | kernel | Generated code, which fuses with its neighbours. |
-| | own kernel | One that is [written for the op](execution.md#kernels). |
+| | own kernel | One that is [written for the op](internals/planner.md#kernels). |
 | | GEMM, cuBLASLt, cuDNN | A library call. Where a cell names several methods, the planner chooses or combines them by size and type. |
 | | MPI, NCCL | A step that joins the [ranks](parallel.md). |
 | | your code | What you [registered](custom.md#custom_call). |
@@ -50,11 +50,18 @@ the cells' values are checked.
 )";
 
 constexpr std::pair<Family, const char*> kSections[] = {
-    {Family::source, "Sources"},       {Family::elementwise, "Elementwise ops"},
-    {Family::view, "Views"},           {Family::reduction, "Reductions"},
-    {Family::indexing, "Indexing"},    {Family::contraction, "Contractions"},
-    {Family::composite, "Composites"}, {Family::call, "Calls"},
-    {Family::control, "Control flow"}, {Family::collective, "Collectives"},
+    {Family::source, "Sources"},
+    {Family::elementwise, "Elementwise ops"},
+    {Family::view, "Views"},
+    {Family::reduction, "Reductions"},
+    {Family::indexing, "Indexing"},
+    {Family::contraction, "Contractions"},
+    {Family::linalg, "Linear algebra"},
+    {Family::spectral, "Fourier transforms"},
+    {Family::composite, "Composites"},
+    {Family::call, "Calls"},
+    {Family::control, "Control flow"},
+    {Family::collective, "Collectives"},
     {Family::custom, "Custom calls"},
 };
 

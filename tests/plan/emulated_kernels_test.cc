@@ -117,7 +117,7 @@ TEST(KernelSource, CountsIn64BitsWhere31AreTooFew) {
 TEST(EmulatedKernel, KeepsToTheEdgesOfEachType) {
   const auto fn = [](const Tensor& x, const Tensor& a, const Tensor& b) {
     Tensors results = {floor_divide(a, b), remainder(a, b)};
-    for (const DType dtype : {f32, f16, bf16, i64, i32, u32, u8, boolean}) {
+    for (const DType dtype : {f32, f16, bf16, i64, i32, i16, i8, u32, u8, boolean}) {
       results.push_back(cast(x, dtype));
     }
     return results;

@@ -9,6 +9,8 @@ typedef unsigned long long u64;
 typedef unsigned int u32;
 typedef unsigned short u16;
 typedef unsigned char u8;
+typedef short i16;
+typedef signed char i8;
 #define FN inline
 #define __shared__ static
 #define __launch_bounds__(...)

@@ -101,6 +101,8 @@ TEST_P(GpuKernels, SortStablyInEveryTypeAndAcrossTiles) {
                                                         {i64, {1, 3700}},
                                                         {i32, {2, 224}},
                                                         {u32, {1, 100}},
+                                                        {i16, {1, 300}},
+                                                        {i8, {2, 250}},
                                                         {u8, {1, 500}}}) {
     add(
         "sort_tiles",

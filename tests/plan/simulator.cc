@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "plait/exec/cpu/tiled_kernel.h"
+#include "plait/exec/linalg/host_linalg.h"
 #include "plait/exec/plan/ir/dependencies.h"
 #include "plait/exec/plan/ir/walk.h"
 #include "plait/graph/core/buffer.h"
@@ -176,6 +177,8 @@ class Simulator final : public internal::Machine {
       }
     } else if (const auto* gemm = step.as<internal::Gemm>()) {
       run_call(*gemm, at);
+    } else if (const auto* linalg = step.as<internal::LinalgCall>()) {
+      internal::run_linalg(*linalg, at, 0, linalg->batch);
     } else if (const auto* convolution = step.as<internal::Convolution>()) {
       run_call(*convolution, at);
     } else {

@@ -9,7 +9,7 @@ system=$(realpath "$TEST_TMPDIR")/system
 # add_toolkit FOLDER VERSION
 add_toolkit() {
   mkdir -p "$system/$1"/{include,lib64}
-  touch "$system/$1"/{include/{cublasLt,nvrtc}.h,lib64/libcudart_static.a}
+  touch "$system/$1"/{include/{cublasLt,cufft,cusolverDn,nvrtc}.h,lib64/libcudart_static.a}
   echo "#define CUDART_VERSION  $2" >"$system/$1/include/cuda_runtime_api.h"
 }
 

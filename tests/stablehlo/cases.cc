@@ -3,6 +3,7 @@
 #include <map>
 
 #include "plait/plait.h"
+#include "plait/tests/laws/reach.h"
 #include "plait/tests/laws/variants.h"
 #include "plait/tests/support/backends.h"
 
@@ -32,7 +33,7 @@ Batches sample_cases(const std::string& variant) {
   constexpr size_t kCasesInAModule = 24;
   Batches batches(1);
   for (const Sample& sample : all_samples()) {
-    if (sample.has_custom_call()) continue;
+    if (!is_exportable(sample)) continue;
     for (const Sample& form : variants_of(sample, variant)) {
       if (batches.back().size() == kCasesInAModule) batches.emplace_back();
       batches.back().push_back({.trial = trial_of(form), .terms_are_near_one = !sample.large});

@@ -1,5 +1,8 @@
 #include "plait/tools/cli/costs.h"
 
+#include <cmath>
+
+#include "plait/graph/fft_form.h"
 #include "plait/graph/flops.h"
 #include "plait/rewrite/autodiff/derived_graph.h"
 
@@ -34,6 +37,10 @@ Work arithmetic_of(const GraphData& graph, const Node& node, const Types& operan
       return {.product_flops = contraction_flops(graph, node)};
     case Family::composite:
       return total_of(count_costs(decomposition_graph(node, "decompose", operands)));
+    case Family::spectral: {
+      const auto points = product(fft_form(operands[0].shape, node.attributes).lengths);
+      return {.other_flops = 2.5 * elements_of(operands[0]) * std::log2(points)};
+    }
     case Family::reduction:
       return {.other_flops = elements_of(operands[0])};
     case Family::elementwise:

@@ -74,9 +74,8 @@ Limits limits_of_inputs(const GraphData& graph, const Limits& of_outputs) {
 
 uint64_t count_of_values(DType dtype, int64_t index_limit) {
   if (dtype == boolean) return 2;
-  const bool is_unsigned = dtype == u8 || dtype == u32;
-  if (index_limit == kNoIndexLimit && !is_unsigned) return 10;
-  const int64_t value_bits = 8 * size_of(dtype) - (is_unsigned ? 0 : 1);
+  if (index_limit == kNoIndexLimit && !is_unsigned(dtype)) return 10;
+  const int64_t value_bits = 8 * size_of(dtype) - (is_unsigned(dtype) ? 0 : 1);
   return std::clamp<uint64_t>(index_limit, 1, uint64_t{1} << value_bits);
 }
 

@@ -62,6 +62,7 @@ ensure_build_packages() {
   need_program protoc protobuf-compiler
   need_program python3 python3
   need_module absl_statusor libabsl-dev
+  need_module eigen3 libeigen3-dev
   need_module gmock libgmock-dev
   need_module gtest libgtest-dev
   need_module nlohmann_json nlohmann-json3-dev

@@ -60,6 +60,8 @@ use_toolkit() {
     obstacle+=", and Plait needs 12.4 or later"
   elif [[ ! -e $include/cublasLt.h || ! -e $include/nvrtc.h ]]; then
     obstacle="the CUDA Toolkit in $home lacks cublasLt.h or nvrtc.h"
+  elif [[ ! -e $include/cufft.h || ! -e $include/cusolverDn.h ]]; then
+    obstacle="the CUDA Toolkit in $home lacks cufft.h or cusolverDn.h"
   elif ! library=$(directory_with libcudart_static.a "$home"/{lib64,lib,targets/*/lib}); then
     obstacle="the CUDA Toolkit in $home has no libcudart_static.a"
   elif ! cudnn=$(cudnn_include_directory "$include" "$2"); then

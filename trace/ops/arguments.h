@@ -49,6 +49,23 @@ inline Tensor never_empty(const Tensor& x, const Ints& axes, Scalar filler) {
   return pads ? pad(x, widths, filler) : x;
 }
 
+// For a function that is made of several ops, and rounds a half type only once.
+inline Tensor at_least_f32(const Tensor& x) {
+  return is_half(x.dtype()) ? Trace::current().cast_if_needed(x, f32, kRuleCast) : x;
+}
+inline Tensor back_to_half(const Tensor& x, DType dtype) {
+  return is_half(dtype) ? Trace::current().cast_if_needed(x, dtype, kRuleCast) : x;
+}
+
+// The row of `table` that a padding id names, which may count from the end.
+inline Dim padding_row(const Call& call, const Tensor& table, int64_t id) {
+  const int64_t count = table.size(0);
+  if (surely_less(Dim(count) + id, 0) || surely_at_most(count, id)) {
+    call.fail("padding_id ", id, " is no row of ", to_string(table.type()), ".");
+  }
+  return Dim(id < 0 ? count : 0) + id;
+}
+
 // Adds one bias for each channel of `y`, whose channel axis has `trailing` axes after it.
 inline Tensor add_bias(const Call& call, const Tensor& y, const std::optional<Tensor>& bias,
                        int64_t trailing) {

@@ -1,5 +1,6 @@
 #include "plait/trace/ops/selection.h"
 
+#include "plait/trace/ops/arguments.h"
 #include "plait/trace/ops/create.h"
 #include "plait/trace/ops/elementwise.h"
 #include "plait/trace/ops/index.h"
@@ -62,13 +63,9 @@ Tensor embedding(const TensorArg& table, const Tensor& ids, const EmbeddingOptio
   Tensor rows = take(table, 0, ids);
   if (!options.padding_id) return rows;
 
-  const int64_t count = table.size(0);
-  const int64_t padding = *options.padding_id;
-  if (internal::surely_less(Dim(count) + padding, 0) || internal::surely_at_most(count, padding)) {
-    call.fail("padding_id ", padding, " is no row of ", to_string(table.type()), ".");
-  }
+  const Dim padding = internal::padding_row(call, table, *options.padding_id);
   // As i64, since the ids' own type may be too narrow for the padding id.
-  const Tensor is_padding = cast(ids, i64) == (Dim(padding < 0 ? count : 0) + padding);
+  const Tensor is_padding = cast(ids, i64) == padding;
   const Tensor frozen = stop_gradient(rows);
   return where(unsqueeze(is_padding, -1), frozen, rows);
 }

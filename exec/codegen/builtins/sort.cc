@@ -19,7 +19,7 @@ FN u64 order_of(double x) {
 }
 FN u32 order_of(int x) { return u32(x) ^ 1U << 31; }
 FN u64 order_of(i64 x) { return u64(x) ^ 1ULL << 63; }
-template <class T> FN u32 order_of(T x) { return x; }
+template <class T> FN u32 order_of(T x) { return T(-1) < T(0) ? order_of(int(x)) : x; }
 
 // `a` holds a run of `na` items and then one of `nb`. How many of their first `rank` are the first run's.
 FN int merge_path(const u64* a, int na, int nb, int rank) {

@@ -91,6 +91,16 @@ Step convolution_step(const Node& node, Storage& storage) {
   return step;
 }
 
+Step fft_step(const Node& node, Storage& storage) {
+  const TensorType& type = storage.values().type(node.operands[0]);
+  const int64_t batch =
+      product(head(type.shape, type.rank() - std::ssize(node.attributes.ints("size"))));
+  Step step{Fft{type.dtype, batch, fft_form(type.shape, node.attributes)}};
+  step.arguments.push_back({storage.require_row_major(node.operands[0])});
+  step.arguments.push_back(storage.written_row_major(node.results[0]));
+  return step;
+}
+
 Step custom_step(const Node& node, Storage& storage) {
   const Types types = storage.values().graph().types_of(node.operands);
   Step step{CustomCall{node.attributes.text("name"),
@@ -106,6 +116,8 @@ Step custom_step(const Node& node, Storage& storage) {
 
 Step library_step(const Node& node, Storage& storage, const Target& target) {
   if (node.op == Op::custom_call) return custom_step(node, storage);
+  if (node.op == Op::fft) return fft_step(node, storage);
+  if (info(node.op).family == Family::linalg) return linalg_step(node, storage, target);
   if (is_matmul(node.op)) return gemm_step(node, storage, target);
   return is_attention(node.op) ? attention_step(node, storage) : convolution_step(node, storage);
 }

@@ -8,6 +8,7 @@ namespace plait::internal {
 
 Step library_step(const Node& node, Storage& storage, const Target& target);
 Step attention_step(const Node& node, Storage& storage);
+Step linalg_step(const Node& node, Storage& storage, const Target& target);
 
 // The step that starts it.
 Step collective_step(const Node& node, Storage& storage, PlanTables& tables);

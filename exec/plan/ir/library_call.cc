@@ -1,5 +1,7 @@
 #include "plait/exec/plan/ir/library_call.h"
 
+#include <array>
+
 #include "absl/strings/str_cat.h"
 #include "plait/graph/builtin_calls.h"
 #include "plait/graph/core/shape.h"
@@ -54,6 +56,29 @@ LibraryCall sizes_of(Attention call) {
 std::string describe(const Attention& call) {
   return StrCat("cudnn ", to_string(call.dtype), " ",
                 bracketed(Ints{call.batch, call.heads, call.queries, call.keys, call.width}));
+}
+
+bool runs_on(const Fft& /*call*/, const Target& /*target*/) { return true; }
+
+LibraryCall sizes_of(const Fft& call) { return call; }
+
+std::string describe(const Fft& call) {
+  return StrCat(call.form.inverse ? "i" : "", call.form.is_real ? "rfft " : "fft ",
+                to_string(call.dtype), " ", call.batch, " x ", bracketed(call.form.lengths));
+}
+
+bool runs_on(const LinalgCall& /*call*/, const Target& /*target*/) { return true; }
+
+LibraryCall sizes_of(LinalgCall call) {
+  call.row_major.clear();
+  return call;
+}
+
+std::string describe(const LinalgCall& call) {
+  constexpr std::array kNames = {"cholesky", "triangular_solve", "lu", "pivot_order", "qr", "eigh",
+                                 "svd"};
+  return StrCat(kNames.at(static_cast<size_t>(call.kind)), " ", to_string(call.dtype), " ",
+                bracketed(Ints{call.batch, call.m, call.n}), call.needs_vectors ? "" : " values");
 }
 
 // Only a back end looks the name up, so any process can show the plan.

@@ -8,8 +8,10 @@
 #include <variant>
 #include <vector>
 
+#include "plait/exec/linalg/linalg_call.h"
 #include "plait/exec/plan/target.h"
 #include "plait/graph/core/type.h"
+#include "plait/graph/fft_form.h"
 
 namespace plait {
 struct CustomSignature;
@@ -104,6 +106,15 @@ struct Attention {
   auto operator<=>(const Attention&) const = default;
 };
 
+// The `fft` op. No size is 0. Arguments: the operand and the result, both row-major.
+struct Fft {
+  DType dtype = f32;  // or f64
+  int64_t batch = 1;
+  FftForm form;
+
+  auto operator<=>(const Fft&) const = default;
+};
+
 // A user's op, or one of exec/codegen/builtins. Arguments: the operands and then the results, all
 // row-major.
 struct CustomCall {
@@ -116,7 +127,7 @@ struct CustomCall {
 
 // fuse/library_steps.cc lays out a call's arguments, and a back end gives it a workspace and
 // launches it.
-using LibraryCall = std::variant<Gemm, Convolution, Attention, CustomCall>;
+using LibraryCall = std::variant<Gemm, Convolution, Attention, Fft, LinalgCall, CustomCall>;
 
 // Whether the library takes such calls there. Only the device can tell if it takes this one.
 bool is_supported(const LibraryCall& call, const Target& target);

@@ -1,6 +1,7 @@
 #include "plait/exec/plan/ir/step_work.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <map>
 
@@ -31,6 +32,13 @@ void add_arithmetic(const Step& step, StepTime& time) {
                  count({call->batch, call->heads, call->queries, call->keys,
                         call->width + call->value_width});
     time.dtype = call->dtype;
+  } else if (const auto* linalg = step.as<LinalgCall>()) {
+    time.flops = count({linalg->batch}) * linalg->flops();
+    time.dtype = linalg->dtype;
+  } else if (const auto* fft = step.as<Fft>()) {
+    const double points = count(fft->form.lengths);
+    time.flops = (fft->form.is_real ? 2.5 : 5) * count({fft->batch}) * points * std::log2(points);
+    time.dtype = fft->dtype;
   } else if (const CustomSignature* weighted = builtin("weighted_matmul")) {
     time.flops = 2 * count(joined(head(weighted->operands[0].shape, 2),
                                   tail(weighted->results[0].shape, 2)));

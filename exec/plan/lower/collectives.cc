@@ -26,7 +26,7 @@ bool sends(Op op) {
 Tensor in_collective_form(const Node& node, const Tensor& x) {
   Attributes attributes = node.attributes;
   if (node.op != Op::reduce_scatter) attributes.set("counts_once", false);
-  const DType sum_type = x.dtype() == u8 ? i32 : accumulator_type(x.dtype());
+  const DType sum_type = is_narrow_integer(x.dtype()) ? i32 : accumulator_type(x.dtype());
   const Tensor source = node.op == Op::all_gather ? x : converted(x, sum_type);
   if (node.op == Op::all_reduce) return converted(record(node.op, {source}, attributes), x.dtype());
   const int64_t axis = attributes.integer("axis");

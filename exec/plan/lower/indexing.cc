@@ -68,7 +68,7 @@ Tensor scatter_into_copies(const Node& node, const Tensors& x, int64_t copies) {
 Tensor lower_scatter_add(const Node& node, const Tensors& operands, const PlanOptions& options) {
   if (operands[2].type().num_elements() == 0) return operands[0];
   const DType dtype = operands[0].dtype();
-  const DType wide = dtype == u8 ? i32 : accumulator_type(dtype);
+  const DType wide = is_narrow_integer(dtype) ? i32 : accumulator_type(dtype);
   const Tensors x = {converted(operands[0], wide), checked_indices(node, operands),
                      converted(operands[2], wide)};
   const int64_t copies = is_float(wide) && x[0].type().num_elements() > 0

@@ -15,7 +15,8 @@ inline bool is_convolution(Op op) {
 
 // In a lowered graph.
 inline bool is_library_call(Op op) {
-  return is_matmul(op) || is_convolution(op) || is_attention(op) || op == Op::custom_call;
+  return is_matmul(op) || is_convolution(op) || is_attention(op) || op == Op::fft ||
+         info(op).family == Family::linalg || op == Op::custom_call;
 }
 
 // For [B, M, K] times [B, K, N].

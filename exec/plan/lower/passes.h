@@ -21,6 +21,7 @@ GraphData factor_per_sample_sums(GraphData graph, const PlanOptions& options);
 GraphData drop_added_zeros(GraphData graph, const PlanOptions& options);
 GraphData join_summed_matmuls(GraphData graph, const PlanOptions& options);
 GraphData order_scatters(GraphData graph, const PlanOptions& options);
+GraphData lower_linalg(GraphData graph, const PlanOptions& options);
 GraphData lower_sorts_and_scans(GraphData graph, const PlanOptions& options);
 GraphData align_matmuls(GraphData graph, const PlanOptions& options);
 GraphData write_matmuls_directly(GraphData graph, const PlanOptions& options);

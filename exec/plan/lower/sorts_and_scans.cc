@@ -86,7 +86,7 @@ bool is_native_sort_or_scan(const GraphData& graph, const Node& node, const Targ
     return node.attributes.integer("count") >= kLeastCount && shape[axis] <= kMaxSortedLength;
   }
   // Along an outer axis, the decomposition reads neighbours together and needs no transposition.
-  return dtype != u8 && product(tail(shape, std::ssize(shape) - axis)) == shape[axis];
+  return !is_narrow_integer(dtype) && product(tail(shape, std::ssize(shape) - axis)) == shape[axis];
 }
 
 GraphData lower_sorts_and_scans(GraphData graph, const PlanOptions& /*options*/) {

@@ -1,7 +1,9 @@
-// Matrix products, and the quantisation around those of u8.
+// Matrix products, and the quantisation around those of 8-bit integers.
 #include <cmath>
 
+#include "plait/graph/core/element.h"
 #include "plait/interop/onnx/ops/steps.h"
+#include "plait/trace/ops/linalg.h"
 
 namespace plait::internal::onnx {
 namespace {
@@ -79,18 +81,19 @@ DType dtype_or(Operation& op, const char* name, DType fallback) {
   return op.integer(name, 0) == 0 ? fallback : op.dtype(name);
 }
 
-// The cast to u8 saturates.
+// The cast to the type of `zero` saturates.
 Tensor quantized(const Tensor& x, const Tensor& scale, const Tensor& zero) {
   const Tensor steps = wide(round(x / scale));
-  return as(steps + zero, u8);
+  return as(steps + zero, zero.dtype());
 }
 
 Results convert_quantize(Operation& op) {
   op.ignore("saturate");  // It is for 8-bit floats.
   const Tensor x = op.input(0);
-  const Tensor zero = op.has_input(2) ? spread_over(op, op.input(2), x) : zeros({}, u8);
-  if (dtype_or(op, "output_dtype", u8) != u8 || zero.dtype() != u8) {
-    refuse("only uint8 is supported as the result.");
+  const DType dtype = dtype_or(op, "output_dtype", op.has_input(2) ? op.input(2).dtype() : u8);
+  const Tensor zero = op.has_input(2) ? spread_over(op, op.input(2), x) : zeros({}, dtype);
+  if (!is_narrow_integer(dtype) || zero.dtype() != dtype) {
+    refuse("the result and its zero point must both be uint8, int8 or int16.");
   }
   const DType precision = dtype_or(op, "precision", op.floats(1).dtype());
   const Tensor scale = as(spread_over(op, op.input(1), x), precision);
@@ -119,7 +122,8 @@ Results convert_dynamic_quantize(Operation& op) {
 Results convert_matmul_integer(Operation& op) {
   Tensors factors;
   for (const size_t side : {0, 1}) {
-    if (op.input(side).dtype() != u8) fail("input ", side, " must be uint8.");
+    const DType dtype = op.input(side).dtype();
+    if (dtype != u8 && dtype != i8) fail("input ", side, " must be uint8 or int8.");
     factors.push_back(as(op.input(side), i32));
     if (!op.has_input(2 + side)) continue;
     // A vector has one for each row on the left, and for each column on the right.
@@ -133,11 +137,14 @@ Results convert_matmul_integer(Operation& op) {
   return matmul(factors[0], factors[1]);
 }
 
+Results convert_det(Operation& op) { return linalg::det(op.input(0)); }
+
 }  // namespace
 
 Converters product_converters() {
   return {
       {"DequantizeLinear", 10, convert_dequantize},
+      {"Det", 11, convert_det},
       {"DynamicQuantizeLinear", 11, convert_dynamic_quantize},
       {"Einsum", 12, convert_einsum},
       {"Gemm", 1, convert_gemm},

@@ -232,7 +232,7 @@ Tensor positions_of_maxima(const Tensor& x, const Tensor& maxima, const Window& 
 
 Results convert_max_pool(Operation& op) {
   const DType dtype = op.input(0).dtype();
-  const Tensor x = dtype == u8 ? as(op.input(0), f32) : op.floats(0);
+  const Tensor x = dtype == u8 || dtype == i8 ? as(op.input(0), f32) : op.floats(0);
   const Window window = pooling_window(op);
   const Tensor maxima = pooled(Op::max_pool, x, window, -kInfinity);
   const bool is_column_major = op.flag("storage_order");

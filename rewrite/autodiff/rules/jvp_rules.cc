@@ -155,6 +155,11 @@ JvpRule find_jvp_rule(Op op) {
     case Op::tap:
       return tapped_tangent;
     case Op::max_pool:  // Its decomposition would share among ties, where grad takes the first.
+    case Op::solve:     // The factors of these have derivatives at fewer matrices than they do.
+    case Op::det:
+    case Op::log_abs_det:
+    case Op::cofactors:
+    case Op::pinv:
       return by_transposed_vjp;
     default:
       return rule_by_traits(info(op));

@@ -1,5 +1,6 @@
-// Transposes of the ops that move and add up elements: views, indexing and average pooling. Those
-// of slice and gather are in cotangent_sum.cc.
+// Transposes of the ops that move and add up elements: views, indexing, average pooling and the
+// Fourier transform. Those of slice and gather are in cotangent_sum.cc.
+#include "plait/graph/fft_form.h"
 #include "plait/rewrite/autodiff/rules/vjp_rules.h"
 #include "plait/trace/ops.h"
 
@@ -75,6 +76,23 @@ Tensor transposed_transpose(Site s) {
   return transpose(s.g, inverse_permutation(s.ints("permutation")));
 }
 
+// The transform in the other direction. On the way to a real signal, a frequency also stands for
+// its mirror image, unless it is that itself.
+Tensor transposed_fft(Site s) {
+  const FftForm form = fft_form(s.a.shape(), s.node.attributes);
+  const auto back = [&](const Tensor& g) {
+    const Ints size = tail(s.a.shape(), std::ssize(s.ints("size")));
+    return record(Op::fft, {g}, {{"inverse", !form.inverse}, {"size", size}});
+  };
+  if (!form.is_real) return back(s.g);
+  const Tensor frequency = unsqueeze(iota(form.spectrum().back()), 1);
+  const Tensor is_first = frequency == 0;
+  const Tensor is_own_mirror = logical_or(is_first, frequency * 2 == Dim(form.lengths.back()));
+  if (!form.inverse) return back(where(is_own_mirror, s.g, s.g * 0.5));
+  const Tensor spectrum = back(s.g);
+  return where(is_own_mirror, spectrum, spectrum * 2);
+}
+
 Tensor scatter_add_by_updates(Site s) { return record(Op::gather, {s.g, s.b}, s.node.attributes); }
 
 }  // namespace
@@ -90,6 +108,7 @@ VjpTable linear_vjp_rules() {
       {Op::unfold, partials(transposed_unfold)},
       {Op::fold, partials(transposed_fold)},
       {Op::avg_pool, partials(transposed_avg_pool)},
+      {Op::fft, partials(transposed_fft)},
       {Op::scatter_add, partials([](Site s) { return s.g; }, nullptr, scatter_add_by_updates)},
   };
 }

@@ -16,6 +16,7 @@ VjpTable all_rules() {
   rules.merge(linear_vjp_rules());
   rules.merge(reduction_vjp_rules());
   rules.merge(contraction_vjp_rules());
+  rules.merge(linalg_vjp_rules());
   rules.merge(composite_vjp_rules());
   rules.merge(subgraph_vjp_rules());
   rules.merge(collective_vjp_rules());

@@ -59,6 +59,7 @@ VjpTable elementwise_vjp_rules();
 VjpTable linear_vjp_rules();
 VjpTable reduction_vjp_rules();
 VjpTable contraction_vjp_rules();
+VjpTable linalg_vjp_rules();
 VjpTable composite_vjp_rules();
 VjpTable subgraph_vjp_rules();
 // For a composite that is in none of those.

@@ -77,6 +77,8 @@ Form primitive_form(const Node& node, const Forms& operands, DType result) {
       return first == Form::linear ? Form::stopped : first;
     case Op::divide:
       return product_of(first, nonlinear_in({operands[1]}));
+    case Op::triangular_solve:
+      return product_of(operands[1], nonlinear_in({first}));
     case Op::gather:
       return first == Form::stopped ? Form::stand_in : combination_of(node, operands);
     case Op::where:

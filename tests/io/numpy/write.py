@@ -49,7 +49,7 @@ def write_readable() -> None:
         pathlib.Path("streamed.npz").write_bytes(source.read())
 
 
-def write_refused() -> None:
+def write_others() -> None:
     np.save("int16.npy", np.zeros(2, np.int16))
     np.save("complex.npy", np.zeros(2, np.complex64))
     np.save("strings.npy", np.array(["a"]))
@@ -61,4 +61,4 @@ def write_refused() -> None:
 if __name__ == "__main__":
     os.chdir(pathlib.Path(__file__).parent)
     write_readable()
-    write_refused()
+    write_others()
