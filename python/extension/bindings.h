@@ -25,9 +25,12 @@ void bind_tensor(nb::module_& core);
 void bind_views(nb::module_& core);
 
 void bind_table_ops(nb::module_& core, nb::module_& ops);
+void bind_complex_ops(nb::module_& core, nb::module_& ops);
 void bind_elementwise_ops(nb::module_& ops);
 void bind_layer_ops(nb::module_& ops);
+void bind_linalg_ops(nb::module_& ops);
 void bind_reduction_ops(nb::module_& ops);
+void bind_segment_ops(nb::module_& ops);
 void bind_shape_ops(nb::module_& ops);
 
 }  // namespace plait::python

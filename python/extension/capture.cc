@@ -84,7 +84,13 @@ Tensors scan_of_graph(const Graph& step, const Tensors& initial, const Tensors& 
     return replay(step, given);
   };
   return internal::record_scan(body, initial, internal::chained(sequences, keys),
-                               sequences.at(0).shape().at(0), false);
+                               sequences.at(0).dim(0), false);
+}
+
+// `step` goes from the carries and the element to the next carries and the further results.
+Tensors scan_of_function(const internal::Body& step, const Tensors& initial, const Tensor& sequence,
+                         bool reverse) {
+  return internal::record_scan(step, initial, {sequence}, sequence.dim(0), reverse);
 }
 
 struct AutocastBlock {
@@ -170,6 +176,7 @@ void bind_capture(nb::module_& core) {
   def("cond", cond_of_graphs, "predicate"_a, "if_true"_a, "true_inputs"_a, "if_false"_a,
       "false_inputs"_a);
   def("scan", scan_of_graph, "step"_a, "initial"_a, "sequences"_a, "shared"_a, "keys"_a);
+  def("scan_with", scan_of_function, "step"_a, "initial"_a, "sequence"_a, "reverse"_a);
   bind_autocast_scope(core);
   bind_name_scope(core);
 }

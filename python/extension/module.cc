@@ -57,9 +57,12 @@ void bind_core(nb::module_& core) {
 
   nb::module_ ops = core.def_submodule("ops");
   bind_table_ops(core, ops);
+  bind_complex_ops(core, ops);
   bind_elementwise_ops(ops);
   bind_layer_ops(ops);
+  bind_linalg_ops(ops);
   bind_reduction_ops(ops);
+  bind_segment_ops(ops);
   bind_shape_ops(ops);
 }
 

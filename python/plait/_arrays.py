@@ -21,6 +21,8 @@ _LONG_NAMES = {
     "bf16": "bfloat16",
     "i64": "int64",
     "i32": "int32",
+    "i16": "int16",
+    "i8": "int8",
     "u32": "uint32",
     "u8": "uint8",
     "bool": "bool",
@@ -129,7 +131,7 @@ def number_as_ndarray(number: float, dtype: str) -> Any:
 
 def _fits(number: float, dtype: str) -> bool:
     """NumPy 1 would wrap an integer, and any NumPy makes a large float infinite."""
-    if dtype in ("i64", "i32", "u32", "u8"):
+    if dtype in ("i64", "i32", "i16", "i8", "u32", "u8"):
         limits = np.iinfo(numpy_dtype(dtype))
         return bool(limits.min <= number <= limits.max)
     if isinstance(number, float) and not math.isfinite(number):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
 from plait import _arrays, _core
+from plait._complex import as_pairs
 from plait._error import Error
 from plait._graph import Graph, Names, _names
 from plait._program import compile_options, input_array, parse_device
@@ -62,7 +63,7 @@ def bound_samples(
             if (name, id(leaf)) not in converted:
                 converted[name, id(leaf)] = (
                     leaf,
-                    input_array(name, types[name], leaf, _arrays.to_array),
+                    input_array(name, types[name], as_pairs(leaf), _arrays.to_array),
                 )
         arrays.append(
             [converted[name, id(leaf)][1] for name, leaf in zip(types, leaves, strict=True)]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 from plait import _core
 from plait._arrays import TensorType, dtype_name
 from plait._communicator import Communicator
+from plait._complex import ComplexNames
 from plait._drawing import notebook_frame
 from plait._error import Error
 from plait._nodes import Node, Value
@@ -79,12 +80,14 @@ class Graph:
         bound: Mapping[str, Any] | None = None,
         source: "Source | None" = None,
         import_under_autocast: "Callable[[str], Graph] | None" = None,
+        complex_names: ComplexNames | None = None,
     ) -> None:
         # For a function that autocast makes another one. No transform passes it on.
         self._import_under_autocast = import_under_autocast
         self._core = core
         self._source = source
         self._bound = dict(bound or {})
+        self._complex = complex_names or ComplexNames()
 
     @property
     def inputs(self) -> dict[str, TensorType]:
@@ -133,7 +136,8 @@ class Graph:
         kept = {
             name: value for name, value in self._bound.items() if not is_within(name, arguments)
         }
-        return Graph(self._core, kept | arguments, self._source, self._import_under_autocast)
+        again = self._import_under_autocast
+        return Graph(self._core, kept | arguments, self._source, again, self._complex)
 
     def grad(self, wrt: Names | None = None) -> "Graph":
         """Differentiates the first output, a float scalar, by default by the first argument.
@@ -153,7 +157,7 @@ class Graph:
         "cotangent.<output>" for each float output, to "grad.<input>".
         """
         forward, backward = self._core.vjp(_wrt(wrt))
-        return self._with(forward), Graph(backward)
+        return self._with(forward), Graph(backward, complex_names=self._complex)
 
     def vmap(
         self,
@@ -172,6 +176,7 @@ class Graph:
         random numbers of its own, unless `share_keys` is set.
         """
         mapped = _axes(self._free_data() if axes is None else axes)
+        self._complex.check_axes("vmap", [*mapped.items(), *(out_axes or {}).items()])
         return self._with(
             self._core.vmap(size, mapped, dict(out_axes or {}), chunk_size, share_keys)
         )
@@ -201,6 +206,7 @@ class Graph:
         examples at a time, and keeps only their sum.
         """
         mapped = {} if axes is None else _axes(axes)
+        self._complex.check_axes("clipped_grad", mapped.items())
         clipping = dict(groups or {}), weights or "", chunk_size, share_keys
         return self._with(
             self._core.clipped_grad(size, max_norm, _wrt(wrt), mapped, list(self._bound), *clipping)
@@ -220,6 +226,7 @@ class Graph:
         rank unless `out_axes` says otherwise. Compile it with a `communicator`.
         """
         cut = _axes(self._free_data() if axes is None else axes, "data_parallel")
+        self._complex.check_axes("data_parallel", [*cut.items(), *(out_axes or {}).items()])
         return self._with(self._core.data_parallel(ranks, cut, dict(out_axes or {}), allow_gather))
 
     def autocast(
@@ -243,7 +250,9 @@ class Graph:
             raise Error('autocast needs a type, "bf16" or "f16", or a policy file.')
         elif self._import_under_autocast and not policy:
             again = self._import_under_autocast(dtype_name(dtype))
-            return Graph(again._core, again._bound | self._bound, again._source)
+            return Graph(
+                again._core, again._bound | self._bound, again._source, None, again._complex
+            )
         else:
             options = _core.AutocastOptions(dtype_name(dtype), dict(policy or {}))
         return self._with(_core.autocast(self._core, options))
@@ -333,6 +342,7 @@ class Graph:
             signature,
             defer_errors,
             self._source,
+            self._complex,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -368,7 +378,7 @@ class Graph:
         return notebook_frame(self.html, self._core.num_nodes())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {"_source": self._source and self._source.portable()}
+        state = {"_source": self._source and self._source.portable(), "_complex": self._complex}
         return _from_bytes, (self._core.serialize(), self._bound), state
 
     def __str__(self) -> str:
@@ -386,7 +396,7 @@ class Graph:
         return Signature(self.inputs, self._bound)
 
     def _with(self, core: _core.Graph) -> "Graph":
-        return Graph(core, self._bound, self._source)
+        return Graph(core, self._bound, self._source, complex_names=self._complex)
 
     def _free_data(self) -> list[str]:
         roles = self.roles

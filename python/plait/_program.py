@@ -9,6 +9,7 @@ import numpy as np
 
 from plait import _arrays, _core
 from plait._arrays import TensorType
+from plait._complex import ComplexNames, as_pairs, from_pairs
 from plait._error import Error
 from plait._tensor_runs import ResultTypes, TensorRuns
 from plait._trees import Results, Signature
@@ -91,12 +92,17 @@ class Program:
         signature: Signature,
         defer_errors: bool,
         source: "Source | None",
+        complex_names: ComplexNames,
     ) -> None:
         repeats = _pytorch_is_deterministic() if deterministic is None else deterministic
         self._core = compiled(repeats)
         may_change = deterministic is None and not repeats and device.startswith("cuda")
         self._compile_again = compiled if may_change else None
         self._updated = {n: outputs[f"updated.{n}"] for n in inputs if f"updated.{n}" in outputs}
+        for name, (dtype, shape) in self._updated.items():
+            if complex_names.has_input(name):
+                self._updated[name] = TensorType(dtype, shape[:-1])
+        self._complex_inputs, self._complex_outputs = complex_names.positions(inputs, outputs)
         has_residuals = "residual.0" in outputs
         self._differentiated = [n for n in inputs if has_residuals or f"grad.{n}" in outputs]
         has_checks = source and (self._differentiated or not source.is_empty())
@@ -187,6 +193,16 @@ class Program:
 
     def _run(self, leaves: Sequence[Any], as_tensors: bool = True) -> list[Any]:
         """From a value for each input to the outputs."""
+        if self._complex_inputs:
+            leaves = list(leaves)
+            for position in self._complex_inputs:
+                leaves[position] = as_pairs(leaves[position])
+        results = self._run_on_reals(leaves, as_tensors)
+        for position in self._complex_outputs:
+            results[position] = from_pairs(results[position])
+        return results
+
+    def _run_on_reals(self, leaves: Sequence[Any], as_tensors: bool) -> list[Any]:
         if (compile_again := self._compile_again) and _pytorch_is_deterministic():
             self.synchronize()  # An error that it holds back would go with the old program.
             self._core, self._compile_again = compile_again(True), None

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 import plait
+from plait._torch.ir.nodes import is_differentiable
 from plait._torch.ir.trees import tensors_in
 
 # A few roundings of the type. Results with long sums need their own.
@@ -19,7 +20,7 @@ def as_list(outputs: Any) -> list[Any]:
 def assert_same(actual: Sequence[Any], expected: Sequence[Any], via: Sequence[Any] = ()) -> None:
     """The values have passed through the types of the tensors in `via`."""
     for ours, theirs in zip(actual, expected, strict=True):
-        tolerance = max(TOLERANCES.get(x.dtype, 0) for x in (theirs, *via))
+        tolerance = max(TOLERANCES.get(x.dtype.to_real(), 0) for x in (theirs, *via))
         torch.testing.assert_close(
             ours.cpu(), theirs.cpu(), rtol=tolerance, atol=tolerance, equal_nan=True
         )
@@ -28,7 +29,7 @@ def assert_same(actual: Sequence[Any], expected: Sequence[Any], via: Sequence[An
 def check(fn: Callable[..., Any], *args: Any, device: str = "reference") -> plait.Graph:
     """Checks the results, and the gradients by all float arguments for random cotangents."""
     graph = plait.from_torch(lambda args: fn(*args), args)
-    leaves = [x.clone().requires_grad_(x.is_floating_point()) for x in args]
+    leaves = [x.clone().requires_grad_(is_differentiable(x.dtype)) for x in args]
     expected = tensors_in(fn(*(x.clone() for x in leaves)))
     count = len(expected)
     assert_same(as_list(graph.compile(device)(args=args))[:count], expected)
@@ -46,7 +47,7 @@ def check(fn: Callable[..., Any], *args: Any, device: str = "reference") -> plai
         if f"cotangent.{name}" in backward.inputs
     }
     products = [
-        (y * given[f"cotangent.{name}"].to(y.device)).sum()
+        (y * given[f"cotangent.{name}"].to(y.device).conj()).sum().real
         for name, y in zip(names, expected, strict=True)
         if y.requires_grad
     ]

@@ -88,6 +88,8 @@ h == fs, h < fs, h == 0.1, h > 1e-9, torch.where(b, h, fs), byte // one, h * n, 
 h + 1e9, h * 0.1, bh * 0.3, bh.masked_fill(mask, -1e9), torch.cat([h, n]), torch.stack([v, h])
 h * torch.tensor(2.5), n * torch.tensor(2.5), byte * torch.tensor(3), h.clone().add_(f[0]), bh.sum()
 bh.mean(1), bh.softmax(1, torch.float32), h.sum(dtype=torch.float64), d.sum(dtype=d.dtype)
+byte.char() * 3, (n * 9000).short() + byte, byte.char() + byte, byte.char().abs(), ~byte.short()
+(x * 200).char(), byte.char() // d.char(), byte.char().sum(), byte.char().sort(), n.short() * f
 F.layer_norm(bh, [4], f[0], f[1]), F.group_norm(bh, 2, f[0], f[1]), F.mse_loss(bh.float(), f)
 """
 
@@ -248,7 +250,14 @@ torch.searchsorted(v, x, sorter=v.argsort(), out_int32=True), torch.bucketize(0.
 torch.bucketize(x, v[:0]), n.scatter_reduce(0, i, d.long(), "mean"), x.renorm(2, 0, 1.5)
 n.scatter_reduce(0, i, -n, "amin", include_self=False), c.scatter_reduce(0, i, b, "amax")
 x.detach().scatter(0, grid, y.detach(), reduce="add"), n.scatter(0, i, 3, reduce="multiply")
-line.round().mode()[0].detach(), F.pdist(x), F.pdist(m, 1)
+line.round().mode()[0].detach(), F.pdist(x), F.pdist(m, 1), x.detach().histogram(4, density=True)
+x.detach().histogram(3, range=(-1, 1), weight=p.detach()), edge.detach().histogram(n.double())
+torch.histogramdd(other.detach(), [2, 3, 1], density=True), torch.histogramdd(col.detach(), [n.double()])
+torch.linspace(s.detach(), one, 5), torch.linspace(n[0], 9, 4, dtype=torch.int32), torch.linspace(0, one, 1)
+torch.logspace(fs.detach(), one * 2, 4), torch.logspace(one, 3, 3, 2), torch.logspace(-1, one, 0)
+torch.segment_reduce(m, "max", lengths=i), torch.segment_reduce(m, "mean", lengths=i, initial=2)
+torch.segment_reduce(x, "prod", lengths=i.expand(3, 3), axis=1), torch.segment_reduce(v, "min", lengths=i, initial=0)
+torch.segment_reduce(m, "sum", offsets=i.cumsum(0) - 1)
 """
 
 # In f64, PyTorch's trigamma has only about nine digits.
@@ -260,8 +269,25 @@ edge.i0(), special.i0e(x * 20), special.i1(edge), special.i1e(edge * 4), special
 special.modified_bessel_i0(x.detach()), special.modified_bessel_i1(x.detach())
 special.entr(edge.detach()), special.xlog1py(x, p), torch.logaddexp2(x * 900, v), x.angle()
 odd.signbit(), n.signbit(), edge.copysign(-edge.flip(0)), x.copysign(-0.0), n.copysign(d)
-aten._safe_softmax(x.masked_fill(~mask, -math.inf), 1)
+aten._safe_softmax(x.masked_fill(~mask, -math.inf), 1), special.ndtri(p**9), special.ndtri(p)
+special.zeta((p * 5 + 1).detach(), p), special.zeta(3, x * 4), special.zeta(edge.detach(), 2)
+(p * 9).detach().igamma(v.exp()), edge.detach().igammac(edge.detach()[:, None])
+special.bessel_j0(f * 20), special.bessel_j1(f * 20), special.bessel_y0(f.exp()), x.frexp()
+special.bessel_y1(f.exp()), special.modified_bessel_k0(edge), special.modified_bessel_k1(edge)
+special.scaled_modified_bessel_k0(edge), special.scaled_modified_bessel_k1(edge)
+special.spherical_bessel_j0(edge), odd.detach().frexp(), h.detach().frexp()
+(x.detach().nextafter(y.detach()) - x.detach()) * 2**52
 """
+
+SPECIAL += "".join(
+    f"special.{name}({operands})\n"
+    for name in [
+        *(f"{each}chebyshev_polynomial_{kind}" for each in ("", "shifted_") for kind in "tuvw"),
+        *("hermite_polynomial_h", "hermite_polynomial_he"),
+        *("laguerre_polynomial_l", "legendre_polynomial_p"),
+    ]
+    for operands in ("x, d", "x, 7", "0.3, v * 3")
+)
 
 MOVES = """
 torch.alias_copy(x), torch.expand_copy(v, (2, 4)), x.detach().narrow_copy(1, 1, 2), torch.t_copy(x)
@@ -298,6 +324,12 @@ F.multi_margin_loss(x, i, 2, 0.5, v.detach()), F.multilabel_margin_loss(x[:2], g
 F.gaussian_nll_loss(x, y, p, eps=0.3), F.gaussian_nll_loss(x, y, p[:, 0], True, reduction="none")
 F.ctc_loss(line.permute(2, 0, 1).log_softmax(2), grid + 1, once + 5, once + 1)
 F.ctc_loss(line.permute(2, 0, 1), grid.flatten()[:5] + 1, [7, 2], [2, 3], 0, "none", True)
+x.as_strided((2, 3), (1, 2)), (x.t() * 2).as_strided([4], [2], 3), x[1:].as_strided([2], [3], 5)
+torch.as_strided_copy(x, [3, 0], [1, 1]), x.as_strided_scatter(u, [3], [5], 1), x.narrow(1, -one, 1)
+torch.combinations(v), torch.combinations(u, 3, True), torch.combinations(u, 4)
+x.repeat_interleave(i, 0, output_size=4), torch._chunk_cat([x, m], 0, 2), F.local_response_norm(line[:0], 2)
+F.embedding(grid, x, scale_grad_by_freq=True), torch.native_batch_norm(img, v, w, None, None, True, 0.1, 0.1)
+aten.max_pool2d_with_indices_backward(img[..., :4, :5], img.detach(), 2, 1, 0, 1, False, F.max_pool2d(img, 2, 1, return_indices=True)[1])
 F.ctc_loss(m, i[:0], [4], [0]), F.ctc_loss(m, i * 0 + 1, one * 4, one * 3, reduction="sum")
 """
 

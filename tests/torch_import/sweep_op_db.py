@@ -52,7 +52,7 @@ def as_call(entry: Any, sample: Any) -> tuple[Callable[..., Any], list[Any]]:
             given[place] = x if tracked else x.detach()
         first, args, kwargs = _pytree.tree_unflatten(given, layout)
         result = entry.op(first, *args, **kwargs)
-        return torch.tensor(result) if isinstance(result, bool) else result
+        return torch.tensor(result) if isinstance(result, bool | torch.Size) else result
 
     # A graph needs an input to be mapped.
     return call, [leaves[place].detach() for place in places] or [torch.zeros(())]
@@ -73,7 +73,7 @@ def is_repeatable(call: Callable[..., Any], args: list[Any]) -> bool:
 
 def check_vmap(graph: plait.Graph, call: Callable[..., Any], args: list[Any]) -> None:
     # This keeps signs, order and probabilities valid.
-    others = [x * 0.75 if x.is_floating_point() else x for x in args]
+    others = [x * 0.75 if x.is_floating_point() or x.is_complex() else x for x in args]
     expected = list(map(torch.stack, zip(eager(call, args), eager(call, others), strict=True)))
     batch = tuple(map(torch.stack, zip(args, others, strict=True)))
     actual = comparison.as_list(graph.vmap(2).compile("reference")(args=batch))
@@ -94,7 +94,8 @@ def with_exact_reference(call: Callable[..., Any]) -> Callable[..., Any]:
     """Plait stays in float32 while PyTorch runs in float64, for where PyTorch's rounding is off."""
 
     def cast(tensors: Any, old: Any, new: Any) -> list[Any]:
-        return [x.to(new) if x.dtype == old else x for x in tensors_in(tensors)]
+        types = {old: new, old.to_complex(): new.to_complex()}
+        return [x.to(types.get(x.dtype, x.dtype)) for x in tensors_in(tensors)]
 
     def wide(*args: Any) -> Any:
         if internals.is_traced(args[0]):
@@ -104,11 +105,13 @@ def with_exact_reference(call: Callable[..., Any]) -> Callable[..., Any]:
     return wide
 
 
-def calls_of(entry: Any, count: int) -> Iterator[tuple[Any, Callable[..., Any], list[Any]]]:
+def calls_of(
+    entry: Any, count: int, dtype: Any
+) -> Iterator[tuple[Any, Callable[..., Any], list[Any]]]:
     """At most `count`, spread evenly over the entry's samples."""
-    has_gradient = entry.supports_autograd and torch.float32 in entry.backward_dtypes
+    has_gradient = entry.supports_autograd and dtype in entry.backward_dtypes
     torch.manual_seed(0)
-    samples = list(entry.sample_inputs("cpu", torch.float32, requires_grad=has_gradient))
+    samples = list(entry.sample_inputs("cpu", dtype, requires_grad=has_gradient))
     last = len(samples) - 1
     for place in sorted({round(last * i / max(count - 1, 1)) for i in range(count) if samples}):
         call, args = as_call(entry, samples[place])
@@ -116,10 +119,10 @@ def calls_of(entry: Any, count: int) -> Iterator[tuple[Any, Callable[..., Any], 
             yield place, call, args
 
 
-def sweep(entry: Any, count: int) -> tuple[str, str]:
+def sweep(entry: Any, count: int, dtype: Any) -> tuple[str, str]:
     """The worst verdict of the entry's samples."""
     worst = HELD, ""
-    for place, call, args in calls_of(entry, count):
+    for place, call, args in calls_of(entry, count, dtype):
         verdict, reason = judged(call, args)
         if verdict == WRONG and judged(with_exact_reference(call), args)[0] == HELD:
             verdict = HELD
@@ -132,7 +135,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("pattern", nargs="?", default=".*", help="for the entries' whole names")
     parser.add_argument("--samples", type=int, default=4, help="for each entry")
+    parser.add_argument("--complex", action="store_true", help="the complex64 entries instead")
     options = parser.parse_args()
+    dtype = torch.complex64 if options.complex else torch.float32
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     with (
@@ -140,11 +145,11 @@ def main() -> int:
         mock.patch.object(database, "wrapper_set_seed", lambda op, *a, **k: op(*a, **k)),
     ):
         return report(
-            (name, *sweep(entry, options.samples))
+            (name, *sweep(entry, options.samples, dtype))
             for entry in database.op_db
             if re.fullmatch(options.pattern, name := name_of(entry))
             and not UNREPEATABLE.fullmatch(name)
-            and torch.float32 in entry.supported_dtypes("cpu")
+            and dtype in entry.supported_dtypes("cpu")
         )
 
 

@@ -2,11 +2,10 @@
 
     python tests/torch_import/sweep_transformers.py [PATTERN]
 
-A model holds if the loss and the gradient of a padded batch, and each example's own gradient under
-Plait's vmap, are PyTorch's. One that does not run in PyTorch at this size is skipped. The exit
-status is 1 if a result is wrong, or if an error is not Plait's own.
+model_sweep.py says when a model holds. The batch is padded.
 """
 
+import functools
 import re
 import sys
 import warnings
@@ -14,11 +13,9 @@ from typing import Any
 
 import torch
 import transformers
-from comparison import as_list
+from model_sweep import sweep
 from transformers.models.auto import modeling_auto
-from verdicts import HELD, SKIPPED, report, verdict_on
-
-import plait
+from verdicts import report
 
 KINDS = {
     "causal": (transformers.AutoModelForCausalLM, modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES),
@@ -45,7 +42,6 @@ _NAMES_BY_VALUE = {
 }
 TINY = {name: value for value, names in _NAMES_BY_VALUE.items() for name in names.split()}
 MAX_WEIGHTS = 8_000_000
-TOLERANCE = 1e-4  # relative, in the Euclidean norm
 
 
 def shrunk(settings: dict[str, Any]) -> dict[str, Any]:
@@ -81,40 +77,9 @@ def loss(model: Any, ids: Any, mask: Any) -> Any:
     return model(input_ids=ids, attention_mask=mask, labels=ids.masked_fill(mask == 0, -100)).loss
 
 
-def eager(model: Any, ids: Any, mask: Any) -> tuple[Any, dict[str, Any]]:
-    weights = {name: x for name, x in model.named_parameters() if x.requires_grad}
-    value = loss(model, ids, mask)
-    gradients = torch.autograd.grad(value, list(weights.values()), materialize_grads=True)
-    return value, dict(zip(weights, gradients, strict=True))
-
-
-def assert_near(actual: Any, expected: Any) -> None:
-    ours, theirs = (torch.cat([x.flatten() for x in each]) for each in (actual, expected))
-    error = ((ours - theirs).norm() / theirs.norm()).item()
-    assert error < TOLERANCE, f"the results are not close: {error:.1e}"
-
-
-def sweep(kind: str, name: str) -> tuple[str, str]:
-    torch.manual_seed(0)
+def example(kind: str, name: str) -> tuple[Any, Any, Any]:
     ids, mask = torch.randint(4, 60, (2, 8)), (torch.arange(8) < torch.tensor([[8], [5]])).long()
-    try:
-        model = tiny_model(kind, name)
-        value, gradient = eager(model, ids, mask)
-        own = [eager(model, ids[i, None], mask[i, None])[1] for i in range(2)]
-    except Exception as error:
-        return SKIPPED, verdict_on(error)[1]
-    try:
-        graph = plait.from_torch(loss, model, ids, mask)
-        assert_near(as_list(graph.compile("reference")(model, ids, mask))[:1], [value])
-        ours = graph.grad().compile("reference")(model, ids, mask)["grad.model"]
-        assert_near([ours[key] for key in gradient], gradient.values())
-        graph = plait.from_torch(loss, model, ids[:1], mask[:1]).grad().vmap(2, ["ids", "mask"])
-        ours = graph.compile("reference")(model, ids[:, None], mask[:, None])["grad.model"]
-        for i, expected in enumerate(own):
-            assert_near([ours[key][i] for key in expected], expected.values())
-    except Exception as error:
-        return verdict_on(error)
-    return HELD, ""
+    return tiny_model(kind, name), ids, mask
 
 
 def main(pattern: str = ".*") -> int:
@@ -122,7 +87,7 @@ def main(pattern: str = ".*") -> int:
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     return report(
-        (f"{kind}/{name}", *sweep(kind, name))
+        (f"{kind}/{name}", *sweep(loss, functools.partial(example, kind, name)))
         for kind, (_, names) in KINDS.items()
         for name in names
         if re.fullmatch(pattern, f"{kind}/{name}")

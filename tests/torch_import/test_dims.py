@@ -55,6 +55,23 @@ CASES = {
     "vmap": under_vmap,
     "a decomposition": lambda x: torch.addcmul(x, x, x).diff(dim=1, prepend=x[:, :1]),
     "einsum": lambda x: torch.einsum("it,jt,jk->ik", x, x, x),
+    "soft labels": lambda x: functional.cross_entropy(
+        torch.stack([x, x * x, -x], 1),
+        torch.stack([x.cos(), x, x.exp()], 1).softmax(1),
+        reduction="none",
+        label_smoothing=0.1,
+    ),
+    "weighted labels": lambda x: functional.binary_cross_entropy(
+        x.sigmoid(), (x > 0).double(), x.detach().sum(0).abs(), reduction="sum"
+    ),
+    "take_along_dim": lambda x: x.take_along_dim(x.sum(0, True).argsort(1), 1),
+    "chunks of a multiple": lambda x: math.prod(torch.cat([x, x.sin(), x + 1]).chunk(3)),
+    "chunks of any size": lambda x: torch.cat(torch.cat([x, x[:, :1]], 1).chunk(2, 1)[::-1], 1),
+    "a split by a size": lambda x: math.prod(torch.cat([x, x.exp()], 1).split(x.shape[1], 1)),
+    "tensor_split": lambda x: torch.cat(x.tensor_split(3, 1)[::-1], 1),
+    "a filled diagonal": lambda x: (x * 2).fill_diagonal_(-1),
+    "linspace": lambda x: x * torch.linspace(-1, 3, x.shape[1], dtype=x.dtype),
+    "the first few, sorted": lambda x: x[:, :4].sort(1, descending=True).values,
     "a decided branch": lambda x: x.exp() if x.shape[1] > 0 and x.shape[0] < 7 else x,
 }
 
@@ -153,13 +170,21 @@ def test_a_convolutional_network_takes_any_height_and_width():
         assert_same([program(x)], [model(x).detach()])
 
 
-def test_a_recurrent_layer_takes_any_batch():
-    layer = torch.nn.LSTM(3, 4, batch_first=True)
-    dims = {"input": {0: N}}
-    program = plait.from_torch(layer, torch.ones(2, 5, 3), dims=dims).compile("cpu")
-    for count in (1, 6):
-        x = torch.randn(count, 5, 3)
-        assert_same(as_list(program(x)), [y.detach() for y in tensors_in(layer(x))])
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+@pytest.mark.parametrize("axes", [{0: N}, {0: N, 1: T}], ids=["batch", "length"])
+def test_a_recurrent_layer_takes_any_size(kind, axes, device):
+    torch.manual_seed(0)
+    layer = getattr(torch.nn, kind)(3, 4, 2, batch_first=True, bidirectional=True).double()
+
+    def loss(layer, x):
+        return sum(y.sin().sum() for y in tensors_in(layer(x)))
+
+    graph = plait.from_torch(loss, layer, torch.ones(2, 5, 3).double(), dims={"x": axes})
+    program = graph.grad("layer").compile(device)
+    for count, length in [(1, 1), (6, 9), (3, 4)]:
+        x = torch.randn(count, length if 1 in axes else 5, 3).double()
+        expected = torch.autograd.grad(loss(layer, x), list(layer.parameters()))
+        assert_same(list(program(layer, x)["grad.layer"].values()), expected)
 
 
 def test_a_size_keeps_its_precision_beside_halves():

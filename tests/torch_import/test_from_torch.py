@@ -102,14 +102,14 @@ def test_a_saved_graph_runs_without_the_module(tmp_path):
 
 def test_one_error_lists_every_unsupported_op():
     def f(x):
-        y = torch.fft.fft(x).abs() + torch.special.airy_ai(x)
-        return torch.special.airy_ai(y).nextafter(x) + x.polygamma(17) + x.nonzero().sum()
+        y = x.long().gcd(x.long()) + torch.special.airy_ai(x)
+        return torch.special.airy_ai(y) + x.polygamma(17) + x.nonzero().sum()
 
     with pytest.raises(plait.Error) as raised:
         plait.from_torch(f, torch.ones(4))
     message, line = str(raised.value), inspect.getsourcelines(f)[1]
     assert re.search(rf"aten.special_airy_ai.default at \S+:{line + 1} and 1 more call", message)
-    for part in ("aten.fft_fft", "aten.nextafter", "order above", "shape depends on data"):
+    for part in ("aten.gcd", "order must be from 0 to 16", "shape depends on data"):
         assert part in message
 
 
@@ -119,7 +119,7 @@ def test_one_error_lists_every_unsupported_op():
         (lambda x: x if x.sum() > 0 else -x, "branches on a tensor's value"),
         (lambda x: x * x.sum().item(), "into a Python value"),
         (lambda x: x[x > 0], "depends on data"),
-        (lambda x: x.to(torch.int8), "no element type int8"),
+        (lambda x: x.to(torch.uint16), "no element type uint16"),
         (lambda x: x.long() ** x.long(), "a power of integers"),
         (lambda x: x.view(torch.int32), "aten.view.dtype"),
         (lambda x: torch.tensor([x[0], x[1]]), "Use torch.stack"),
@@ -127,7 +127,12 @@ def test_one_error_lists_every_unsupported_op():
         (lambda x: torch.autograd.grad(x.sum(), x), "does not require grad"),
         (lambda x: torch.func.functionalize(torch.sin)(x), "cannot be captured"),
         (lambda x: functional.ctc_loss(x.expand(3, 2, 4), x.long(), *[x[:2].long()] * 2), "pad"),
-        (lambda x: functional.embedding(IDS, x.repeat(5, 1), scale_grad_by_freq=True), "by_freq"),
+        (
+            lambda x: functional.embedding_bag(
+                IDS.view(1, -1), x.repeat(5, 1), scale_grad_by_freq=True
+            ),
+            "by_freq",
+        ),
         (lambda x: None, "returns no tensor"),
         (lambda x, y: x, "do not fit"),
     ],

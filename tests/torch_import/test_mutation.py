@@ -118,14 +118,14 @@ OUTSIDE = torch.zeros(4)
     [
         (lambda x: OUTSIDE.add_(x), "neither an argument nor"),
         (lambda x: x.expand(2, 4)[0].add_(1), "whose elements share memory"),
-        (lambda x: x.as_strided([2], [2]).add_(1), "as_strided"),
+        (lambda x: x.as_strided([2, 2], [1, 1]).add_(1), "as_strided"),
         (lambda x: x.view(2, 2)[x.argmax()].add_(1), "index is a tensor"),
         (lambda x: torch.meshgrid(x, x, indexing="ij")[0][0].add_(1), "shares memory"),
         (lambda x: torch.einsum("i->i", x).add_(1), "shares memory"),
         (lambda x: (x.tensor_split(x[:1].long())[0].zero_(), x)[1], "depends on data"),
         (lambda x: torch.native_batch_norm(x.expand(2, 4), x, x, x, x, True, 0.1, 1), "unseen"),
         (lambda x: x.unsqueeze_(0), "changes the shape of an input"),
-        (lambda x: x.igamma_(x + 1), "aten.igamma"),
+        (lambda x: x.long().gcd_(x.long() + 1), "aten.gcd"),
     ],
 )
 def test_a_write_that_cannot_be_followed_is_refused(fn, message):

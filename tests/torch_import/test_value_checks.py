@@ -41,7 +41,13 @@ def otherwise(x):
     raise ValueError("x is negative")
 
 
-@pytest.mark.parametrize("fn", [if_any, unless_all, either, otherwise])
+def by_item(x):
+    if x.min().item() < 0:
+        raise ValueError("x is negative")
+    return x.sqrt()
+
+
+@pytest.mark.parametrize("fn", [if_any, unless_all, either, otherwise, by_item])
 def test_a_branch_that_raises_fails_the_run(fn):
     check(fn, X)
     with pytest.raises(plait.Error, match=r"(?s)test_value_checks.py.* is negative"):

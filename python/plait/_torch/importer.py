@@ -16,6 +16,7 @@ from plait._torch.capture.closure import Closure
 from plait._torch.capture.dims import named_shapes, names_a_size
 from plait._torch.capture.equivalence import are_equivalent
 from plait._torch.ir.nodes import Node, Site, Special, Type
+from plait._torch.ir.pairs import complex_names
 from plait._torch.lowering.builder import build_graph
 from plait._torch.source import Source
 from plait._torch.tracing.recorder import Check
@@ -76,7 +77,8 @@ def _import(fn: Any, /, *args: Any, **kwargs: Any) -> Graph:
     devices = {node.type.device.type for node in inputs.values()}
     again = functools.partial(_under_autocast, devices, fn, args, as_given)
     imports_again = dependence and "meta" not in devices
-    return Graph(core, bound, Source.of(captured, inputs), again if imports_again else None)
+    source, names = Source.of(captured, inputs), complex_names(inputs, captured.results())
+    return Graph(core, bound, source, again if imports_again else None, names)
 
 
 def _capture_with_guards(

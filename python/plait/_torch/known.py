@@ -40,7 +40,9 @@ QUERIES = {
 MAY_DO_NOTHING = {
     *_found(torch.Tensor, "to cpu cuda type type_as float double half bfloat16 long int byte bool"),
     *_found(torch.Tensor, "contiguous __getitem__ __setitem__ __iter__ __pos__ tolist"),
+    *_found(torch.Tensor, "char short"),
     *_found(torch, "as_tensor asarray"),
+    torch.nn.functional.local_response_norm,
     internals.SET_GRAD_ENABLED,
 }
 

@@ -20,7 +20,7 @@ from plait._torch.capture.functions import Functions
 from plait._torch.capture.hooks import Hooks
 from plait._torch.capture.module_state import Met, ModuleState
 from plait._torch.capture.regions import Transforms
-from plait._torch.ir.nodes import Node, Site, Special, in_order, type_of
+from plait._torch.ir.nodes import Node, Site, Special, aten, in_order, type_of
 from plait._torch.ir.sizes import Size
 from plait._torch.ir.trees import map_tensors, named_tensors, tensors_in
 from plait._torch.tracing.aliasing import Variable
@@ -234,7 +234,8 @@ class Capture:
         for met, attribute, old, new in self._state.assignments():
             name = self._names.get(id(old))
             if name is not None and isinstance(new, torch.Tensor) and self._fits(name, new):
-                assigned[name] = new
+                if not self._is_unchanged(name, new):
+                    assigned[name] = new
             elif name is not None and not self._is_cache(new):
                 raise Error(f"from_torch: the call gives '{name}' a value of another type.")
             elif self._carries_state(met, attribute, old, new):
@@ -244,6 +245,13 @@ class Capture:
                     "type and shape."
                 )
         return assigned
+
+    def _is_unchanged(self, name: str, tensor: Any) -> bool:
+        """As after `self.table = self.table.to(x.dtype)`, with the type that it has."""
+        own = self._captured.variables[name]
+        chain = self.recorder.variable_of(tensor).chain()
+        views = [getattr(link.view and link.view.op, "overloadpacket", None) for link in chain[:-1]]
+        return chain[-1] is own and all(view in (aten.alias, aten.to) for view in views)
 
     def _is_cache(self, value: Any) -> bool:
         """Whether `value` holds constants, which each call may as well compute again."""

@@ -21,6 +21,7 @@ from plait._torch.ir.nodes import (
     aten,
     differentiated,
     in_order,
+    is_differentiable,
     with_bodies,
 )
 from plait._torch.ir.trees import tensors_in
@@ -129,7 +130,7 @@ class Functions:
             if torch.is_grad_enabled() and any(x.requires_grad for x in operands):
                 for tensor in tensors_in(result):
                     value = recorder.value_of(tensor)
-                    value.requires_grad = tensor.is_floating_point()
+                    value.requires_grad = is_differentiable(tensor.dtype)
             return result
 
         region = CustomFunction(name=function.__name__)
@@ -227,7 +228,7 @@ class _Backward:
         optional = [
             position
             for position, x in enumerate(returned)
-            if x.is_floating_point() and not _is_among(x, context.non_differentiable)
+            if is_differentiable(x.dtype) and not _is_among(x, context.non_differentiable)
         ]
         if context.materialize_grads or not optional:
             region.gradients[None] = self._gradients(range(len(returned)))

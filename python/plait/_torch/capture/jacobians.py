@@ -11,7 +11,14 @@ from plait._torch.capture.autograd import pull_back
 from plait._torch.capture.functions import CustomFunction
 from plait._torch.capture.hooks import before_hook
 from plait._torch.capture.regions import call_region, with_arguments
-from plait._torch.ir.nodes import Node, aten, in_order, next_serial_number, watched
+from plait._torch.ir.nodes import (
+    Node,
+    aten,
+    in_order,
+    is_differentiable,
+    next_serial_number,
+    watched,
+)
 from plait._torch.ir.slices import Pullback, Pushforward, body_of, since, tracked
 from plait._torch.tracing.recorder import Recorder
 
@@ -43,7 +50,9 @@ class _Run:
 
     def _checked(self, leaves: list[Any], what: str, may_be_integers: bool = False) -> list[Any]:
         for x in leaves:
-            if not (isinstance(x, torch.Tensor) and (may_be_integers or x.is_floating_point())):
+            if not (
+                isinstance(x, torch.Tensor) and (may_be_integers or is_differentiable(x.dtype))
+            ):
                 raise self._recorder.fail(
                     f"the {what} of a function that is differentiated must be tensors of floats."
                 )

@@ -39,7 +39,12 @@ def embedding(
     call: Call, table: Tensor, ids: Tensor, padding_id: int, by_frequency: bool, sparse: bool
 ) -> Tensor:
     if by_frequency:
-        raise Unsupported("with scale_grad_by_freq")
+        counts = ops.index_add(
+            ops.zeros(table.shape[:1], "i64"), 0, ids, ops.ones(ids.shape, "i64")
+        )
+        frozen = ops.stop_gradient(table)
+        shares = (table - frozen) / ops.unsqueeze(ops.maximum(counts, 1), 1)
+        table = ops.where(ops.is_finite(table), frozen + shares, table)
     return _take(call, table, 0, ids) if padding_id < 0 else ops.embedding(table, ids, padding_id)
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 from plait._core import Tensor, ops
 from plait._torch.converters.registry import Call, Unsupported, converts
-from plait._torch.converters.searches import insertion_points
 from plait._torch.ir.sizes import same
 
 
@@ -86,4 +85,4 @@ def multinomial(call: Call, weights: Tensor, count: int, replaces: bool, **optio
         return ops.top_k(weights / _exponential(key, weights.shape, "f64"), count)[1]
     edges = ops.cumsum(weights, -1)
     draws = ops.random_uniform(key, call.shape, "f64") * ops.amax(edges, -1, True)
-    return insertion_points(edges, draws, True)
+    return ops.searchsorted(edges, draws, True)

@@ -1,9 +1,9 @@
-"""Recurrent layers and their cells, a step at a time."""
+"""Recurrent layers and their cells. A fixed length is unrolled, and a named one is a scan."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from plait._core import Tensor, ops
+from plait._core import Tensor, ops, scan_with
 from plait._torch.converters.random import dropout
 from plait._torch.converters.registry import Call, as_type, converts
 
@@ -66,7 +66,10 @@ def _sweep(
     has_biases: bool,
     backwards: bool,
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """One direction of one layer, along axis 0. Gives each step's output, and the last states."""
+    """One direction of one layer, along axis 0. Gives each step's output, and the last states.
+
+    With a named length, the outputs are one tensor.
+    """
     w_ih, w_hh, *rest = params
     b_ih, b_hh = rest[:2] if has_biases else (None, None)
     projection = rest[2:] if has_biases else rest
@@ -74,13 +77,22 @@ def _sweep(
         # Outside the loop it costs nothing, and nor does its gradient.
         b_ih, b_hh = ops.add(b_ih, b_hh), None
     products = [ops.linear(x, w_ih, b_ih) for x in spans]
+
+    def advance(given: Sequence[Tensor]) -> list[Tensor]:
+        *before, of_input = given
+        after = step(of_input, ops.linear(before[0], w_hh, b_hh), before)
+        if projection:
+            after[0] = ops.linear(after[0], projection[0])
+        return [*after, after[0]]
+
+    if not isinstance(products[0].shape[0], int):
+        *states, output = scan_with(advance, states, products[0], backwards)
+        return [output], states
     terms = [ops.select(x, 0, time) for x in products for time in range(x.shape[0])]
     outputs = []
     for of_input in reversed(terms) if backwards else terms:
-        states = step(of_input, ops.linear(states[0], w_hh, b_hh), states)
-        if projection:
-            states[0] = ops.linear(states[0], projection[0])
-        outputs.append(states[0])
+        *states, output = advance([*states, of_input])
+        outputs.append(output)
     return outputs[::-1] if backwards else outputs, states
 
 
@@ -114,6 +126,9 @@ def layers(
             output, last = _sweep(_step_of(call), spans, first, own_params, has_biases, backwards)
             outputs.append(output)
             last_states.append(last)
+        if not isinstance(length, int):
+            spans = [ops.concat([whole for (whole,) in outputs], -1)]
+            continue
         size = length if is_bidirectional or layer + 1 == count else _SPAN
         spans = [
             ops.concat([ops.stack(steps[start : start + size]) for steps in outputs], -1)

@@ -70,7 +70,7 @@ def is_float(x: Tensor) -> bool:
 
 def as_type(x: Tensor, dtype: str) -> Tensor:
     """Records no idle cast, which would hold `x` to its type under a later autocast."""
-    if is_float(x) and dtype in ("u8", "u32"):
+    if is_float(x) and dtype in ("u8", "i8", "i16", "u32"):
         x = ops.cast(x, "i64")  # PyTorch wraps from there, where Plait would saturate.
     return x if x.dtype == dtype else ops.cast(x, dtype)
 

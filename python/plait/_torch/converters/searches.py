@@ -4,20 +4,7 @@ from typing import Any
 
 from plait._core import Tensor, ops
 from plait._torch.converters.promotion import Operand, common_type, rounded
-from plait._torch.converters.registry import Call, as_type, converts, fixed
-
-
-def insertion_points(edges: Tensor, values: Tensor, is_right: bool) -> Tensor:
-    """By bisection along the last axis. A NaN goes to the end."""
-    size = fixed(edges.shape[-1])
-    is_past = ops.greater if is_right else ops.greater_equal
-    low, high = ops.zeros(values.shape, "i64"), ops.full(values.shape, size, "i64")
-    for _ in range(size.bit_length()):
-        middle = (low + high) // 2
-        read = ops.take if edges.rank == 1 else ops.gather
-        goes_left = is_past(read(edges, -1, ops.minimum(middle, size - 1)), values) | (low == high)
-        low, high = ops.where(goes_left, low, middle + 1), ops.where(goes_left, middle, high)
-    return low
+from plait._torch.converters.registry import Call, as_type, converts
 
 
 @converts("searchsorted.Tensor searchsorted.Scalar")
@@ -34,7 +21,7 @@ def searchsorted(
     if not isinstance(values, Tensor):
         values = ops.full([], rounded(values, dtype), dtype)
     edges = edges if sorter is None else ops.gather(edges, -1, sorter)
-    return insertion_points(as_type(edges, dtype), as_type(values, dtype), right or side == "right")
+    return ops.searchsorted(as_type(edges, dtype), as_type(values, dtype), right or side == "right")
 
 
 @converts("bucketize.Tensor bucketize.Scalar")

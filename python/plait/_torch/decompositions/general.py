@@ -283,3 +283,26 @@ def _layer_norm_and_statistics(
 @defines("_softmax_backward_data")
 def _softmax_backward(cotangent: Any, result: Any, axis: int, dtype: Any) -> Any:
     return result * (cotangent - (cotangent * result).sum(axis, True))
+
+
+def evenly_spaced(start: Any, end: Any, count: Any, dtype: Any, device: Any) -> Any:
+    """From the nearer end, so that both ends are exact. Integers are rounded before the steps."""
+    ends = [x.detach() if isinstance(x, torch.Tensor) else x for x in (start, end)]
+    wide = dtype if dtype == torch.float32 else torch.float64
+    first, last = (torch.as_tensor(x, dtype=dtype, device=device).to(wide) for x in ends)
+    step, places = (last - first) / torch.sym_max(count - 1, 1), torch.arange(count, device=device)
+    is_early = places < torch.sym_max(count // 2, 1)
+    return torch.where(is_early, first + step * places, last - step * (count - 1 - places))
+
+
+@defines("linspace.Tensor_Tensor linspace.Tensor_Scalar linspace.Scalar_Tensor")
+def _linspace(start: Any, end: Any, count: int, dtype: Any, device: Any, **_: Any) -> Any:
+    return evenly_spaced(start, end, count, dtype or torch.get_default_dtype(), device or "cpu")
+
+
+@defines("logspace.Tensor_Tensor logspace.Tensor_Scalar logspace.Scalar_Tensor")
+def _logspace(
+    start: Any, end: Any, count: int, base: float, dtype: Any, device: Any, **_: Any
+) -> Any:
+    powers = evenly_spaced(start, end, count, dtype or torch.get_default_dtype(), device or "cpu")
+    return float(base) ** powers.double()

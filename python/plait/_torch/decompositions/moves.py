@@ -103,3 +103,28 @@ def _masked_index_add(x: Any, mask: Any, indices: list[Any], values: Any) -> Any
     if not x.numel():
         return x.clone()
     return aten.index_put(x, _clamped(x, indices), values.masked_fill(~mask, 0), True)
+
+
+@defines("repeat_interleave.Tensor", in_own_type=True)
+def _repeated_places(counts: Any, output_size: int) -> Any:
+    is_valid = (counts >= 0).all() & (counts.sum() == output_size)
+    internals.ASSERT(is_valid, "the counts of repeat_interleave do not add up to its output_size")
+    places = torch.arange(output_size, device=counts.device)
+    return torch.searchsorted(counts.cumsum(0), places, right=True)
+
+
+@defines("as_strided", in_own_type=True)
+def _as_strided(x: Any, shape: list[int], strides: list[int], offset: int | None) -> Any:
+    """In the form that `tracing/strides.py` gives it."""
+    if x.stride() != (1,) or offset is not None:
+        return NotImplemented
+    places = x.new_zeros((), dtype=torch.int64)
+    for size, stride in zip(shape, strides, strict=True):
+        places = places.unsqueeze(-1) + torch.arange(size, device=x.device) * stride
+    return aten.index(x, [places])
+
+
+@defines("max_pool2d_with_indices_backward")
+def _max_pool_backward(cotangent: Any, x: Any, *rest: Any) -> Any:
+    zeros = torch.zeros_like(x).flatten(-2)
+    return zeros.scatter_add(-1, rest[-1].flatten(-2), cotangent.flatten(-2)).view(x.shape)

@@ -17,14 +17,14 @@ addcmul addcdiv frac isinf isposinf isneginf nan_to_num deg2rad rad2deg
 threshold hardshrink glu smooth_l1_loss nansum aminmax
 count_nonzero count_nonzero.dim_IntList trace diag_embed rot90 pixel_shuffle pixel_unshuffle
 channel_shuffle im2col index_copy index_fill.int_Scalar index_fill.int_Tensor linalg_cross
-col2im addr heaviside soft_margin_loss
+col2im addr heaviside soft_margin_loss _chunk_cat
 """)
 # These move elements, compare them in their own type, or are products that should run in it.
 IN_OWN_TYPE = set(
     overloads("""
 diag_embed rot90 pixel_shuffle pixel_unshuffle channel_shuffle im2col index_copy aminmax
 index_fill.int_Scalar index_fill.int_Tensor nan_to_num isin.Tensor_Tensor bilinear hardshrink
-softshrink
+softshrink _chunk_cat
 """)
 )
 OWN: dict[Any, Callable[..., Any]] = {}

@@ -13,7 +13,17 @@ from plait._graph import Graph
 from plait._torch import internals
 from plait._torch.capture.call import Captured
 from plait._torch.dynamo import gates
-from plait._torch.ir.nodes import Node, Site, Special, Type, View, size_of, type_of
+from plait._torch.ir.nodes import (
+    Node,
+    Site,
+    Special,
+    Type,
+    View,
+    is_differentiable,
+    size_of,
+    type_of,
+)
+from plait._torch.ir.pairs import complex_names
 from plait._torch.ir.patterns import fuse_patterns
 from plait._torch.ir.sizes import value_of
 from plait._torch.ir.trees import map_tensors
@@ -65,6 +75,8 @@ class CompiledCall:
         values = dict(zip(self._inputs, tensors, strict=True))
         if self._written and written_and_shared(values, self._written):
             raise UnfitInputs("its graph writes into an input that shares memory with another")
+        if any(values[variable].is_conj() for variable in self._written):
+            raise UnfitInputs("its graph writes into a lazily conjugated input")
         with torch.enable_grad():  # the programs have the call's own `no_grad` in them
             results = self._passes(tensors, sizes)[: len(self._results)] if self._passes else ()
             for variable, node, result in zip(self._computed, self._results, results, strict=True):
@@ -131,7 +143,7 @@ class _Passes:
         # One run gives all outputs, so it is enough that one has the checks.
         core, self.inputs = build_graph(captured, outputs, checks_all=False)
         self._is_input = [name in self.inputs for name in captured.inputs]
-        graph = Graph(core)
+        graph = Graph(core, complex_names=complex_names(self.inputs, outputs))
         devices = [node.type.device for node in (*self.inputs.values(), *results)]
         self.device = max(devices, key=lambda device: device.type != "cpu")
         # For each input that gets a gradient, the results that it comes from.
@@ -192,7 +204,7 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
             if x is None
             else x
             for x, node in zip(cotangents, passes.results, strict=True)
-            if node.type.dtype.is_floating_point
+            if is_differentiable(node.type.dtype)
         ]
         if passes.has_gates:
             given.append(_as_floats(is_present, passes.device))

@@ -16,6 +16,7 @@ from plait._torch.dynamo.explanation import Fallback
 from plait._torch.dynamo.interpreter import line_of
 from plait._torch.dynamo.variants import Refused, Variants
 from plait._torch.importer import check_pytorch
+from plait._torch.ir.pairs import part_dtype
 from plait._torch.ir.trees import tensors_in
 
 
@@ -154,7 +155,7 @@ def _computes(node: Any) -> bool:
 def _unfit_type(node: Any) -> str:
     for x in tensors_in([_example(each) for each in (node, *node.all_input_nodes)]):
         try:
-            dtype_name(x.dtype)
+            dtype_name(part_dtype(x.dtype))
         except Error:
             return f"Plait has no tensors of {x.dtype}"
         if x.layout != torch.strided or x.is_nested:

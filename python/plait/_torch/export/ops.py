@@ -221,6 +221,21 @@ def _argsort(site: Site, x: Any) -> Any:
     return torch.argsort(x, stable=True, dim=axis, descending=descending).narrow(axis, 0, count)
 
 
+def _fft(site: Site, x: Any) -> Any:
+    *size, parts = site.attributes["size"]
+    axes = tuple(range(-len(size), 0))
+    if 0 in site.result.shape:
+        return site.full(site.result.shape, 0)
+    if site.operands[0].shape[-1] == 1:
+        return torch.view_as_real(torch.fft.rfftn(x[..., 0], dim=axes))
+    z = torch.complex(x[..., 0], x[..., 1])
+    if parts == 1:
+        return torch.fft.irfftn(z, size, axes, "forward")[..., None]
+    if site.attributes["inverse"]:
+        return torch.view_as_real(torch.fft.ifftn(z, dim=axes, norm="forward"))
+    return torch.view_as_real(torch.fft.fftn(z, dim=axes))
+
+
 def _plainly(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda _, *operands: function(*operands)
 
@@ -267,6 +282,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "amin": _reduction(torch.amin),
     "cumsum": lambda s, x: torch.cumsum(x, s.attributes["axis"], dtype=held_dtype(s.result.dtype)),
     "argsort": _argsort,
+    "fft": _fft,
     "softmax": lambda s, x: torch.softmax(x, s.attributes["axis"]),
     "log_softmax": lambda s, x: torch.log_softmax(x, s.attributes["axis"]),
     "gather": _gather,

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from plait._arrays import dtype_name, to_array
+from plait._complex import as_pairs
 from plait._core import Tensor, ops
 from plait._error import Error
 from plait._torch.ir.nodes import Node, Special, Type, View, in_order, map_leaves
@@ -25,6 +26,7 @@ def without_repeats(value: Any) -> Any:
 
 
 def as_constant(value: Any) -> Tensor:
+    value = as_pairs(value)
     dtype = dtype_name(value.dtype)
     part = without_repeats(value)
     if part.numel() == 1:
@@ -62,7 +64,7 @@ class Constants:
                 return _zeros(node.type)
             if tensor.is_meta:
                 raise Error("it is on the meta device, and so has no value")
-            return tensor.detach().cpu().resolve_neg()
+            return tensor.detach().cpu().resolve_conj().resolve_neg()
         args, kwargs = map_leaves((node.args, node.kwargs), Node, self._values.__getitem__)
         if node.op is Special.ITEM:
             return args[0][args[1]]

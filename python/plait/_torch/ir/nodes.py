@@ -72,6 +72,10 @@ class Type:
         return torch.empty_strided(shape, stride, dtype=self.dtype, device=self.device)
 
 
+def is_differentiable(dtype: Any) -> bool:
+    return dtype is not None and bool(dtype.is_floating_point or dtype.is_complex)
+
+
 def size_of(size: Any) -> Any:
     """An int or a Dim, or None if it depends on data."""
     return size if isinstance(size, int) else environment_of(size).size(size)
@@ -179,7 +183,7 @@ class Node:
         self.is_constant: bool = not (is_open or needs_run) and all(
             operand.is_constant for operand in operands
         )
-        may_be_float = isinstance(type, list) or getattr(type.dtype, "is_floating_point", False)
+        may_be_float = isinstance(type, list) or is_differentiable(type.dtype)
         # Whether a gradient would pass through it if nothing stopped that.
         self.reads_gradient: bool = may_be_float and (
             is_open or any(operand.has_gradient for operand in operands)

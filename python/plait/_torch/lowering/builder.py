@@ -29,9 +29,11 @@ from plait._torch.ir.nodes import (
     map_leaves,
     nodes_in,
 )
+from plait._torch.ir.pairs import meets_complex, stored_type
 from plait._torch.ir.patterns import fuse_patterns
 from plait._torch.ir.sizes import is_named
 from plait._torch.ir.slices import Derivative
+from plait._torch.lowering.complex_calls import ComplexCalls
 from plait._torch.lowering.custom_gradients import without_derivative
 from plait._torch.lowering.expansion import Expansions
 from plait._torch.lowering.regions import RegionCall
@@ -137,7 +139,7 @@ def _check_type(type: Type | list[Type]) -> str:
         raise Unsupported
     if type.problem:
         raise Unsupported(type.problem)
-    return dtype_name(type.dtype)
+    return dtype_name(stored_type(type).dtype)
 
 
 def _placeholder(type: Any) -> Any:
@@ -145,7 +147,7 @@ def _placeholder(type: Any) -> Any:
     if isinstance(type, list):
         return [_placeholder(item) for item in type]
     try:
-        return ops.zeros(type.shape, _check_type(type))
+        return ops.zeros(stored_type(type).shape, _check_type(type))
     except (Unsupported, Error):
         return None
 
@@ -155,6 +157,7 @@ def _as_traced(value: Any, type: Any) -> Any:
         return [_as_traced(item, part) for item, part in zip(value, type, strict=True)]
     if isinstance(value, Unsupported):  # one of several results, which may well go unread
         return value
+    type = stored_type(type)
     if not type.shape and same_shape(value.shape, [1]):
         value = ops.reshape(value, [])
     if not same_shape(value.shape, type.shape):
@@ -172,6 +175,7 @@ class Builder:
         self._offsets: dict[Node, Tensor] = {}  # whose gradients are those of their nodes
         self._constant_nodes: dict[int, Node] = {}  # by the id of a value
         self._pieces = Pieces()
+        self._complex_calls = ComplexCalls()
         self._draw = draw
         self._caller: Node | None = None  # whose decomposition this records
 
@@ -185,7 +189,7 @@ class Builder:
         types = []
         for name, node in inputs.items():
             try:
-                types.append((name, _check_type(node.type), list(node.type.shape)))
+                types.append((name, _check_type(node.type), list(stored_type(node.type).shape)))
             except (Unsupported, Error) as error:
                 raise Error(f"from_torch: the input '{name}': {error}") from None
 
@@ -241,7 +245,7 @@ class Builder:
                 return self._constant(node)
             is_convertible = node.op in CONVERTERS or isinstance(node.op, Special | Region)
             if any(self._values[x] is None for x in node.operands()):
-                if is_convertible or self._shared.expansions.has(node.op):
+                if is_convertible or meets_complex(node) or self._shared.expansions.has(node.op):
                     return _placeholder(node.type)
                 raise Unsupported
             value = self._compute_unless_open(node)
@@ -290,7 +294,7 @@ class Builder:
         if operand.op is not Special.NUMBER or isinstance(reader.type, list):
             return value
         others = [x for x in reader.operands() if x.op is not Special.NUMBER]
-        dtypes = {x.type.dtype for x in (reader, *others)}
+        dtypes = {stored_type(x.type).dtype for x in (reader, *others)}
         if reader.op == aten.arange.start_step or torch.float64 in dtypes:
             return value
         is_float_op = is_float(value) or any(dtype.is_floating_point for dtype in dtypes)
@@ -320,6 +324,10 @@ class Builder:
         if not types:
             return []
         call = Call(node.op, types, self._known, self.new_key, self._pieces)
+        if meets_complex(node):
+            with_parts = self._complex_calls.record(node, call, lambda x: self._operand(x, node))
+            is_done = with_parts is not NotImplemented
+            return _as_traced(with_parts if is_done else self._expand(node, False), node.type)
         converter = write_back if node.op is Special.WRITE_BACK else CONVERTERS.get(node.op)
         # What PyTorch's autocast computes in f32 gets its operands in f32.
         widens = bool(node.site.autocast) and call.dtype == "f32"
@@ -341,6 +349,7 @@ class Builder:
         builder = self._nested()
         builder._caller = self._caller or node
         builder._constant_nodes = dict(self._constant_nodes)
+        builder._complex_calls = self._complex_calls
         given = dict(zip(expansion.inputs, values, strict=True))
         builder.record(given, expansion.results)
         results = [builder._values[x] for x in expansion.results]

@@ -9,7 +9,9 @@ import torch
 from plait._core import Dim
 from plait._torch.converters.registry import Unsupported
 from plait._torch.decompositions import decomposition_of
+from plait._torch.decompositions.complex_numbers import complex_decomposition_of
 from plait._torch.ir.nodes import Node, Type, map_leaves
+from plait._torch.ir.pairs import meets_complex
 from plait._torch.ir.trees import tensors_in
 from plait._torch.tracing.interception import Interceptor
 from plait._torch.tracing.recorder import Recorder, checked
@@ -33,8 +35,10 @@ class Expansions:
 
     def of(self, node: Node, widens: bool) -> Expansion:
         """With `widens`, half operands come as f32."""
-        if not self.has(node.op):
-            raise Unsupported
+        is_real = not meets_complex(node)
+        decomposition = (decomposition_of if is_real else complex_decomposition_of)(node.op)
+        if decomposition is None:
+            raise Unsupported if is_real else Unsupported("for complex numbers")
 
         def type_of_operand(operand: Node) -> Type:
             type: Type = operand.type
@@ -49,7 +53,7 @@ class Expansions:
         key = repr((node.op, arguments, half))
         if key not in self._traced:
             device = (node.type[0] if isinstance(node.type, list) else node.type).device
-            self._traced[key] = _trace(node.op, arguments, device.type, half)
+            self._traced[key] = _trace(decomposition, arguments, device.type, half)
         return self._traced[key]
 
 
@@ -58,7 +62,7 @@ class _Operand:
     type: Type
 
 
-def _trace(op: Any, arguments: Any, device: str, half: Any) -> Expansion:
+def _trace(decomposition: Any, arguments: Any, device: str, half: Any) -> Expansion:
     recorder = Recorder()
     inputs: list[Node] = []
 
@@ -75,7 +79,7 @@ def _trace(op: Any, arguments: Any, device: str, half: Any) -> Expansion:
             torch.enable_grad(),
             torch.autocast(device, half) if half else contextlib.nullcontext(),
         ):
-            result = decomposition_of(op)(*args, **kwargs)
+            result = decomposition(*args, **kwargs)
         if result is NotImplemented:
             raise Unsupported
         return [checked(recorder.value_of(x), recorder.checks) for x in tensors_in(result)]

@@ -29,7 +29,8 @@ def write_back(call: Call, base: Tensor, view: View, value: Tensor) -> Tensor:
     if view.op == aten.narrow.default:
         axis, start, _ = view.args
         return _with_range(call, base, axis, from_start(start, base.shape[axis]), value)
-    if view.op in (aten.as_strided.default, aten.view.dtype):
+    reads_memory = view.op == aten.as_strided.default and (base.rank, view.args[2]) != (1, None)
+    if reads_memory or view.op == aten.view.dtype:
         raise Unsupported(f"it writes through {view.op}")
     return _by_positions(call, base, view, as_type(value, base.dtype))
 

@@ -41,7 +41,7 @@ def _calls(loss: Callable[..., Any], model: torch.nn.Module, batch: Batch) -> li
 
 def _agree(first: list[torch.Tensor], second: list[torch.Tensor], tolerance: float) -> bool:
     def is_close(a: torch.Tensor, b: torch.Tensor) -> bool:
-        if a.shape != b.shape or torch.equal(a, b) or not a.is_floating_point():
+        if a.shape != b.shape or torch.equal(a, b) or not is_differentiable(a.dtype):
             return bool(torch.equal(a, b))
         return not (a.double() - b.double()).norm() > tolerance * a.double().norm()
 

@@ -181,7 +181,8 @@ class Functionalizer:
         packet = getattr(op, "overloadpacket", None)
         if packet in _DROPOUTS and not (args[1] and args[2]):  # the rate, and whether it trains
             return args[0]
-        if isinstance(first, torch.fx.Node) and packet in _MAY_RETURN_SELF:
+        conjugates = packet is aten.conj and result.is_complex()
+        if isinstance(first, torch.fx.Node) and packet in _MAY_RETURN_SELF and not conjugates:
             before = first.meta.get("val")
             if _shares_memory(result, before) and type_of(result) == type_of(before):
                 if not site.names_type:

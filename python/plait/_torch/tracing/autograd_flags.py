@@ -10,7 +10,16 @@ from typing import Any, NoReturn
 
 import torch
 
-from plait._torch.ir.nodes import Node, Site, Special, aten, differentiated, in_order, watched
+from plait._torch.ir.nodes import (
+    Node,
+    Site,
+    Special,
+    aten,
+    differentiated,
+    in_order,
+    is_differentiable,
+    watched,
+)
 from plait._torch.tracing.call_sites import is_called_by_user
 from plait._torch.tracing.recorder import Recorder
 
@@ -71,7 +80,7 @@ class AutogradFlags:
     def set_requires_grad(self, tensor: Any, requires_grad: bool = True) -> Any:
         variable = self._recorder.variable_of(tensor)
         old = variable.read()
-        if requires_grad and not tensor.is_floating_point():
+        if requires_grad and not is_differentiable(tensor.dtype):
             raise self._recorder.fail("only a tensor of floats can require grad.")
         if old.requires_grad and not old.is_leaf:
             if not requires_grad:

@@ -6,6 +6,7 @@ import sys
 from types import FrameType
 
 _LEAVES_BLOCK = ("JUMP", "RETURN", "YIELD", "FOR_ITER", "RERAISE", "SEND")
+_PASSES_ON = ("__torch_function__", "UnknownNumber.__bool__")
 # Nothing but a check of arguments asks for a tensor's truth there.
 _VALIDATOR = "torch.distributions.distribution"
 
@@ -13,7 +14,7 @@ _VALIDATOR = "torch.distributions.distribution"
 def guard_of_caller() -> tuple[bool, str] | None:
     """For code that asks for a tensor's truth: the answer that does not raise, and a message."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_name == "__torch_function__":
+    while frame and frame.f_code.co_qualname.endswith(_PASSES_ON):
         frame = frame.f_back
     if frame is None:
         return None

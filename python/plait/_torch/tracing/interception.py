@@ -10,7 +10,7 @@ from plait._torch import internals, known
 from plait._torch.ir.constants import Constants
 from plait._torch.ir.nodes import aten
 from plait._torch.ir.trees import map_tensors, tensors_in
-from plait._torch.tracing import recurrent
+from plait._torch.tracing import recurrent, sized_calls
 from plait._torch.tracing.autograd_flags import AutogradFlags
 from plait._torch.tracing.guards import guard_of_caller
 from plait._torch.tracing.numbers import UnknownNumber, numbers_in
@@ -136,6 +136,8 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if func is torch.einsum and recorder.sizes.has_names():
             with torch.backends.opt_einsum.flags(enabled=False):  # It would need fixed sizes.
                 return func(*args, **kwargs)
+        if (result := sized_calls.result_of(recorder, func, args, kwargs)) is not NotImplemented:
+            return result
         if func in STAND_INS and "out" not in kwargs:
             return STAND_INS[func](recorder, *args, **kwargs)
         if layer := recurrent.call_of(func, args, kwargs):
@@ -175,11 +177,7 @@ class Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def _at_scalar(self, base: Any, axis: int, index: Any) -> Any:
         """PyTorch would read the value of such an index, as in `logits[label]`, to make a view."""
         x = aten.index(base, [*[None] * axis, index])
-        for tensor in (base, x):
-            self._recorder.variable_of(tensor).memory.fixed = (
-                f"a tensor that shares memory with a view at {self._recorder.site()}, whose "
-                "index is a tensor.\nWrite into a clone."
-            )
+        self._recorder.stands_for_view(x, base)
         return x
 
 

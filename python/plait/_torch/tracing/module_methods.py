@@ -10,6 +10,7 @@ import torch
 
 from plait._error import Error
 from plait._torch import internals
+from plait._torch.ir.nodes import is_differentiable
 
 
 def _to(fail: Callable[[str], Error], module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -17,7 +18,11 @@ def _to(fail: Callable[[str], Error], module: Any, /, *args: Any, **kwargs: Any)
     device, dtype, _, layout = internals.PARSE_TO(*args, **kwargs)
     for x in (*module.parameters(), *module.buffers()):
         moves = device not in (None, x.device, torch.device(x.device.type))
-        if moves or layout is not None or (x.is_floating_point() and dtype not in (None, x.dtype)):
+        if (
+            moves
+            or layout is not None
+            or (is_differentiable(x.dtype) and dtype not in (None, x.dtype))
+        ):
             raise fail("a to() that changes a module cannot be captured.\nCall it beforehand.")
     return module
 

@@ -1,4 +1,4 @@
-"""What `item()` gives while its value is unknown. It is good for `torch._check` and no more."""
+"""What `item()` gives while its value is unknown. It is good for checks and no more."""
 
 import operator
 from collections.abc import Callable
@@ -12,10 +12,12 @@ from plait._error import Error
 class UnknownNumber:
     def __init__(self, tensor: Any, fail: Callable[[str], Error]) -> None:
         """`tensor` has one element. It gets the type in which Python would compute."""
+        self._fail = fail
+        if tensor.is_complex():
+            self.refuse()
         wide = torch.float64 if tensor.is_floating_point() else torch.int64
         dtype = torch.bool if tensor.dtype == torch.bool else wide
         self.tensor = tensor.detach().reshape(()).to(dtype, copy=True)
-        self._fail = fail
 
     def refuse(self, *_: Any) -> NoReturn:
         raise self._fail(
@@ -26,7 +28,8 @@ class UnknownNumber:
     __float__ = __int__ = __index__ = __round__ = refuse
 
     def __bool__(self) -> bool:
-        raise self._fail(BRANCHES)
+        """Only a branch that raises can do without the value."""
+        return bool(self.tensor)
 
     def __format__(self, _: str) -> str:
         return "?"

@@ -10,11 +10,12 @@ import torch
 from plait._arrays import dtype_name
 from plait._error import Error
 from plait._torch.ir.nodes import Node, Site, Special, in_order, type_of, with_bodies
+from plait._torch.ir.pairs import part_dtype
 
 
 def can_be_input(tensor: Any) -> bool:
     try:
-        dtype_name(tensor.dtype)
+        dtype_name(part_dtype(tensor.dtype))
     except Error:
         return False
     return not type_of(tensor).problem

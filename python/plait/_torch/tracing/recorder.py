@@ -165,6 +165,14 @@ class Recorder:
         traced = internals.map_only(torch.Tensor, self.traced, args)
         return self._tracer.record(op, traced, lambda: make_results(op, traced))
 
+    def stands_for_view(self, copy: Any, base: Any) -> None:
+        """A write into either would not show in the other, and so is refused."""
+        for tensor in (base, copy):
+            self.variable_of(tensor).memory.fixed = (
+                f"a tensor that shares memory with a view at {self.site()}, whose "
+                "index is a tensor.\nWrite into a clone."
+            )
+
     def add_check(self, condition: Any, message: str) -> None:
         """The run fails unless the tensor `condition` is true everywhere."""
         self.checks.append(Check(self.value_of(condition.all().bool()), message, self.site()))

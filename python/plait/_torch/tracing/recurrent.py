@@ -34,7 +34,11 @@ def results_of(op: Any, args: Any) -> tuple[Any, ...]:
     """Two steps check the arguments, and show the types and the order in memory."""
     x, given, *rest = args
     time = int(args[_PARAMETERS.index("batch_first")])
-    short, *states = op(x.narrow(time, 0, min(2, x.shape[time])), given, *rest)
+    if isinstance(x.shape[time], int):
+        start = x.narrow(time, 0, min(2, x.shape[time]))
+    else:
+        start = x.new_empty((*x.shape[:time], 2, *x.shape[time + 1 :]))
+    short, *states = op(start, given, *rest)
     shape = [*x.shape[:2], short.shape[2]]
     order = (0, 1, 2) if short.is_contiguous() else (1, 0, 2)
     output = torch.empty_permuted(shape, order, dtype=short.dtype, device=short.device)

@@ -1,16 +1,20 @@
-"""Calls that PyTorch cannot run without data, since it reads values to check them."""
+"""Calls that PyTorch cannot trace as they are, mostly since it reads values to check them."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from plait._torch.decompositions.histograms import histogram_of_points
 from plait._torch.ir.nodes import aten
 from plait._torch.ir.schemas import with_defaults
+from plait._torch.tracing import strides
 from plait._torch.tracing.recorder import Recorder
 
-_REDUCTIONS = ("none", "mean", "sum")
+REDUCTIONS = ("none", "mean", "sum")
 
 
 def _recorded(recorder: Recorder, op: Any, like: Any, shape: Any, *args: Any) -> Any:
@@ -48,7 +52,7 @@ def _ctc_loss(
 ) -> Any:
     if log_probs.ndim not in (2, 3) or targets.ndim not in (1, 2):
         raise recorder.fail("ctc_loss needs scores with 2 or 3 axes, and targets with 1 or 2.")
-    reduction = _REDUCTIONS.index(reduction) if isinstance(reduction, str) else reduction
+    reduction = REDUCTIONS.index(reduction) if isinstance(reduction, str) else reduction
     lengths = (
         x if isinstance(x, torch.Tensor) else torch.tensor(x)
         for x in (input_lengths, target_lengths)
@@ -73,7 +77,7 @@ def _gaussian_nll_loss(
     var.detach().clamp_(min=eps)  # The gradient passes the bound.
     losses = (var.log() + (input - target) ** 2 / var) / 2
     losses = losses + math.log(2 * math.pi) / 2 if full else losses
-    return (losses, losses.mean(), losses.sum())[_REDUCTIONS.index(reduction)]
+    return (losses, losses.mean(), losses.sum())[REDUCTIONS.index(reduction)]
 
 
 def _covariance(op: Any) -> Callable[..., Any]:
@@ -95,7 +99,55 @@ def _grouped_mm(
     return _recorded(recorder, _GROUPED_MM.default, x, shape, x, mat2, offs, bias, out_dtype)
 
 
-def _by_function(stand_ins: dict[str, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
+def _histogramdd(
+    _: Recorder, input: Any, bins: Any, range: Any = None, weight: Any = None, density: bool = False
+) -> Any:
+    counts, edges = histogram_of_points(input, bins, range, weight, density)
+    return torch.return_types.histogramdd((counts, tuple(edges)))
+
+
+def _combinations(
+    recorder: Recorder, input: Any, r: int = 2, with_replacement: bool = False
+) -> Any:
+    if input.ndim != 1 or r < 0:
+        raise recorder.fail("combinations needs a vector, and a count of 0 or more.")
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    places = list(choose(range(input.shape[0]), r))
+    if not r:
+        return input.new_empty(0)
+    return input[torch.tensor(places, dtype=torch.int64, device=input.device).view(-1, r)]
+
+
+def _narrow(recorder: Recorder, input: Any, dim: int, start: Any, length: int) -> Any:
+    """PyTorch would read the value of a start that is a tensor."""
+    if not isinstance(start, torch.Tensor):
+        return input.narrow(dim, start, length)
+    first = torch.where(start < 0, start + input.shape[dim], start)
+    window = input.index_select(dim, first + torch.arange(length, device=input.device))
+    recorder.stands_for_view(window, input)
+    return window
+
+
+def _batch_norm_and_statistics(
+    _: Recorder, x: Any, weight: Any, bias: Any, *rest: Any, has_scratch: bool = False
+) -> Any:
+    """For PyTorch's internal forms, which exported programs call."""
+    *running, is_training, momentum, epsilon = (*rest[:2], True, *rest[2:]) if has_scratch else rest
+    mean, variance = running or (None, None)
+    result = torch.batch_norm(
+        x, weight, bias, mean, variance, is_training, momentum, epsilon, False
+    )
+    wide = x.detach().to(torch.promote_types(x.dtype, torch.float32))
+    if is_training:
+        variance, mean = torch.var_mean(wide, [0, *range(2, x.ndim)], correction=0)
+    elif x.device.type == "cpu":
+        variance = mean = wide.new_empty(0)
+    dtype = wide.dtype if x.is_cuda else (x if weight is None else weight).dtype
+    statistics = mean.to(dtype, copy=True), (variance + epsilon).rsqrt().to(dtype)
+    return result, *statistics, *[x.new_empty(0, dtype=torch.uint8)] * has_scratch
+
+
+def by_function(stand_ins: dict[str, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
     owners = (torch, torch.Tensor, torch.nn.functional)
     return {
         getattr(owner, name): stand_in
@@ -109,7 +161,7 @@ _GROUPED_MM_NAME = "_grouped_mm"
 _GROUPED_MM = getattr(aten, _GROUPED_MM_NAME)
 
 # Each takes the recorder, and then the arguments of the function that it stands in for.
-STAND_INS = _by_function(
+STAND_INS = by_function(
     {
         "quantile": _quantile(aten.quantile),
         "nanquantile": _quantile(aten.nanquantile),
@@ -117,6 +169,18 @@ STAND_INS = _by_function(
         "gaussian_nll_loss": _gaussian_nll_loss,
         "cov": _covariance(aten.cov.default),
         "corrcoef": _covariance(aten.corrcoef.default),
+        "histogramdd": _histogramdd,
+        "combinations": _combinations,
+        "narrow": _narrow,
+        "as_strided": strides.as_strided,
+        "as_strided_copy": strides.as_strided_copy,
+        "as_strided_scatter": strides.as_strided_scatter,
         _GROUPED_MM_NAME: _grouped_mm,
     }
 )
+for _name in ("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"):
+    _packet = getattr(aten, _name)
+    STAND_INS |= dict.fromkeys(
+        (getattr(torch, _name, _packet), _packet, _packet.default),
+        functools.partial(_batch_norm_and_statistics, has_scratch=_name.endswith("update")),
+    )
