@@ -9,6 +9,7 @@
 #include "plait/exec/linalg/factorizations.h"
 #include "plait/graph/core/fail.h"
 #include "plait/graph/core/shape.h"
+#include "plait/graph/linalg_form.h"
 
 namespace plait::internal {
 namespace {

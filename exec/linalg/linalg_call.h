@@ -8,10 +8,6 @@
 
 namespace plait::internal {
 
-// Of a vector's largest magnitude. The first element that reaches it gives the vector's sign. At 1,
-// rounding would decide between equal elements.
-inline constexpr double kLeadingShare = 0.9;
-
 // A primitive of graph/linalg_ops.def. Arguments: its operands and then its results, all dense,
 // with one matrix after another. No size is 0. On CUDA it leaves to exec/plan/lower/linalg.cc what
 // LAPACK leaves undefined: the other triangle, signs, and the results of a failure.

@@ -2,7 +2,6 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
-#include "plait/graph/core/fail.h"
 #include "plait/interop/stablehlo/rules.h"
 
 namespace plait::internal::stablehlo {
@@ -47,13 +46,11 @@ Value triangular_solve(Builder& b, const Attributes& attributes, const Values& o
 
 }  // namespace
 
-Values linear_algebra(Builder& b, const Node& node, const Values& operands, const Types& results,
-                      const Node& named) {
+std::optional<Values> linear_algebra(Builder& b, const Node& node, const Values& operands,
+                                     const Types& results) {
   if (node.op == Op::cholesky) return cholesky(b, operands[0], results[1]);
-  if (node.op == Op::triangular_solve) return {triangular_solve(b, node.attributes, operands)};
-  fail_with(absl::StatusCode::kUnimplemented, location_prefix(named.provenance),
-            info(named.op).name, ": it cannot be exported, since StableHLO has no ",
-            info(node.op).name, ".\nIt has only cholesky and triangular_solve.");
+  if (node.op != Op::triangular_solve) return std::nullopt;
+  return Values{triangular_solve(b, node.attributes, operands)};
 }
 
 }  // namespace plait::internal::stablehlo

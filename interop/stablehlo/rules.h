@@ -27,9 +27,12 @@ Value pool(Builder& b, const Node& node, const Value& x, const TensorType& resul
 // fft.cc
 Value fft(Builder& b, const Value& x, const Attributes& attributes, const TensorType& result);
 
-// linalg.cc. An error has the name of `named`.
-Values linear_algebra(Builder& b, const Node& node, const Values& operands, const Types& results,
-                      const Node& named);
+// linalg.cc. Nothing for an op that StableHLO lacks.
+std::optional<Values> linear_algebra(Builder& b, const Node& node, const Values& operands,
+                                     const Types& results);
+
+// factorizations.cc. One of those ops, as loops over others.
+GraphData factorization_graph(const Node& node, const Types& operands, const Types& results);
 
 // control.cc
 Values control(Builder& b, const Node& node, const Values& operands, const Types& results);

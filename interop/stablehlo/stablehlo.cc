@@ -137,8 +137,12 @@ Values export_node(Builder& b, const Node& node, const Values& operands, const T
                    const Node* composite) {
   const Node& named = composite == nullptr ? node : *composite;
   b.locate(named.provenance, info(named.op).name);
-  if (info(node.op).family == Family::linalg)
-    return linear_algebra(b, node, operands, results, named);
+  if (info(node.op).family == Family::linalg) {
+    if (const std::optional<Values> found = linear_algebra(b, node, operands, results))
+      return *found;
+    const GraphData loops = factorization_graph(node, types_of(operands), results);
+    return inline_graph(b, loops, operands, &named);
+  }
   if (std::ranges::all_of(results, [](const TensorType& t) { return t.num_elements() == 0; })) {
     Values empty;
     for (const TensorType& type : results) empty.push_back(b.full(type, 0));

@@ -84,7 +84,7 @@ Tensors matrix_exp(const Tensors& operands, const Attributes& /*attributes*/) {
   const Tensor is_too_large =
       (halvings > kSquarings) & (norm < std::numeric_limits<double>::infinity());
   Tensor power = pade_exp(a * checked(pow(0.5, halvings), !is_too_large,
-                                      "the matrix's 1-norm must be less than 5.6e6."));
+                                      "matrix_exp: the matrix's 1-norm must be less than 5.6e6."));
   // Selecting a factor, not a product, computes nothing that might overflow needlessly.
   for (int i = 0; i < kSquarings; ++i) {
     power = times(power, where(halvings > i, power, identity_like(a)));

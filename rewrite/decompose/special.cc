@@ -164,9 +164,9 @@ Tensor log_gamma_density(const Tensor& a, const Tensor& x) {
 // The integral of exp(side b u - x expm1(side u)) over u > 0, by a double exponential quadrature.
 // It is the tail of the gamma distribution on that side of x, in units of the density above.
 Tensor gamma_tail(const Tensor& b, const Tensor& x, const Tensor& side) {
-  constexpr double kStep = 0.125;
+  constexpr double kStep = 0.1;
   constexpr double kStart = -3.625;
-  constexpr int kNodes = 64;
+  constexpr int kNodes = 80;
   // Beyond it the upper tail's integrand is 0, and exp would overflow in the derivatives.
   constexpr double kFar = 30;
   const Tensor t = iota(kNodes, f64) * kStep + kStart;

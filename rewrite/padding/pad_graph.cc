@@ -89,10 +89,10 @@ std::vector<bool> find_values_to_zero(const GraphData& graph) {
 }
 
 // Each axis must have room at the largest sizes for what it holds at any smaller ones.
-void check_room(const GraphData& graph, const Padding& padding) {
+void check_room(const GraphData& graph, const DimValues& largest) {
   for (const TensorType& type : graph.types) {
     for (const Dim size : type.shape) {
-      if (!size.is_named() || (is_increasing(size) && padding.room_for(size) > 0)) continue;
+      if (!size.is_named() || (is_increasing(size) && size.with(largest).code() > 0)) continue;
       fail_with(absl::StatusCode::kUnimplemented, "the size ", to_string(size),
                 " cannot be padded.");
     }
@@ -123,9 +123,7 @@ class Padder {
       : graph_(graph),
         padding_(padding),
         values_(graph.types.size()),
-        to_zero_(find_values_to_zero(graph)) {
-    check_room(graph, padding);
-  }
+        to_zero_(find_values_to_zero(graph)) {}
 
   Padded run(const Padded& inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) bind(graph_.inputs[i].value, inputs[i]);
@@ -281,6 +279,7 @@ class Padder {
   // One of the node's graphs, in the trace that records it anew. Each axis is a single factor.
   Tensors inside(const char* name, const Tensors& inputs) const {
     const GraphData body = in_primitives(subgraph_of(node_->attributes, name));
+    check_room(body, padding_.largest());
     Padding own = padding_;  // What it computes here must stay here.
     Padded x;
     for (const NamedValue& input : body.inputs)
@@ -578,6 +577,7 @@ class Padder {
 
 GraphData pad_graph(const GraphData& graph, const DimValues& largest) {
   const GraphData parts = in_primitives(graph);
+  check_room(parts, largest);
   Trace trace(Trace::Kind::root);
   trace.origin() =
       Origin{.name = "padding", .provenance = {.made_by = "padding"}, .rewriting = true};

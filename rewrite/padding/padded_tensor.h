@@ -32,6 +32,7 @@ class Padding {
   // `real` is an i64 for each of `largest`, in the order of the names.
   Padding(DimValues largest, const Tensor& real);
 
+  const DimValues& largest() const { return largest_; }
   int64_t room_for(Dim size) const { return size.with(largest_); }
   Shape room_for(Shape shape) const;
   // An i64 scalar.

@@ -319,7 +319,7 @@ TEST_P(TextFiles, RefusesDamagedOrMissingWeights) {
     expect_error(load(path_).status(), "truncated");
   }
   const std::array<const char*, 3> edits[] = {{"\"I32\"", "\"U32\"", "is u32[1025], not i32[1025]"},
-                                              {"\"I32\"", "\"I16\"", "element type I16"},
+                                              {"\"I32\"", "\"U16\"", "element type U16"},
                                               {"[1025]", "[1024]", "do not fit"},
                                               {"[1025]", "[-102]", "other than a size"},
                                               {"constant.0", "constant.x", "has no tensor"},

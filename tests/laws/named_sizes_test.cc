@@ -42,6 +42,10 @@ bool captures(const Sample& sample) {
   return internal::guarded([&] { return graph_of(sample); }).ok();
 }
 
+bool has_derivative(const Sample& sample) {
+  return internal::guarded([&] { return graph_of(derivative_of(sample)); }).ok();
+}
+
 // A sample's own code may fix a size, or need it to be large enough, so not every one can get a
 // name.
 std::vector<Family> families_of(const Sample& sample) {
@@ -55,10 +59,10 @@ std::vector<Family> families_of(const Sample& sample) {
       return other;
     };
     const Dim size("n", {std::max<int64_t>(old, 1), old + 3});
-    if (captures(at(size)))
+    if (captures(at(size)) && has_derivative(at(old + 2)))
       families.push_back({absl::StrCat("a name for ", old), at, size, {old + 1}});
     const Dim may_be_empty("n", {.max = old});
-    if (old > 1 && captures(at(may_be_empty)) && captures(at(0)))
+    if (old > 1 && captures(at(may_be_empty)) && has_derivative(at(0)))
       families.push_back({absl::StrCat("nothing for ", old), at, may_be_empty, {0}});
   }
   return families;

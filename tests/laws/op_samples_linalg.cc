@@ -46,7 +46,7 @@ Tensors unpacked(const Tensors& x) {
 }
 
 Tensors of_nothing(const Tensors& x) {
-  return {cholesky(x[0]), det(x[0]),        solve(x[0], x[1]),
+  return {cholesky(dominant(x[0])), det(x[0]),        solve(x[0], x[1]),
           qr(x[1]).r,     svd(x[1]).values, eigh(x[0]).values};
 }
 

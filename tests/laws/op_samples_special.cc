@@ -21,7 +21,7 @@ Tensors narrow_arithmetic(const Tensors& x) {
           amin(x[0], 1),
           sum(x[0], 1),
           sort(x[0]).values,
-          cast(x[0], f32),
+          cast(x[0], f64),
           x[0] * cast(x[1], u8)};
 }
 

@@ -33,12 +33,4 @@ std::set<internal::Op> ops_reached_by(const Sample& sample) {
   return ops;
 }
 
-bool is_exportable(const Sample& sample) {
-  const auto is_lacking = [](internal::Op op) {
-    return info(op).batching == internal::Batching::matrices && op != internal::Op::cholesky &&
-           op != internal::Op::triangular_solve;
-  };
-  return !sample.has_custom_call() && std::ranges::none_of(ops_reached_by(sample), is_lacking);
-}
-
 }  // namespace plait::test

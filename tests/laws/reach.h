@@ -18,7 +18,4 @@ struct ReachedNode {
 std::vector<ReachedNode> nodes_reached_by(const Sample& sample);
 std::set<internal::Op> ops_reached_by(const Sample& sample);
 
-// Whether StableHLO has all of them.
-bool is_exportable(const Sample& sample);
-
 }  // namespace plait::test

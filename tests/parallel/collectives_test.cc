@@ -73,7 +73,7 @@ Arrays values_and_weights() {
 TEST(Collectives, GiveSumsAndParts) {
   for (const DType dtype : {f64, f32, f16, bf16, i64, i32, i16, i8, u32, u8}) {
     expect_same_under([](Collectives fn, const Tensors& x) { return fn(x[0]); },
-                      {random_array({dtype, {kRanks, 6, 3}}, 1, 0, 250)});
+                      {random_array({dtype, {kRanks, 6, 3}}, 1, 0, dtype == i8 ? 125 : 250)});
   }
 }
 

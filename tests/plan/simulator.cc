@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "plait/exec/cpu/tiled_kernel.h"
+#include "plait/exec/fft/host_fft.h"
 #include "plait/exec/linalg/host_linalg.h"
 #include "plait/exec/plan/ir/dependencies.h"
 #include "plait/exec/plan/ir/walk.h"
@@ -159,6 +160,12 @@ void check_loads_of_stored_arguments(const internal::Kernel& kernel) {
   }
 }
 
+template <class T>
+void run_fft(const internal::Fft& fft, std::span<void*> at) {
+  internal::host_fft(fft.form, fft.batch, static_cast<const T*>(at[0]), static_cast<T*>(at[1]),
+                     [](int64_t count, double /*cost*/, auto body) { body(0, count); });
+}
+
 class Simulator final : public internal::Machine {
  public:
   Simulator(const internal::Plan& plan, bool always_emulates)
@@ -179,6 +186,8 @@ class Simulator final : public internal::Machine {
       run_call(*gemm, at);
     } else if (const auto* linalg = step.as<internal::LinalgCall>()) {
       internal::run_linalg(*linalg, at, 0, linalg->batch);
+    } else if (const auto* fft = step.as<internal::Fft>()) {
+      fft->dtype == f64 ? run_fft<double>(*fft, at) : run_fft<float>(*fft, at);
     } else if (const auto* convolution = step.as<internal::Convolution>()) {
       run_call(*convolution, at);
     } else {

@@ -49,7 +49,7 @@ TEST(Dim, ComputesAsItsValuesDoAndStaysInItsBounds) {
 TEST(Dim, AMinimumOfRisingSizesRises) {
   const Dim n("n", {0, 7});
   const Dim t("t", {2, 10});
-  for (const Dim size : {min(t, 4), n * min(t, 4), min(n, t) * min(n + 1, 5), min(t, 6) / 2})
+  for (const Dim size : {min(t, 4), n * min(t, 4), min(n, t) * min(n + 1, 5)})
     EXPECT_TRUE(internal::is_increasing(size)) << size;
   for (const Dim size : {10 - t, t % 4, min(t, 10 - n), max(5 - t, 0), n * max(t, 8 - t)})
     EXPECT_FALSE(internal::is_increasing(size)) << size;

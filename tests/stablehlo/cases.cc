@@ -3,7 +3,6 @@
 #include <map>
 
 #include "plait/plait.h"
-#include "plait/tests/laws/reach.h"
 #include "plait/tests/laws/variants.h"
 #include "plait/tests/support/backends.h"
 
@@ -33,7 +32,7 @@ Batches sample_cases(const std::string& variant) {
   constexpr size_t kCasesInAModule = 24;
   Batches batches(1);
   for (const Sample& sample : all_samples()) {
-    if (!is_exportable(sample)) continue;
+    if (sample.has_custom_call()) continue;
     for (const Sample& form : variants_of(sample, variant)) {
       if (batches.back().size() == kCasesInAModule) batches.emplace_back();
       batches.back().push_back({.trial = trial_of(form), .terms_are_near_one = !sample.large});

@@ -111,6 +111,24 @@ Tensors from_nothing(const Tensors& x) {
           conv1d(reshape(x[0], {1, 0, 3}), zeros({2, 0, 2}))};
 }
 
+// Of a general matrix, a huge one, one of rank 1 and zeros. The last two have many bases.
+Tensors factors_of_hard_matrices(const Tensors& x) {
+  const Tensor scales = reshape(constant(make_array({f64, {4}}, {1, 1e200, 1, 1})), {4, 1, 1});
+  const Tensor outer = slice(x[0], 1, 0, 1) * slice(x[0], 0, 0, 1);
+  const Tensor a = stack({x[0], x[0], outer, zeros_like(outer)}) * scales;
+  const auto gram = [](const Tensor& q) { return matmul(swap_axes(q, 1, 2), q); };
+  const auto [u, singular_values, vt] = linalg::svd(a);
+  const auto [eigenvalues, vectors] = linalg::eigh(a);
+  const auto [q, r] = linalg::qr(a);
+  const Tensor values = unsqueeze(singular_values, 1) / scales;
+  const Tensor rising = unsqueeze(eigenvalues, 1) / scales;
+  const linalg::LuFactors lu = linalg::lu_factor(x[0]);
+  return {values,     gram(u),       matmul(u * values, vt),
+          rising,     gram(vectors), matmul(vectors * rising, swap_axes(vectors, 1, 2)),
+          gram(q),    lu.pivots,     matmul(q, r / scales),
+          lu.factors, select(r, 0, 0)};
+}
+
 // x[0] is a table of 3 rows, and x[1] holds 2 indices.
 std::vector<std::pair<std::string, Function>> readers_of_indices() {
   const auto row = [](const Tensors& x, const Tensor& index) { return sum(take(x[0], 0, index)); };
@@ -268,6 +286,10 @@ Batches structure_cases() {
                           PLAIT_RESULTS(conv2d(x[0], x[1], options))};
     batch.push_back({trial_of(gradient_of(layer))});
     batch.push_back({trial_of(vmapped(gradient_of(layer), {.axes = {0, 0, 0}}))});
+  }
+  for (const int64_t size : {1, 7, 12}) {
+    batch.push_back({trial(absl::StrCat("hard matrices of ", size),
+                           {random_array({f64, {size, size}}, 1)}, factors_of_hard_matrices)});
   }
   return {batch};
 }

@@ -3,7 +3,6 @@
 
 #include "plait/interop/stablehlo/stablehlo.h"
 #include "plait/plait.h"
-#include "plait/tests/laws/reach.h"
 #include "plait/tests/laws/variants.h"
 #include "plait/tests/support/status.h"
 
@@ -25,7 +24,7 @@ TEST(StableHlo, EverySampleAndItsDerivativeIsExported) {
     for (const Sample& form : {sample, per_sample_gradient_of(sample, f16)}) {
       const absl::Status status = to_stablehlo(graph_of(form)).status();
       EXPECT_EQ(status.code(),
-                is_exportable(sample) ? absl::StatusCode::kOk : absl::StatusCode::kUnimplemented)
+                sample.has_custom_call() ? absl::StatusCode::kUnimplemented : absl::StatusCode::kOk)
           << form.name << ": " << status;
     }
   }

@@ -127,7 +127,7 @@ Tensor first_true(const Tensor& flags) {
 }
 
 Tensor is_significant(const Tensor& values, const Tensor& absolute, const Tensor& relative) {
-  const Tensor largest = slice(values, -1, 0, 1);
+  const Tensor largest = amax(never_empty(values, {-1}, 0), -1, true);
   return values > maximum(unsqueeze(absolute, -1), unsqueeze(relative, -1) * largest);
 }
 

@@ -1,5 +1,5 @@
 // The known faults of NVIDIA's libraries, and what each one rules out. Nothing here needs a GPU.
-// docs/vendor_faults.md gives the sources.
+// docs/internals/vendor_faults.md gives the sources.
 #pragma once
 
 #include <cstddef>

@@ -42,27 +42,32 @@ Cotangents triangular_solve_cotangents(Site s) {
   return {lower ? tril(of_a, -skipped) : triu(of_a, skipped), of_b};
 }
 
-// What lies beyond the leading square is a triangular solve with one of that square's factors.
+// What lies beyond the leading square is a triangular solve with one of that square's factors. With
+// named sizes, either side may be the longer.
 Tensor lu_cotangent(Site s) {
   const int64_t k = least_side(s.a);
   const auto square = [&](const Tensor& x) { return slice(slice(x, -2, 0, k), -1, 0, k); };
   const Tensor factors = square(s.y);
   const Tensor turned = transposed(factors);
   Tensor g = square(s.g);
-  Cotangent beyond;
-  int64_t axis = -1;
-  if (s.a.dim(-1) > s.a.dim(-2)) {
-    beyond = solve_upper(turned, slice(s.g, -1, k), true);
-    g = g - tril(times(*beyond, transposed(slice(s.y, -1, k))), -1);
-  } else if (s.a.dim(-2) > s.a.dim(-1)) {
-    axis = -2;
-    beyond = over_transposed_upper(slice(s.g, -2, k), factors);
-    g = g - triu(times(transposed(slice(s.y, -2, k)), *beyond));
+  Cotangent right;
+  Cotangent below;
+  if (s.a.size(-1) != k) {
+    const auto part = [&](const Tensor& x) { return slice(slice(x, -2, 0, k), -1, k); };
+    right = solve_upper(turned, part(s.g), true);
+    g = g - tril(times(*right, transposed(part(s.y))), -1);
+  }
+  if (s.a.size(-2) != k) {
+    const auto part = [&](const Tensor& x) { return slice(slice(x, -1, 0, k), -2, k); };
+    below = over_transposed_upper(part(s.g), factors);
+    g = g - triu(times(transposed(part(s.y)), *below));
+    if (right) below = concat({*below, zeros_like(slice(slice(s.g, -1, k), -2, k))}, -1);
   }
   const Tensor middle = tril(times(transposed(lower_factor(factors)), g), -1) +
                         triu(times(g, transposed(upper_factor(factors))));
   const Tensor leading = over_transposed_upper(solve_upper(turned, middle, true), factors);
-  return unpivoted(beyond ? concat({leading, *beyond}, axis) : leading, s.results[1]);
+  const Tensor top = right ? concat({leading, *right}, -1) : leading;
+  return unpivoted(below ? concat({top, *below}, -2) : top, s.results[1]);
 }
 
 // The columns of a wide matrix beyond its leading square give R by a product with Q'.
@@ -76,7 +81,7 @@ Tensor qr_cotangent(Site s) {
   Tensor of_q = or_zeros(s, 0);
   Tensor of_r = or_zeros(s, 1);
   Cotangent beyond;
-  if (s.a.dim(-1) > s.a.dim(-2)) {
+  if (s.a.size(-1) != k) {
     beyond = times(q, slice(of_r, -1, k));
     of_q = of_q + times(slice(s.a, -1, k), transposed(slice(of_r, -1, k)));
     r = slice(r, -1, 0, k);

@@ -94,7 +94,7 @@ def ctc_loss(x: Tensor, targets: Tensor, less: Tensor) -> list[Tensor]:
 def narrow_arithmetic(a: Tensor, b: Tensor) -> list[Tensor]:
     wrapped = [a + b, a - b, a * b, a // (b | 1), a % (b | 1), -a, a.abs(), a.square(), a ^ b]
     ordered = [a < b, a.maximum(b), a.amin(1), a.sum(1), a.sort()[0]]
-    return [*wrapped, *ordered, a.float(), a * b.byte()]
+    return [*wrapped, *ordered, a.double(), a * b.byte()]
 
 
 def narrow_integers(x: Tensor, wide: Tensor, indices: Tensor) -> list[Tensor]:
