@@ -127,7 +127,7 @@ Tensor first_true(const Tensor& flags) {
 }
 
 Tensor is_significant(const Tensor& values, const Tensor& absolute, const Tensor& relative) {
-  const Tensor largest = amax(never_empty(values, {-1}, 0), -1, true);
+  const Tensor largest = sum(slice(values, -1, 0, 1), -1, true);  // There may be none.
   return values > maximum(unsqueeze(absolute, -1), unsqueeze(relative, -1) * largest);
 }
 
