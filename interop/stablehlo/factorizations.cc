@@ -82,8 +82,9 @@ Tensors qr(const Tensor& given, bool is_full) {
   const Tensors found = record_scan(eliminate, {given}, {iota(count)}, count, false);
   const int64_t width = is_full ? given.size(-2) : count;
   const Shape shape = joined(batch_of(given), {given.size(-2), width});
-  const Tensors q = record_scan([](const Tensors& in) { return Tensors{reflected(in[0], in[1])}; },
-                                {identity_like(zeros(shape, given.dtype()))}, {found[1]}, count, true);
+  const Tensors q =
+      record_scan([](const Tensors& in) { return Tensors{reflected(in[0], in[1])}; },
+                  {identity_like(zeros(shape, given.dtype()))}, {found[1]}, count, true);
   return {q[0], slice(found[0], -2, 0, width)};
 }
 

@@ -46,8 +46,8 @@ Tensors unpacked(const Tensors& x) {
 }
 
 Tensors of_nothing(const Tensors& x) {
-  return {cholesky(dominant(x[0])), det(x[0]),        solve(x[0], x[1]),
-          qr(x[1]).r,     svd(x[1]).values, eigh(x[0]).values};
+  return {cholesky(dominant(x[0])), det(x[0]),        solve(x[0], x[1]), qr(x[1]).r,
+          svd(x[1]).values,         eigh(x[0]).values};
 }
 
 }  // namespace

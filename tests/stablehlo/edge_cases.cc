@@ -123,9 +123,9 @@ Tensors factors_of_hard_matrices(const Tensors& x) {
   const Tensor values = unsqueeze(singular_values, 1) / scales;
   const Tensor rising = unsqueeze(eigenvalues, 1) / scales;
   const linalg::LuFactors lu = linalg::lu_factor(x[0]);
-  return {values,     gram(u),       matmul(u * values, vt),
-          rising,     gram(vectors), matmul(vectors * rising, swap_axes(vectors, 1, 2)),
-          gram(q),    lu.pivots,     matmul(q, r / scales),
+  return {values,     gram(u),        matmul(u * values, vt),
+          rising,     gram(vectors),  matmul(vectors * rising, swap_axes(vectors, 1, 2)),
+          gram(q),    lu.pivots,      matmul(q, r / scales),
           lu.factors, select(r, 0, 0)};
 }
 

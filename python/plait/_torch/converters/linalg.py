@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from plait._core import Tensor, ops
+from plait._core import Tensor, ops, same_shape
 from plait._torch.converters.registry import Call, Unsupported, converts, pad_axis
-from plait._torch.ir.sizes import same_shape
 
 
 def _turned(a: Tensor, turns: bool = True) -> Tensor:
