@@ -17,7 +17,9 @@ def stubs() -> dict[Path, str]:
         generator.put(module)
         texts[FOLDER / name] = HEADER + (
             generator.get()
-            .replace("import plait._core\n", "from plait._core import Array, Dim, Tensor\n")
+            .replace(
+                "import plait._core\n", "from plait._core import Array, Complex, Dim, Tensor\n"
+            )
             .replace("plait._core.", "")
             .replace("os.PathLike", "os.PathLike[str]")
             .replace(": Callable,", ": Callable[..., Any],")

@@ -16,12 +16,12 @@ CHANCES = np.concatenate(
 
 
 def run(fn, *arrays, device="reference"):
-    arrays = dict(zip("ab", arrays, strict=False))
+    named = dict(zip("ab", arrays, strict=False))
     graph = plait.capture(
         lambda given: fn(*given.values()),
-        {k: plait.TensorType("f64", x.shape) for k, x in arrays.items()},
+        {k: plait.TensorType("f64", x.shape) for k, x in named.items()},
     )
-    return np.asarray(graph.compile(device)(arrays))
+    return np.asarray(graph.compile(device)(named))
 
 
 # Each has the error that is allowed near its zeros.

@@ -1,8 +1,8 @@
 """What the sweeps over models share.
 
 A model holds if the loss and the gradient of a batch, and each example's own gradient under Plait's
-vmap, are PyTorch's. One that does not run in PyTorch at the sweep's size is skipped. The exit status
-is 1 if a result is wrong, or if an error is not Plait's own.
+vmap, are PyTorch's. One that does not run in PyTorch at the sweep's size is skipped. The exit
+status is 1 if a result is wrong, or if an error is not Plait's own.
 """
 
 import inspect
@@ -34,7 +34,7 @@ def assert_near(actual: Any, expected: Any) -> None:
 
 
 def sweep(loss: Loss, make: Callable[[], Any], device: str = "reference") -> tuple[str, str]:
-    """The verdict and its reason. `make` gives the arguments of `loss`: `model`, and a batch of 2."""
+    """The verdict and its reason. `make` gives the arguments of `loss`: `model`, and 2 examples."""
     torch.manual_seed(0)
     try:
         model, *batch = make()

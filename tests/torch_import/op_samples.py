@@ -252,11 +252,14 @@ n.scatter_reduce(0, i, -n, "amin", include_self=False), c.scatter_reduce(0, i, b
 x.detach().scatter(0, grid, y.detach(), reduce="add"), n.scatter(0, i, 3, reduce="multiply")
 line.round().mode()[0].detach(), F.pdist(x), F.pdist(m, 1), x.detach().histogram(4, density=True)
 x.detach().histogram(3, range=(-1, 1), weight=p.detach()), edge.detach().histogram(n.double())
-torch.histogramdd(other.detach(), [2, 3, 1], density=True), torch.histogramdd(col.detach(), [n.double()])
-torch.linspace(s.detach(), one, 5), torch.linspace(n[0], 9, 4, dtype=torch.int32), torch.linspace(0, one, 1)
+torch.histogramdd(other.detach(), [2, 3, 1], density=True)
+torch.histogramdd(col.detach(), [n.double()])
+torch.linspace(s.detach(), one, 5), torch.linspace(n[0], 9, 4, dtype=torch.int32)
+torch.linspace(0, one, 1)
 torch.logspace(fs.detach(), one * 2, 4), torch.logspace(one, 3, 3, 2), torch.logspace(-1, one, 0)
 torch.segment_reduce(m, "max", lengths=i), torch.segment_reduce(m, "mean", lengths=i, initial=2)
-torch.segment_reduce(x, "prod", lengths=i.expand(3, 3), axis=1), torch.segment_reduce(v, "min", lengths=i, initial=0)
+torch.segment_reduce(x, "prod", lengths=i.expand(3, 3), axis=1)
+torch.segment_reduce(v, "min", lengths=i, initial=0)
 torch.segment_reduce(m, "sum", offsets=i.cumsum(0) - 1)
 """
 
@@ -327,11 +330,13 @@ F.ctc_loss(line.permute(2, 0, 1), grid.flatten()[:5] + 1, [7, 2], [2, 3], 0, "no
 x.as_strided((2, 3), (1, 2)), (x.t() * 2).as_strided([4], [2], 3), x[1:].as_strided([2], [3], 5)
 torch.as_strided_copy(x, [3, 0], [1, 1]), x.as_strided_scatter(u, [3], [5], 1), x.narrow(1, -one, 1)
 torch.combinations(v), torch.combinations(u, 3, True), torch.combinations(u, 4)
-x.repeat_interleave(i, 0, output_size=4), torch._chunk_cat([x, m], 0, 2), F.local_response_norm(line[:0], 2)
-F.embedding(grid, x, scale_grad_by_freq=True), torch.native_batch_norm(img, v, w, None, None, True, 0.1, 0.1)
+x.repeat_interleave(i, 0, output_size=4), torch._chunk_cat([x, m], 0, 2)
+F.local_response_norm(line[:0], 2)
+F.embedding(grid, x, scale_grad_by_freq=True)
+torch.native_batch_norm(img, v, w, None, None, True, 0.1, 0.1)
 aten.max_pool2d_with_indices_backward(img[..., :4, :5], img.detach(), 2, 1, 0, 1, False, F.max_pool2d(img, 2, 1, return_indices=True)[1])
 F.ctc_loss(m, i[:0], [4], [0]), F.ctc_loss(m, i * 0 + 1, one * 4, one * 3, reduction="sum")
-"""
+"""  # noqa: E501
 
 _ON_LISTS = {
     "abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p": [""],

@@ -39,11 +39,12 @@ z[i], z[:, i], z.index_select(0, i), z.gather(1, i[None]), z.index_add(0, i, w),
 torch.where(x > 0, z, 1j), torch.where(x > 0, x, w), z.masked_fill(x > 0, 1 + 2j), z.unfold(1, 2, 1)
 z.sum(), z.sum(0), z.mean(1, True), z.cumsum(1), x.sum(dtype=torch.cfloat), z.var(1), z.std()
 z.norm(), torch.linalg.vector_norm(z, 1, 0), torch.linalg.vector_norm(z, 2, -1, True), z.trace()
-z @ w.T, z[0] @ w[0], torch.vdot(z[0], w[0]), torch.outer(z[0], w[1]), functional.linear(z, w, w[:, 0])
+z @ w.T, z[0] @ w[0], torch.vdot(z[0], w[0]), torch.outer(z[0], w[1])
+functional.linear(z, w, w[:, 0]), fft.fft(i), fft.irfft(z, 2, 0, "ortho")
 torch.einsum("ij,kj->ik", z, w), torch.einsum("ij,kj,kl", z, w, z), torch.einsum("ij->j", z)
 torch.addmm(z[:, :3], z, w.T, beta=2j, alpha=3), z + torch.ones_like(z), z * torch.tensor([1j])
-fft.fft(z), fft.ifft(z, 6, 0), fft.fft(x, norm="ortho"), fft.ifft(x), fft.fft(z.conj(), 3), fft.fft(i)
-fft.rfft(x), fft.rfft(x, 7, 0, "forward"), fft.irfft(z), fft.irfft(z, 7), fft.irfft(z, 2, 0, "ortho")
+fft.fft(z), fft.ifft(z, 6, 0), fft.fft(x, norm="ortho"), fft.ifft(x), fft.fft(z.conj(), 3)
+fft.rfft(x), fft.rfft(x, 7, 0, "forward"), fft.irfft(z), fft.irfft(z, 7)
 fft.hfft(z), fft.ihfft(x), fft.hfft2(z), fft.ihfftn(x), fft.fft2(z), fft.ifftn(z, (2, 5), (1, 0))
 fft.rfft2(x), fft.irfft2(z), fft.irfft2(z, (4, 5)), fft.irfftn(z.view(2, 2, 3)), fft.irfft(x, 1)
 fft.rfftn(x.view(2, 1, 3, 2)), fft.irfftn(z.view(2, 1, 2, 3)), fft.fftshift(z), fft.ifftshift(z, 1)
@@ -184,7 +185,7 @@ def test_a_models_per_sample_gradients(name):
     model, data = MODELS[name]()
     batch = [x[:, None] for x in data]
     graph = plait.from_torch(model, *(x[0] for x in batch)).value_and_grad("params")
-    each = [science.pytorch_step((model, example))() for example in zip(*batch, strict=True)]
+    each = [science.pytorch_step((model, list(example)))() for example in zip(*batch, strict=True)]
     expected = list(map(torch.stack, zip(*each, strict=True)))
     assert_same(graph.vmap(len(each)).compile(DEVICE)(*batch), expected)
 

@@ -77,7 +77,8 @@ def main() -> None:
         total = median_ms(partial(program, *arguments), program.synchronize, cli.calls)
         runs = program._tensor_runs
         allocate = runs.results_on_gpu if program.device != "cpu" else runs.results_on_host
-        share = median_ms(allocate, program.synchronize, cli.calls)
+        types = program._result_types([])
+        share = median_ms(partial(allocate, types), program.synchronize, cli.calls)
         print(f"{title:24}{total:7.3f} ms, {share:.3f} to make and drop the results", flush=True)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import overload
 
-from plait._core import Array, Dim, Tensor
+from plait._core import Array, Complex, Dim, Tensor
 
 def negate(x: Tensor) -> Tensor: ...
 def abs(x: Tensor) -> Tensor: ...

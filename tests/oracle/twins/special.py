@@ -1,4 +1,4 @@
-"""Where PyTorch has no derivative of a function, its twin is the series or integral that defines it."""
+"""Where PyTorch has no derivative of a function, its twin is the defining series or integral."""
 
 import math
 

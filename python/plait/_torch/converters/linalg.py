@@ -93,7 +93,7 @@ def lu_factor_ex(_: Call, a: Tensor, pivot: bool, check_errors: bool) -> list[Te
         raise Unsupported("Plait's LU factorisation always pivots")
     factors, pivots, info = ops.lu_factor(a)
     if check_errors:
-        factors = ops.checked(factors, ops.equal(info, 0), "lu_factor: the matrix is singular.")
+        factors = ops.check(factors, ops.equal(info, 0), "lu_factor: the matrix is singular.")
     return [factors, pivots, info]
 
 
@@ -232,7 +232,7 @@ def lstsq(
     if residuals is not nothing and driver != "gels":
         is_full = ops.equal(rank, a.shape[-1])
         message = "lstsq: the rank is not full, so there are no residuals."
-        residuals = ops.checked(residuals, is_full, message)
+        residuals = ops.check(residuals, is_full, message)
     values = ops.stop_gradient(ops.svd(whole)[1]) if driver in ("gelsd", "gelss") else nothing
     return [ops.reshape(x, call.shape), residuals, rank, values]
 

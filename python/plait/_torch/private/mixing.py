@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from plait._error import Error
+from plait._torch.ir.nodes import is_differentiable
 from plait._torch.private.examples import Batch, Examples, map_tensors, tensors_of
 
 _ROWS = 3

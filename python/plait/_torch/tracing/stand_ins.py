@@ -132,7 +132,10 @@ def _batch_norm_and_statistics(
     _: Recorder, x: Any, weight: Any, bias: Any, *rest: Any, has_scratch: bool = False
 ) -> Any:
     """For PyTorch's internal forms, which exported programs call."""
-    *running, is_training, momentum, epsilon = (*rest[:2], True, *rest[2:]) if has_scratch else rest
+    if has_scratch:
+        rest = (*rest[:2], True, *rest[2:])
+    *running, is_training, momentum, epsilon = rest
+    mean: Any
     mean, variance = running or (None, None)
     result = torch.batch_norm(
         x, weight, bias, mean, variance, is_training, momentum, epsilon, False
