@@ -178,9 +178,8 @@ Tensors factorized(const Node& node, const Tensor& a) {
 
 GraphData factorization_graph(const Node& node, const Types& operands, const Types& results) {
   const Body loops = [&](const Tensors& x) { return factorized(node, x[0]); };
-  const Body defined = [&](const Tensors& x) { return with_defined_results(node.op, x, loops); };
   return scratch_graph(node, "", operands, [&](const Tensors& x) {
-    return in_working_type(node.op, x, results, defined);
+    return around_lapack_call(node.op, x, results, loops);
   });
 }
 

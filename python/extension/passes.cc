@@ -9,8 +9,10 @@
 #include "plait/graph/type_rules/subgraph.h"
 #include "plait/python/extension/callbacks.h"
 #include "plait/rewrite/autocast.h"
+#include "plait/rewrite/decompose/lapack.h"
 #include "plait/rewrite/passes/decompose_graph.h"
 #include "plait/rewrite/passes/extract.h"
+#include "plait/rewrite/passes/node_replacement.h"
 #include "plait/rewrite/passes/pattern.h"
 #include "plait/rewrite/passes/taps.h"
 #include "plait/trace/trace.h"
@@ -22,6 +24,23 @@ using namespace nb::literals;
 using internal::Tensors;
 using Names = std::vector<std::string>;
 using Formula = std::function<Tensor(Tensors)>;
+
+// Its factorisations need only do what LAPACK's do.
+Graph with_lapack_calls(const Graph& graph) {
+  return internal::replace_nodes(graph, "to_torch", [](const Graph& part) {
+    return [part](internal::NodeId id, const internal::Replayer& earlier) {
+      const internal::Node& node = part.data().nodes[id];
+      if (info(node.op).family != internal::Family::linalg) return internal::Replacement{};
+      const internal::Rewriting without_provenance(internal::Node{.op = node.op});
+      const auto call = [&](const Tensors& x) {
+        return internal::Trace::current().append(node.op, x, node.attributes);
+      };
+      return internal::Replacement{node.results,
+                                   around_lapack_call(node.op, earlier.tensors_of(node.operands),
+                                                      part.data().types_of(node.results), call)};
+    };
+  });
+}
 
 internal::FlatFunction flat_formula(const Formula& formula) {
   return [formula](const Tensors& inputs) {
@@ -157,6 +176,13 @@ void bind_passes(nb::module_& core) {
         return without_gil([&] { return decompose(graph, options); });
       },
       "graph"_a, "kept"_a);
+  core.def(
+      "with_lapack_calls",
+      [](const Graph& graph) {
+        return without_gil(
+            [&] { return internal::guarded([&] { return with_lapack_calls(graph); }); });
+      },
+      "graph"_a);
 }
 
 }  // namespace plait::python

@@ -78,20 +78,6 @@ Tensors defined_svd(const Tensor& a, const Body& routine) {
   return {turned(u), values, transposed(turned(v))};
 }
 
-}  // namespace
-
-Tensors in_working_type(Op op, Tensors operands, const Types& results, const Body& routine) {
-  Tensors found;
-  if (operands.back().type().num_elements() == 0) {
-    for (const TensorType& type : results) found.push_back(trivial_result(op, type));
-    return found;
-  }
-  for (Tensor& x : operands) x = is_half(x.dtype()) ? converted(x, f32) : x;
-  found = routine(operands);
-  for (size_t i = 0; i < found.size(); ++i) found[i] = converted(found[i], results[i].dtype);
-  return found;
-}
-
 Tensors with_defined_results(Op op, const Tensors& operands, const Body& routine) {
   switch (op) {
     case Op::cholesky:
@@ -107,6 +93,26 @@ Tensors with_defined_results(Op op, const Tensors& operands, const Body& routine
     default:
       return routine(operands);
   }
+}
+
+}  // namespace
+
+Tensors in_working_type(Op op, Tensors operands, const Types& results, const Body& routine) {
+  Tensors found;
+  if (operands.back().type().num_elements() == 0) {
+    for (const TensorType& type : results) found.push_back(trivial_result(op, type));
+    return found;
+  }
+  for (Tensor& x : operands) x = is_half(x.dtype()) ? converted(x, f32) : x;
+  found = routine(operands);
+  for (size_t i = 0; i < found.size(); ++i) found[i] = converted(found[i], results[i].dtype);
+  return found;
+}
+
+Tensors around_lapack_call(Op op, const Tensors& operands, const Types& results,
+                           const Body& routine) {
+  return in_working_type(op, operands, results,
+                         [&](const Tensors& x) { return with_defined_results(op, x, routine); });
 }
 
 }  // namespace plait::internal

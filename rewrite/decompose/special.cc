@@ -157,7 +157,12 @@ Tensor log_gamma_density(const Tensor& a, const Tensor& x) {
   const Tensor spread = log(large / (2 * pi)) * 0.5;
   const Tensor stirling = (ratio - excess) * large + spread - stirling_excess(large);
   const Tensor small = where(is_large, 1, a);
-  const Tensor of_gamma = log_gamma_of_positive(small);
+  // For a tiny `a` the upper tail is 1 less nearly 1, which needs every digit of this.
+  const Tensor is_tiny = small < 0.005;
+  const Tensor of_next =
+      polynomial(small, {0, -std::numbers::egamma, pi * pi / 12, -0.40068563438653143,
+                         0.27058080842778454, -0.20738555102867398, 0.16955717699740819});
+  const Tensor of_gamma = where(is_tiny, of_next - log(small), log_gamma_of_positive(small));
   return where(is_large, stirling, log(x) * small - x - of_gamma);
 }
 

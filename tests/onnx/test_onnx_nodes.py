@@ -18,6 +18,7 @@ MANUAL = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
 # ONNX's reference evaluator misses that of the first kind too.
 ROUNDED = re.compile(
     "test_(logsoftmax_small_log_probability_.*|attention_4d_causal_fp16)_expanded(_ver18)?"
+    "|test_dft_inverse(_opset19)?"  # They expect NumPy's rounding error where the result is 0.
 )
 
 
@@ -91,7 +92,9 @@ def check_outputs(case, outcome):
         expected = as_array(given)
         # As in ONNX's own runner.
         rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
-        atol = np.finfo(expected.dtype).eps if ROUNDED.fullmatch(case.name) else case.atol
+        atol = case.atol
+        if ROUNDED.fullmatch(case.name):  # A transform spreads the error of its largest element.
+            atol = np.finfo(expected.dtype).eps * (expected.max() if "dft" in case.name else 1)
         assert_close(outcome.outputs[value.name], expected, rtol, atol)
 
 

@@ -36,7 +36,7 @@ TYPES = {
 def test_each_type_arrives_and_returns_as_its_kind(device, dtype):
     graph = graph_of(lambda x: {"same": x, "wide": ops.cast(x, "f64")}, {"x": (dtype, [3])})
     program = graph.compile(device)
-    values = [1, 0, 1 if dtype == "bool" else 200]
+    values = [1, 0, {"bool": 1, "i8": -100}.get(dtype, 200)]
     tensor = torch.tensor(values, dtype=TYPES[dtype][0])
     for x in [tensor, tensor.to(device), np.array(values, TYPES[dtype][1])]:
         same, wide = program(x)

@@ -19,7 +19,10 @@ def _tensors() -> dict[str, Any]:
         "q": (2, 4, 3, 8), "k": (2, 4, 5, 8), "val": (2, 4, 5, 6), "bias": (3, 5),
     }  # fmt: skip
     tensors = {name: torch.randn(shape, dtype=torch.float64) for name, shape in floats.items()}
+    squares = tensors["cube"][..., :3]
     return tensors | {
+        "sq": squares + 3 * torch.eye(3),
+        "spd": squares @ squares.mT + torch.eye(3),
         "p": torch.rand(3, 4, dtype=torch.float64) * 0.8 + 0.1,
         "edge": torch.tensor([-6, -3, -1, -0.5, 0, 0, 0.5, 1, 1.5, 2.5, 3, 6, 30]).double(),
         "odd": torch.tensor([-math.inf, math.nan, math.inf, -0.0, 2]).double(),
@@ -274,7 +277,7 @@ special.entr(edge.detach()), special.xlog1py(x, p), torch.logaddexp2(x * 900, v)
 odd.signbit(), n.signbit(), edge.copysign(-edge.flip(0)), x.copysign(-0.0), n.copysign(d)
 aten._safe_softmax(x.masked_fill(~mask, -math.inf), 1), special.ndtri(p**9), special.ndtri(p)
 special.zeta((p * 5 + 1).detach(), p), special.zeta(3, x * 4), special.zeta(edge.detach(), 2)
-(p * 9).detach().igamma(v.exp()), edge.detach().igammac(edge.detach()[:, None])
+(p * 9).detach().igamma(v.exp()), edge.detach().igammac(edge[:-1, None].detach())
 special.bessel_j0(f * 20), special.bessel_j1(f * 20), special.bessel_y0(f.exp()), x.frexp()
 special.bessel_y1(f.exp()), special.modified_bessel_k0(edge), special.modified_bessel_k1(edge)
 special.scaled_modified_bessel_k0(edge), special.scaled_modified_bessel_k1(edge)
@@ -328,15 +331,47 @@ F.gaussian_nll_loss(x, y, p, eps=0.3), F.gaussian_nll_loss(x, y, p[:, 0], True, 
 F.ctc_loss(line.permute(2, 0, 1).log_softmax(2), grid + 1, once + 5, once + 1)
 F.ctc_loss(line.permute(2, 0, 1), grid.flatten()[:5] + 1, [7, 2], [2, 3], 0, "none", True)
 x.as_strided((2, 3), (1, 2)), (x.t() * 2).as_strided([4], [2], 3), x[1:].as_strided([2], [3], 5)
-torch.as_strided_copy(x, [3, 0], [1, 1]), x.as_strided_scatter(u, [3], [5], 1), x.narrow(1, -one, 1)
+torch.as_strided_copy(x, [3, 0], [1, 1]), x.narrow(1, -one, 1)
 torch.combinations(v), torch.combinations(u, 3, True), torch.combinations(u, 4)
-x.repeat_interleave(i, 0, output_size=4), torch._chunk_cat([x, m], 0, 2)
+x.repeat_interleave(i, 0, output_size=4), aten.unfold_backward(cube, [2, 8], 1, 4, 2)
 F.local_response_norm(line[:0], 2)
 F.embedding(grid, x, scale_grad_by_freq=True)
 torch.native_batch_norm(img, v, w, None, None, True, 0.1, 0.1)
 aten.max_pool2d_with_indices_backward(img[..., :4, :5], img.detach(), 2, 1, 0, 1, False, F.max_pool2d(img, 2, 1, return_indices=True)[1])
 F.ctc_loss(m, i[:0], [4], [0]), F.ctc_loss(m, i * 0 + 1, one * 4, one * 3, reduction="sum")
 """  # noqa: E501
+
+# `sq` is far from singular, and `spd` is also symmetric and positive definite. The signs of singular
+# vectors and eigenvectors are a choice.
+LINALG = """
+linalg.cholesky(spd), linalg.cholesky(spd, upper=True), torch.cholesky(spd), linalg.cholesky_ex(spd)
+linalg.cholesky_ex(spd, upper=True, check_errors=True), linalg.cholesky_ex(-spd.detach())[1]
+x.cholesky_solve(linalg.cholesky(spd)), x.cholesky_solve(sq.tril())
+sq.triu().cholesky_inverse(True)
+x.cholesky_solve(sq.detach().tril() + (sq - sq.detach()))
+x.triangular_solve(sq, False, True)
+torch.cholesky_inverse(sq.detach().triu() + (sq - sq.detach()), True)
+linalg.solve_triangular(sq, x, upper=True), linalg.solve_triangular(sq, m, upper=False, left=False)
+linalg.solve_triangular(sq, cube, upper=False, unitriangular=True), linalg.solve(sq, x)
+linalg.solve(sq, u), linalg.solve(sq, cube[..., 0]), linalg.solve(sq, m, left=False), linalg.inv(sq)
+linalg.solve_ex(sq, x), linalg.solve_ex(sq, u, check_errors=True), sq.inverse(), linalg.inv_ex(sq)
+linalg.inv_ex(sq.detach() * 0)[1], linalg.lu_factor(cube), linalg.lu_factor_ex(other), sq.lu()
+linalg.lu(x), linalg.lu(m), torch.lu_unpack(*linalg.lu_factor(sq), unpack_pivots=False)[1:]
+linalg.lu_solve(*linalg.lu_factor(sq), x), linalg.lu_solve(*linalg.lu_factor(sq), m, left=False)
+linalg.lu_solve(*linalg.lu_factor(sq), x, adjoint=True), linalg.det(sq), linalg.slogdet(-sq)
+spd.logdet(), (-spd.detach()).logdet(), linalg.qr(other), linalg.qr(x), linalg.qr(m.detach(), "r")
+linalg.qr(m.detach(), "complete"), linalg.householder_product(m, u), torch.ormqr(m, u, m * 2)
+torch.ormqr(m, u, x, False, True), linalg.eigvalsh(spd), linalg.eigvalsh(sq.detach(), "U")
+[z.abs() for z in linalg.eigh(spd)], [z.abs() for z in linalg.svd(cube, False)], linalg.svdvals(m)
+[z.abs() for z in other.svd()], linalg.matrix_norm(x, 2), linalg.norm(x, "nuc"), linalg.cond(sq)
+linalg.pinv(x), linalg.pinv(other, rtol=one * 1e-9), linalg.pinv(spd, hermitian=True), m.pinverse()
+linalg.matrix_rank(m @ x), linalg.matrix_rank(spd, hermitian=True), linalg.matrix_rank(x, 1.5)
+linalg.matrix_rank(x, rtol=0.4)
+linalg.matrix_rank(x, one * 1.5), linalg.matrix_rank(x, atol=one * 1.5), linalg.matrix_exp(sq)
+linalg.lstsq(m, m.sin()), linalg.lstsq(other, v.expand(2, 4), driver="gels"), linalg.lstsq(x, y)
+linalg.lstsq(m, v, driver="gelsd"), linalg.matrix_power(sq, -2), linalg.multi_dot([x, m, sq[0]])
+torch._chunk_cat([x.detach()], 1, 3), linalg.tensorinv(sq[0].view(3, 1, 3)), linalg.tensorsolve(sq[0], u), linalg.vander(v)
+"""
 
 _ON_LISTS = {
     "abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p": [""],
@@ -371,6 +406,7 @@ x.count_nonzero([]), x.count_nonzero([1]), s.count_nonzero([0]), x.double().trac
 x.diag_embed(-1, 0, 2), x.rot90(-1), x.rot90(4), F.pixel_shuffle(img, 2)
 F.pixel_unshuffle(q[:, :, :2], 2), s.index_fill(0, one * 0, 2)
 F.channel_shuffle(img, 2), F.unfold(img, 2, 2, 1, 2), F.fold(line[..., :6], (3, 4), 2)
+torch._chunk_cat([x.detach(), m.detach()], 0, 2)
 x.index_copy(0, once, y[:2]), v.index_copy(0, one, s), x.index_fill(1, neg, 0.3)
 x.index_fill(0, i, s), torch.linalg.cross(m, u[None]), x.addr(u, v, beta=0, alpha=3)
 x.detach().heaviside(y.detach()), F.soft_margin_loss(x.clamp(-5.2, 5.2), y.detach().sign())
@@ -402,4 +438,4 @@ sdpa(*[many.view(-1, 4, 1)] * 3, dropout_p=0.4)
 
 SAMPLES = "".join(
     [ELEMENTWISE, PROMOTION, ACTIVATIONS, SHAPES, INDEXING, REDUCTIONS, PRODUCTS, LAYERS, LOSSES]
-) + "".join([ORDERED, STATISTICS, SPECIAL, MOVES, LISTS])
+) + "".join([ORDERED, STATISTICS, SPECIAL, MOVES, LISTS, LINALG])

@@ -5,6 +5,7 @@
 
 An entry holds if each of its samples has PyTorch's values and gradients, and its values under
 Plait's vmap. Where PyTorch's results in float32 and float64 differ, either will do.
+Eigenvectors and singular vectors are compared without their signs.
 Entries and samples that are random or uninitialised are left out. The exit status is
 1 if a result is wrong, or if an error is not Plait's own.
 """
@@ -32,6 +33,7 @@ UNREPEATABLE = re.compile(
     r"(new_)?empty.*|rand.*|.*dropout.*|resize_.*|bernoulli|cauchy|exponential|geometric"
     r"|log_normal|multinomial|normal.*|uniform|.*_lowrank|.*rrelu|.*fractional_max_pool.*"
 )
+OF_ANY_SIGN = ("svd", "linalg.svd", "linalg.eigh")
 
 
 def name_of(entry: Any) -> str:
@@ -51,7 +53,11 @@ def as_call(entry: Any, sample: Any) -> tuple[Callable[..., Any], list[Any]]:
         for place, x, tracked in zip(places, tensors, is_tracked, strict=False):
             given[place] = x if tracked else x.detach()
         first, args, kwargs = _pytree.tree_unflatten(given, layout)
+        if kwargs.get("hermitian"):  # The samples are not.
+            first = first + first.mH
         result = entry.op(first, *args, **kwargs)
+        if entry.name in OF_ANY_SIGN:
+            result = sample.output_process_fn_grad(result)
         return torch.tensor(result) if isinstance(result, bool | torch.Size) else result
 
     # A graph needs an input to be mapped.

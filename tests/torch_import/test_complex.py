@@ -15,6 +15,7 @@ from torch import fft, nn
 from torch.nn import functional
 
 import plait
+import plait._torch.backend
 from plait._torch.converters import CONVERTERS
 from plait._torch.converters.complex_numbers import PART_BY_PART
 
@@ -36,8 +37,9 @@ z.T, z.view(2, 6), z[1], z[:, ::2], z[None].expand(2, 3, 4), z.unbind(1), z.chun
 torch.cat([z, x]), torch.stack([z, w], -1), z.roll(1, 1), z.repeat(1, 2), z.tril(), z.diagonal()
 functional.pad(z, [1, 2]), functional.pad(z, [1, 0], value=2), functional.pad(z, [1, 1], "reflect")
 z[i], z[:, i], z.index_select(0, i), z.gather(1, i[None]), z.index_add(0, i, w), z.diag_embed()
-torch.where(x > 0, z, 1j), torch.where(x > 0, x, w), z.masked_fill(x > 0, 1 + 2j), z.unfold(1, 2, 1)
-z.sum(), z.sum(0), z.mean(1, True), z.cumsum(1), x.sum(dtype=torch.cfloat), z.var(1), z.std()
+torch.where(x > 0, z, 1j), torch.where(x > 0, x.detach(), w), z.masked_fill(x > 0, 1 + 2j)
+z.sum(), z.sum(0), z.mean(1, True), z.cumsum(1), x.detach().sum(dtype=torch.cfloat), z.var(1), z.std()
+z.unfold(1, 2, 1)
 z.norm(), torch.linalg.vector_norm(z, 1, 0), torch.linalg.vector_norm(z, 2, -1, True), z.trace()
 z @ w.T, z[0] @ w[0], torch.vdot(z[0], w[0]), torch.outer(z[0], w[1])
 functional.linear(z, w, w[:, 0]), fft.fft(i), fft.irfft(z, 2, 0, "ortho")
@@ -47,6 +49,7 @@ fft.fft(z), fft.ifft(z, 6, 0), fft.fft(x, norm="ortho"), fft.ifft(x), fft.fft(z.
 fft.rfft(x), fft.rfft(x, 7, 0, "forward"), fft.irfft(z), fft.irfft(z, 7)
 fft.hfft(z), fft.ihfft(x), fft.hfft2(z), fft.ihfftn(x), fft.fft2(z), fft.ifftn(z, (2, 5), (1, 0))
 fft.rfft2(x), fft.irfft2(z), fft.irfft2(z, (4, 5)), fft.irfftn(z.view(2, 2, 3)), fft.irfft(x, 1)
+fft.fft2(z, dim=(-1, -2)), fft.irfftn(z.view(2, 3, 2), dim=(1, 0, 2)), fft.rfftn(x, dim=(1, 0))
 fft.rfftn(x.view(2, 1, 3, 2)), fft.irfftn(z.view(2, 1, 2, 3)), fft.fftshift(z), fft.ifftshift(z, 1)
 """
 

@@ -78,8 +78,8 @@ def test_modules_in_a_tree_are_arguments():
         lambda x, outside: x * outside[0].item(),
         lambda x, outside: x if outside.sum() > 0 else -x,
         lambda x, outside: x[outside > 1],
-        lambda x, outside: x * torch.special.bessel_j0(outside),
-        lambda x, outside: x * torch.fft.fft(outside).real,
+        lambda x, outside: x * torch.special.airy_ai(outside),
+        lambda x, outside: x * torch.linalg.eigvals(outside.diag()).real,
     ],
 )
 def test_a_closure_whose_value_went_into_the_graph_must_not_change(use):

@@ -123,7 +123,7 @@ OUTSIDE = torch.zeros(4)
         (lambda x: torch.meshgrid(x, x, indexing="ij")[0][0].add_(1), "shares memory"),
         (lambda x: torch.einsum("i->i", x).add_(1), "shares memory"),
         (lambda x: (x.tensor_split(x[:1].long())[0].zero_(), x)[1], "depends on data"),
-        (lambda x: torch.native_batch_norm(x.expand(2, 4), x, x, x, x, True, 0.1, 1), "unseen"),
+        (lambda x: torch.batch_norm_update_stats(x.expand(2, 4), x, x, 0.1), "unseen"),
         (lambda x: x.unsqueeze_(0), "changes the shape of an input"),
         (lambda x: x.long().gcd_(x.long() + 1), "aten.gcd"),
     ],

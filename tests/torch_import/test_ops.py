@@ -27,6 +27,7 @@ NAMES = {
     "math": math,
     "aten": torch.ops.aten,
     "F": torch.nn.functional,
+    "linalg": torch.linalg,
     "special": torch.special,
     "sdpa": torch.nn.functional.scaled_dot_product_attention,
     "resize": torch.nn.functional.interpolate,

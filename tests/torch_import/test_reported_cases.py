@@ -85,7 +85,9 @@ def test_a_compiled_encoder_in_eval_with_a_padding_mask(nests, device):
     padding = (torch.arange(5) >= tensor([[5], [3]])).to(device)
     with torch.no_grad():
         actual = torch.compile(encoder, backend="plait")(x, src_key_padding_mask=padding)
-        assert_same([actual], [encoder(x, src_key_padding_mask=padding)])
+        # Nested tensors leave zeros as padding, but the module never uses them under Dynamo.
+        compared = ~padding if nests else ...
+        assert_same([actual[compared]], [encoder(x, src_key_padding_mask=padding)[compared]])
 
 
 class TriplesInPlace(torch.autograd.Function):

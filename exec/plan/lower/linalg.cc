@@ -14,9 +14,10 @@ GraphData lower_linalg(GraphData graph, const PlanOptions& options) {
     const Body call = [&](const Tensors& x) {
       return Trace::current().append(node.op, x, node.attributes);
     };
-    const Body on_cuda = [&](const Tensors& x) { return with_defined_results(node.op, x, call); };
-    return in_working_type(node.op, values.tensors_of(node.operands), graph.types_of(node.results),
-                           options.target.is_gpu() ? on_cuda : call);
+    const Tensors operands = values.tensors_of(node.operands);
+    const Types results = graph.types_of(node.results);
+    return options.target.is_gpu() ? around_lapack_call(node.op, operands, results, call)
+                                   : in_working_type(node.op, operands, results, call);
   });
 }
 

@@ -6,6 +6,7 @@ import torch
 
 from plait._error import Error
 from plait._torch import internals
+from plait._torch.dynamo.dirty_inputs import may_mark_dirty
 from plait._torch.dynamo.explanation import Explanation, recording
 
 _OPTIONS = ("numerics", "allow_tf32", "deterministic", "threads", "memory_budget")
@@ -16,6 +17,8 @@ def backend(module: Any, example_inputs: Any, *, options: Any = None, mode: Any 
 
     if mode is not None or not set(options or ()) <= set(_OPTIONS):
         raise Error(f"the plait backend has no modes, and only the options {', '.join(_OPTIONS)}.")
+    if may_mark_dirty(module):
+        raise internals.skip_frame("an autograd.Function writes into its argument")
     return CompiledGraph(module, dict(options or {})).__call__
 
 

@@ -501,6 +501,15 @@ def ignoring_compile() -> Iterator[None]:
         yield
 
 
+def skip_frame(reason: str) -> Exception:
+    """If a back end raises it, the function runs as it was written."""
+    return torch._dynamo.exc.SkipFrame(reason)  # type: ignore[no-any-return]
+
+
+def count_writes(tensor: Any) -> int:
+    return int(tensor._version)
+
+
 def register_backend(backend: Callable[..., Any], name: str) -> None:
     from torch._dynamo.backends import registry
 

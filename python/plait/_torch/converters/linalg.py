@@ -3,7 +3,10 @@
 from collections.abc import Callable
 
 from plait._core import Tensor, ops, same_shape
-from plait._torch.converters.registry import Call, Unsupported, converts, pad_axis
+from plait._torch.converters.registry import Call, Unsupported, converts, overloads, pad_axis
+from plait._torch.ir.nodes import Special
+
+_FACTORISATIONS = overloads("linalg_cholesky linalg_cholesky_ex cholesky")
 
 
 def _turned(a: Tensor, turns: bool = True) -> Tensor:
@@ -38,8 +41,19 @@ def cholesky_ex(call: Call, a: Tensor, upper: bool, check_errors: bool) -> list[
 
 
 @converts("cholesky_solve")
-def cholesky_solve(_: Call, b: Tensor, factor: Tensor, upper: bool) -> Tensor:
-    return ops.cholesky_solve(_turned(factor, upper), b)
+def cholesky_solve(call: Call, b: Tensor, factor: Tensor, upper: bool) -> Tensor:
+    factor = _turned(factor, upper)
+    x = ops.cholesky_solve(factor, b)
+    source = call.operands[-2]
+    if (source.args[0] if source.op is Special.ITEM else source).op in _FACTORISATIONS:
+        return x
+    # PyTorch differentiates by the other triangle as if it had read it. A factorisation drops that.
+    lower = ops.tril(factor)
+    unread = ops.triu(ops.subtract(factor, ops.stop_gradient(factor)), 1)
+    terms = (
+        ops.matmul(p, ops.matmul(_turned(q), x)) for p, q in ((lower, unread), (unread, lower))
+    )
+    return ops.subtract(x, ops.cholesky_solve(factor, ops.add(*terms)))
 
 
 @converts("cholesky_inverse")
@@ -50,9 +64,11 @@ def cholesky_inverse(call: Call, factor: Tensor, upper: bool) -> Tensor:
 
 
 @converts("linalg_solve_triangular")
-def solve_triangular(_: Call, a: Tensor, b: Tensor, upper: bool, left: bool, unit: bool) -> Tensor:
+def solve_triangular(
+    _: Call, a: Tensor, b: Tensor, upper: bool, left: bool, unitriangular: bool
+) -> Tensor:
     a = _turned(a, not left)
-    return _from_side(left, b, lambda b: ops.triangular_solve(a, b, upper != left, unit))
+    return _from_side(left, b, lambda b: ops.triangular_solve(a, b, upper != left, unitriangular))
 
 
 @converts("triangular_solve")
@@ -172,12 +188,12 @@ def eigvalsh(call: Call, a: Tensor, triangle: str) -> Tensor:
 
 
 @converts("linalg_svd")
-def svd(_: Call, a: Tensor, full: bool, _driver: str | None) -> list[Tensor]:
+def svd(_: Call, a: Tensor, full: bool, driver: str | None) -> list[Tensor]:
     return list(ops.svd(a, full))
 
 
 @converts("linalg_svdvals")
-def svdvals(_: Call, a: Tensor, _driver: str | None) -> Tensor:
+def svdvals(_: Call, a: Tensor, driver: str | None) -> Tensor:
     return ops.svd(a)[1]
 
 

@@ -31,6 +31,7 @@ class Unsupported(Exception):
 @dataclass(frozen=True)
 class Call:
     op: Any
+    operands: Sequence[Any]  # as they were traced
     types: list[Any]  # of the results
     known: Callable[[Any], Any]  # the PyTorch tensor with an operand's value if constant, or None
     new_key: Callable[[], Tensor]  # for one random draw

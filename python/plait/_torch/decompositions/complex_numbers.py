@@ -136,6 +136,23 @@ def _vector_norm(z: Any, order: float, axes: Any, keep: bool, dtype: Any = None)
     return norm.squeeze(-1) if keep else norm
 
 
+@_defines("istft")
+def _inverse_stft(z: Any, size: int, hop: Any, width: Any, window: Any, *rest: Any) -> Any:
+    """PyTorch's decomposition lacks its check that every sample lies under a window."""
+    signal = internals.decompose_composite(aten.istft.default, z, size, hop, width, window, *rest)
+    hop, frames, is_centered = hop or size // 4, z.shape[-1], rest[0]
+    weights = z.real.new_ones(width or size) if window is None else window.detach()
+    margin = size - weights.shape[0]
+    weights = aten.constant_pad_nd(weights * weights, [margin // 2, margin - margin // 2])
+    cover = aten.unfold_backward(
+        weights.expand(frames, size), [size + hop * (frames - 1)], 0, size, hop
+    )
+    start = size // 2 if is_centered else 0
+    is_covered = cover[start : start + signal.shape[-1]].abs() >= 1e-11
+    internals.ASSERT(is_covered.all(), "the windows of istft do not overlap")
+    return signal
+
+
 @_defines("var.correction")
 def _variance(z: Any, axes: Any, **options: Any) -> Any:
     return sum(aten.var.correction(x, axes, **options) for x in (z.real, z.imag))

@@ -6,17 +6,20 @@ from typing import Any
 import torch
 
 from plait._torch import internals
+from plait._torch.decompositions.general import evenly_spaced
 from plait._torch.decompositions.registry import defines
 
 
-def _even_edges(x: Any, count: int, bounds: list[float] | None) -> Any:
+def _even_edges(
+    x: Any, count: int, bounds: list[float] | None, check: Any = internals.ASSERT
+) -> Any:
     if bounds or not x.numel():
         low, high = (x.new_full((), bound) for bound in bounds or (0, 1))
     else:
         low, high = x.detach().aminmax()
-        internals.ASSERT(low.isfinite() & high.isfinite(), "the range of a histogram is not finite")
+        check(low.isfinite() & high.isfinite(), "the range of a histogram is not finite")
     margin = (low == high) / 2
-    return torch.linspace(low - margin, high + margin, count + 1, dtype=x.dtype, device=x.device)
+    return evenly_spaced(low - margin, high + margin, count + 1, x.dtype, x.device).to(x.dtype)
 
 
 def _counts(columns: list[Any], edges: list[Any], weight: Any, is_density: bool) -> Any:
@@ -45,12 +48,14 @@ def _even_histogram(x: Any, count: int, range: Any, weight: Any, density: bool) 
     return _histogram(x, _even_edges(x, count, range), weight, density)
 
 
-def histogram_of_points(x: Any, bins: Any, bounds: Any, weight: Any, density: bool) -> Any:
+def histogram_of_points(
+    x: Any, bins: Any, bounds: Any, weight: Any, density: bool, check: Any
+) -> Any:
     """What torch.histogramdd gives."""
     columns = [column.flatten() for column in x.unbind(-1)]
     bins = [bins] * len(columns) if isinstance(bins, int) else bins
     edges = [
-        _even_edges(column, own, bounds and bounds[2 * i : 2 * i + 2])
+        _even_edges(column, own, bounds and bounds[2 * i : 2 * i + 2], check)
         if isinstance(own, int)
         else own.detach().clone()
         for i, (column, own) in enumerate(zip(columns, bins, strict=True))

@@ -128,3 +128,14 @@ def _as_strided(x: Any, shape: list[int], strides: list[int], offset: int | None
 def _max_pool_backward(cotangent: Any, x: Any, *rest: Any) -> Any:
     zeros = torch.zeros_like(x).flatten(-2)
     return zeros.scatter_add(-1, rest[-1].flatten(-2), cotangent.flatten(-2)).view(x.shape)
+
+
+@defines("unfold_backward")
+def _overlap_add(windows: Any, shape: list[int], axis: int, size: int, step: int) -> Any:
+    if not shape:
+        return NotImplemented
+    axis %= len(shape)
+    places = torch.arange(shape[axis], device=windows.device).unfold(0, size, step)
+    terms = windows.movedim(-1, axis + 1).flatten(axis, axis + 1)
+    terms = terms.expand(*shape[:axis], -1, *shape[axis + 1 :])
+    return windows.new_zeros(shape).index_add(axis, places.flatten(), terms)

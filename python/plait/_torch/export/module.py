@@ -9,7 +9,7 @@ import torch
 from plait import _core
 from plait._arrays import TensorType, to_ndarray
 from plait._error import Error
-from plait._torch.export import ops, subgraphs
+from plait._torch.export import linalg, ops, subgraphs
 
 _U32_MASK = 0xFFFFFFFF
 
@@ -91,6 +91,9 @@ class _Builder:
             site = ops.Site(attributes, _types(node.operands()), types[0], self._like)
             result = ops.RULES[op](site, *operands)
             return [result & _U32_MASK if types[0].dtype == "u32" else result]
+        if op in linalg.RULES:
+            factors = linalg.RULES[op](*operands, **attributes)
+            return [factors[i] for i in range(len(types))]
         if op == "constant":
             return [self._buffer("constant", _as_tensor(attributes["value"]))]
         if op == "barrier" or attributes.get("ranks") == 1:
@@ -130,4 +133,6 @@ def _module_of(node: _core.NodeView, attributes: dict[str, Any]) -> Any:
 
 
 def to_torch(core: _core.Graph) -> Any:
-    return _Builder().build(_core.decompose_all_but(core, ops.WHOLE), is_outermost=True)
+    simple = _core.decompose_all_but(core, ops.WHOLE)
+    simple = _core.decompose_all_but(_core.with_lapack_calls(simple), ops.WHOLE)
+    return _Builder().build(simple, is_outermost=True)

@@ -323,7 +323,7 @@ class Builder:
             _check_type(type)
         if not types:
             return []
-        call = Call(node.op, types, self._known, self.new_key, self._pieces)
+        call = Call(node.op, node.args, types, self._known, self.new_key, self._pieces)
         if meets_complex(node):
             with_parts = self._complex_calls.record(node, call, lambda x: self._operand(x, node))
             is_done = with_parts is not NotImplemented

@@ -17,7 +17,8 @@ from plait._torch.ir.pairs import is_complex, part_dtype, part_type
 from plait._torch.lowering.write_back import write_back
 
 _REINTERPRETS = overloads("view_as_real view_as_complex view_as_real_copy view_as_complex_copy")
-_CONJUGATES = overloads("conj _conj mH adjoint matrix_H")
+_CONJUGATES_ALONE = overloads("conj _conj")
+_CONJUGATES = (*_CONJUGATES_ALONE, *overloads("mH adjoint matrix_H"))
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ def _written_back(call: Call, base: Any, view: View, value: Any) -> Any:
         raise Unsupported(f"it writes through {view.op}")
     # On a real tensor, such a view only moves the elements.
     imag = ops.negate(value.imag) if view.op in _CONJUGATES else value.imag
-    if view.op in (aten.conj.default, aten._conj.default):
+    if view.op in _CONJUGATES_ALONE:
         return _Parts(value.real, imag)
     return _Parts(
         write_back(call, base.real, view, value.real), write_back(call, base.imag, view, imag)

@@ -100,10 +100,39 @@ def _grouped_mm(
 
 
 def _histogramdd(
-    _: Recorder, input: Any, bins: Any, range: Any = None, weight: Any = None, density: bool = False
+    recorder: Recorder,
+    input: Any,
+    bins: Any,
+    range: Any = None,
+    weight: Any = None,
+    density: bool = False,
 ) -> Any:
-    counts, edges = histogram_of_points(input, bins, range, weight, density)
+    counts, edges = histogram_of_points(input, bins, range, weight, density, recorder.add_check)
     return torch.return_types.histogramdd((counts, tuple(edges)))
+
+
+def _lstsq(
+    recorder: Recorder, input: Any, b: Any, rcond: Any = None, *, driver: str | None = None
+) -> Any:
+    """PyTorch's residuals are empty unless the rank is full. Here that is a check of the run."""
+    driver = (driver or ("gels" if input.is_cuda else "gelsy")).lower()
+    if input.ndim < 2 or b.ndim < 1 or driver not in ("gels", "gelsy", "gelsd", "gelss"):
+        raise recorder.fail("lstsq needs matrices, right-hand sides and one of LAPACK's drivers.")
+    rows, columns = input.shape[-2:]
+    is_vector = b.ndim == 1 or b.shape == input.shape[:-1]
+    sides = b.unsqueeze(-1) if is_vector else b
+    *batch, _, count = (input.mT @ sides).shape
+
+    def results(*_: Any) -> Any:
+        return (
+            input.new_empty([*batch, columns, *([] if is_vector else [count])]),
+            input.new_empty([*batch, count] if driver != "gelsy" and rows > columns else 0),
+            input.new_empty(0 if driver == "gels" else batch, dtype=torch.int64),
+            input.new_empty([*batch, min(rows, columns)] if driver in ("gelsd", "gelss") else 0),
+        )
+
+    found = recorder.record(aten.linalg_lstsq.default, (input, b, rcond, driver), results)
+    return torch.return_types.linalg_lstsq(found)
 
 
 def _combinations(
@@ -150,6 +179,20 @@ def _batch_norm_and_statistics(
     return result, *statistics, *[x.new_empty(0, dtype=torch.uint8)] * has_scratch
 
 
+def _fft_on_rising_axes(transform: Any, is_complex_to_complex: bool) -> Callable[..., Any]:
+    """Without data, PyTorch gets the strides wrong for any other order."""
+
+    def call(_: Recorder, input: Any, s: Any = None, dim: Any = ..., norm: Any = None) -> Any:
+        if not isinstance(dim, list | tuple) or (s is not None and len(s) != len(dim)):
+            return transform(input, s, norm=norm, **({} if dim is ... else {"dim": dim}))
+        free = len(dim) - (not is_complex_to_complex)  # The last axis of a real signal is halved.
+        order = sorted(range(free), key=lambda i: dim[i] % max(input.ndim, 1))
+        order += range(len(order), len(dim))
+        return transform(input, s and [s[i] for i in order], [dim[i] for i in order], norm)
+
+    return call
+
+
 def by_function(stand_ins: dict[str, Callable[..., Any]]) -> dict[Any, Callable[..., Any]]:
     owners = (torch, torch.Tensor, torch.nn.functional)
     return {
@@ -177,10 +220,13 @@ STAND_INS = by_function(
         "narrow": _narrow,
         "as_strided": strides.as_strided,
         "as_strided_copy": strides.as_strided_copy,
-        "as_strided_scatter": strides.as_strided_scatter,
         _GROUPED_MM_NAME: _grouped_mm,
     }
 )
+STAND_INS[torch.linalg.lstsq] = _lstsq
+for _kind, _axes in itertools.product(("", "i", "r", "ir", "h", "ih"), "2n"):
+    _transform = getattr(torch.fft, f"{_kind}fft{_axes}")
+    STAND_INS[_transform] = _fft_on_rising_axes(_transform, _kind in ("", "i"))
 for _name in ("native_batch_norm", "_native_batch_norm_legit", "_batch_norm_with_update"):
     _packet = getattr(aten, _name)
     STAND_INS |= dict.fromkeys(

@@ -38,13 +38,3 @@ def as_strided(
 
 def as_strided_copy(recorder: Recorder, *args: Any, **kwargs: Any) -> Any:
     return as_strided(recorder, *args, **kwargs).clone(memory_format=torch.contiguous_format)
-
-
-def as_strided_scatter(
-    recorder: Recorder, input: Any, src: Any, size: Any, stride: Any, storage_offset: Any = None
-) -> Any:
-    start = _start(recorder, input, storage_offset)
-    _view(recorder, input, size, stride, start)  # A clone has the layout only of a dense tensor.
-    result = input.clone()
-    _view(recorder, result, size, stride, start).copy_(src)
-    return result
