@@ -433,7 +433,8 @@ many * torch.randint(5, many.shape) + torch.randint(-3, 9, many.shape)
 torch.normal(many, many * 2), torch.normal(many, 3.0), torch.normal(2.0, many)
 many.clone().exponential_(2), torch.multinomial(many[:4].cumsum(0) - 1, 20000, True).double()
 torch.multinomial(many.view(-1, 1) * torch.arange(4), 2).double()
-sdpa(*[many.view(-1, 4, 1)] * 3, dropout_p=0.4)
+sdpa(*[many.view(-1, 4, 1)] * 3, dropout_p=0.4), many.clone().cauchy_(1, 2).atan()
+torch._standard_gamma(many * 3), torch._sample_dirichlet(many.view(-1, 2)), torch.poisson(many * 4)
 """
 
 SAMPLES = "".join(

@@ -61,6 +61,7 @@ try:
         ASSERTS |= {_packet, *(getattr(_packet, name) for name in _packet.overloads())}
     MODULE_CALL = torch.nn.Module._call_impl.__code__
     check = torch._check
+    DIRICHLET, draw_dirichlet = torch.distributions.dirichlet._Dirichlet, torch._sample_dirichlet
     PARSE_TO = torch._C._nn._parse_to
 
     unintercepted = torch._C.DisableTorchFunction

@@ -120,6 +120,8 @@ class Functions:
         recorder = self._recorder
         if function is CheckpointFunction:
             return self._checkpoint(args[0], args[2:])
+        if function is internals.DIRICHLET:  # Plait's draw has a gradient of its own.
+            return internals.draw_dirichlet(*args)
         self._check_is_known(function, kwargs)
         tensors = [argument for argument in args if _is_tensor(argument)]
         operands = [recorder.value_of(tensor) for tensor in tensors]

@@ -5,6 +5,7 @@ from plait._torch.converters import (
     attention,
     creation,
     ctc,
+    distributions,
     elementwise,
     exponents,
     indexing,

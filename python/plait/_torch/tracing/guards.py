@@ -9,6 +9,14 @@ _LEAVES_BLOCK = ("JUMP", "RETURN", "YIELD", "FOR_ITER", "RERAISE", "SEND")
 _PASSES_ON = ("__torch_function__", "UnknownNumber.__bool__")
 # Nothing but a check of arguments asks for a tensor's truth there.
 _VALIDATOR = "torch.distributions.distribution"
+# There the answer False only ends a check early, which has then failed.
+_CONSTRAINTS = "torch.distributions.constraints"
+
+
+def _is_validating(frame: FrameType) -> bool:
+    while frame.f_back and frame.f_globals.get("__name__") == _CONSTRAINTS:
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") == _VALIDATOR
 
 
 def guard_of_caller() -> tuple[bool, str] | None:
@@ -18,7 +26,7 @@ def guard_of_caller() -> tuple[bool, str] | None:
         frame = frame.f_back
     if frame is None:
         return None
-    if frame.f_globals.get("__name__") == _VALIDATOR:
+    if _is_validating(frame):
         return True, "a parameter or a value is outside of what its distribution allows"
     code = [x for x in dis.get_instructions(frame.f_code) if x.opname != "EXTENDED_ARG"]
     rest = [x for x in code if x.offset >= frame.f_lasti and x.opname != "TO_BOOL"]
