@@ -33,14 +33,28 @@ Tensor leading_signs(const Tensor& vectors) {
   return converted(1 - 2 * (first & 1), vectors.dtype());
 }
 
+// A routine may square elements. This is 1 unless that could overflow or underflow.
+Tensor unit_for(const Tensor& largest) {
+  constexpr double kSafe = 1e6;
+  const Tensor is_tiny = logical_and(largest > 0, largest < 1 / kSafe);
+  return stop_gradient(where(logical_or(largest > kSafe, is_tiny), largest, 1));
+}
+
 // Iterations need not end on a matrix that is not finite, so zeros stand in for it.
 struct FiniteMatrices {
   explicit FiniteMatrices(const Tensor& given)
-      : are_finite(all(is_finite(given), {-2, -1})), a(where(per_matrix(are_finite), given, 0)) {}
+      : largest(amax(abs(given), {-2, -1})),
+        are_finite(is_finite(largest)),
+        unit(unit_for(largest)),
+        a(where(per_matrix(are_finite), given / per_matrix(unit), 0)) {}
 
-  Tensor values(const Tensor& found) const { return where(unsqueeze(are_finite, -1), found, kNan); }
+  Tensor values(const Tensor& found) const {
+    return where(unsqueeze(are_finite, -1), found * unsqueeze(unit, -1), kNan);
+  }
 
+  Tensor largest;
   Tensor are_finite;
+  Tensor unit;
   Tensor a;
 };
 
@@ -83,8 +97,9 @@ Tensors with_defined_results(Op op, const Tensors& operands, const Body& routine
     case Op::cholesky:
       return defined_cholesky(operands[0], routine);
     case Op::qr: {
-      const Tensors found = routine(operands);
-      return {found[0], triu(found[1])};
+      const Tensor units = unit_for(amax(abs(operands[0]), -2, true));
+      const Tensors found = routine({operands[0] / units});
+      return {found[0], triu(found[1] * units)};
     }
     case Op::eigh:
       return defined_eigh(operands[0], routine);

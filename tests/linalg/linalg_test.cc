@@ -168,7 +168,25 @@ TEST_P(Linalg, MatricesOfLowRankHaveWholeBases) {
         }
         return residuals;
       },
-      {{6, 6}, {50, 50}});
+      {{6, 6}, {50, 50}, {24, 24}, {24, 24}});
+}
+
+TEST_P(Linalg, ElementsMayHaveSquaresOutOfRange) {
+  expect_zeros(
+      [](const Tensor& x) -> Tensors {
+        const double large = x.dtype() == f32 ? 0x1p80 : 0x1p600;
+        const Tensor a = positive_definite(x);
+        Tensors residuals;
+        for (const double scale : {large, 1 / large}) {
+          const auto [q, r] = qr(a * scale);
+          residuals.insert(residuals.end(),
+                           {distance(matmul(q, r / scale), a), from_orthogonal(q),
+                            distance(eigh(a * scale).values / scale, eigh(a).values),
+                            distance(svd(a * scale).values / scale, svd(a).values)});
+        }
+        return residuals;
+      },
+      {{3, 6, 6}, {3, 6, 6}, {40, 40}});
 }
 
 TEST_P(Linalg, BackEndsGiveTheSameSignsAndValues) {

@@ -28,8 +28,9 @@ def eager(loss: Loss, model: Any, *batch: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def assert_near(actual: Any, expected: Any) -> None:
-    ours, theirs = (torch.cat([x.flatten() for x in each]) for each in (actual, expected))
-    error = ((ours - theirs).norm() / theirs.norm()).item()
+    norms = [[(x - y).norm(), y.norm()] for x, y in zip(actual, expected, strict=True)]
+    distance, size = torch.tensor(norms, dtype=torch.float64).norm(dim=0)
+    error = (distance / size).item()
     assert error < TOLERANCE, f"the results are not close: {error:.1e}"
 
 

@@ -18,6 +18,7 @@ from model_sweep import sweep
 from verdicts import report
 
 CLASSES = 5
+MAX_WEIGHTS = 200_000_000  # A larger model gets two blocks, or its gradients would fill the memory.
 SIDES = (64, 96, 128)  # Fewer pixels are tried before the model's own number.
 
 
@@ -34,10 +35,11 @@ def smallest(family: str) -> str:
 
 
 def model_for(name: str, side: int) -> Any:
+    options = {"depth": 2} if MAX_WEIGHTS < weights_of(name) < sys.maxsize else {}
     try:
-        return timm.create_model(name, num_classes=CLASSES, img_size=side)
+        return timm.create_model(name, num_classes=CLASSES, img_size=side, **options)
     except TypeError:  # It takes images of any size.
-        return timm.create_model(name, num_classes=CLASSES)
+        return timm.create_model(name, num_classes=CLASSES, **options)
 
 
 def example(name: str) -> tuple[Any, Any, Any]:

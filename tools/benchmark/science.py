@@ -25,6 +25,7 @@ CONTENDERS = ("plait", "eager", *COMPILE_MODES)
 # Plait may be this far off, or this many times as far as eager PyTorch in float32.
 MAX_ERROR = 1e-4
 MAX_ERROR_RATIO = 5
+ALWAYS_WRONG = 0.02
 # A gradient that cancels is held to this share of the norm of them all.
 LEAST_SCALE = 1e-3
 
@@ -67,11 +68,15 @@ def in_float64(workload: Workload) -> Workload:
     model = copy.deepcopy(workload[0])
     for x in model.parameters():
         x.data = x.to(torch.promote_types(x.dtype, torch.float64))
-    return model, [x.double() for x in workload[1]]
+    data = [x.double() for x in workload[1]]
+    # cuFFT leaves open the real transform of a spectrum that is not Hermitian.
+    if any(x.is_complex() for x in model.parameters()):
+        return model.cpu(), [x.cpu() for x in data]
+    return model, data
 
 
 def error_of(step: Step, workload: Workload) -> float:
-    truth = pytorch_step(in_float64(workload))()
+    truth = [x.to(workload[1][0].device) for x in pytorch_step(in_float64(workload))()]
     least = LEAST_SCALE * math.hypot(*(float(x.norm()) for x in truth[1:]))
     errors = [
         float((x - y).norm()) / max(float(y.norm()), least) if x.shape == y.shape else math.inf
@@ -81,7 +86,9 @@ def error_of(step: Step, workload: Workload) -> float:
 
 
 def agrees(error: float, workload: Workload) -> bool:
-    return error <= max(MAX_ERROR, MAX_ERROR_RATIO * error_of(pytorch_step(workload), workload))
+    if error <= MAX_ERROR:
+        return True
+    return error <= min(ALWAYS_WRONG, MAX_ERROR_RATIO * error_of(pytorch_step(workload), workload))
 
 
 def work(arguments: argparse.Namespace) -> None:

@@ -58,9 +58,11 @@ __device__ void reflect(i64 item, const T* packed, const T* tau, T* q, i64 m, i6
   for (i64 i = 0; i < m; ++i) q[i] = i == column;
   for (i64 j = column < k ? column : k - 1; j >= 0; --j) {
     const T* v = packed + (matrix * n + j) * m;
-    T along = q[j];
-    for (i64 i = j + 1; i < m; ++i) along += v[i] * q[i];
-    along *= tau[matrix * k + j];
+    if (tau[matrix * k + j] == 0) continue;
+    // tau is 2 / square, but geqrfBatched's is off where a column's squares underflow.
+    T along = q[j], square = 1;
+    for (i64 i = j + 1; i < m; ++i) along += v[i] * q[i], square += v[i] * v[i];
+    along *= 2 / square;
     q[j] -= along;
     for (i64 i = j + 1; i < m; ++i) q[i] -= along * v[i];
   }

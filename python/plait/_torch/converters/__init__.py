@@ -33,6 +33,7 @@ __all__ = [
     "attention",
     "creation",
     "ctc",
+    "distributions",
     "elementwise",
     "exponents",
     "indexing",
