@@ -8,7 +8,6 @@
 namespace plait::internal::cuda {
 namespace {
 
-constexpr size_t kMaxEntries = 16;
 constexpr int kMaxFailuresInARow = 3;
 
 }  // namespace
@@ -37,7 +36,7 @@ cudaGraphExec_t GraphCache::find_or_capture(std::span<void* const> addresses,
   const auto found = std::ranges::find_if(
       entries_, [&](const Entry& entry) { return std::ranges::equal(entry.addresses, addresses); });
   if (found == entries_.end()) {
-    if (entries_.size() == kMaxEntries) entries_.pop_back();
+    if (entries_.size() == capacity_) entries_.pop_back();
     entries_.insert(entries_.begin(), Entry{{addresses.begin(), addresses.end()}, nullptr});
     return nullptr;
   }

@@ -21,6 +21,10 @@ OwnedHandle<cudaGraphExec_t> capture_graph(const Launch& launch);
 // output addresses that has recurred lately.
 class GraphCache {
  public:
+  explicit GraphCache(size_t capacity) : capacity_(capacity) {}
+
+  void clear() { *this = GraphCache(capacity_); }
+
   // Null if the caller should launch directly. So it is the first time that `addresses` are seen,
   // which also warms the libraries up before any capture.
   cudaGraphExec_t find_or_capture(std::span<void* const> addresses, const Launch& launch);
@@ -31,6 +35,7 @@ class GraphCache {
     OwnedHandle<cudaGraphExec_t> graph;
   };
 
+  size_t capacity_;
   std::vector<Entry> entries_;  // the most recently used first
   int failures_in_a_row_ = 0;
 };

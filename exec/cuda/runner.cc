@@ -35,7 +35,9 @@ Runner::Runner(Context& context, const Graph& graph, const CompileOptions& optio
       is_one_of_several_(shared != nullptr),
       memory_(share<WorkingMemory>(shared, context, options.allocator)),
       bindings_(context, compiled_.plan, *memory_),
-      errors_(context, compiled_.plan) {
+      errors_(context, compiled_.plan),
+      // A graph takes megabytes on the device, and a program with named sizes has dozens of plans.
+      graphs_(is_one_of_several_ ? 4 : 16) {
   const double launches = count_launches(compiled_.plan);
   // NCCL needs all ranks to capture alike, and which runs do depends on their addresses.
   if (options.use_cuda_graphs && compiled_.capturable && !branches_on_data(compiled_.plan) &&
@@ -77,7 +79,7 @@ void Runner::enqueue(const std::vector<Array>& inputs, const std::vector<Array>&
   OutcomeRefs sources = errors_.sources_of(inputs);
   // Another plan may have moved it, or lost it in trying.
   memory_->make_room(compiled_.plan.arena_bytes, workspace_bytes_);
-  if (moves_ != memory_->moves()) graphs_ = {};
+  if (moves_ != memory_->moves()) graphs_.clear();
   moves_ = memory_->moves();
   memory_->usage().before_write(queue);
   bindings_.bind(inputs, outputs, queue);
