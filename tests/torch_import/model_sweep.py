@@ -34,14 +34,19 @@ def assert_near(actual: Any, expected: Any) -> None:
     assert error < TOLERANCE, f"the results are not close: {error:.1e}"
 
 
-def sweep(loss: Loss, make: Callable[[], Any], device: str = "reference") -> tuple[str, str]:
-    """The verdict and its reason. `make` gives the arguments of `loss`: `model`, and 2 examples."""
+def sweep(
+    loss: Loss, make: Callable[[], Any], device: str = "reference", copies: int = 1
+) -> tuple[str, str]:
+    """The verdict and its reason. `make` gives the arguments of `loss`: `model`, and 2 examples.
+
+    PyTorch takes an example's gradient from a batch of that many copies of it.
+    """
     torch.manual_seed(0)
     try:
         model, *batch = make()
         examples = [[x[i, None] for x in batch] for i in range(2)]
         value, gradient = eager(loss, model, *batch)
-        own = [eager(loss, model, *example)[1] for example in examples]
+        own = [eager(loss, model, *(x[[i] * copies] for x in batch))[1] for i in range(2)]
     except Exception as error:
         return SKIPPED, verdict_on(error)[1]
     try:

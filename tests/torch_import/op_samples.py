@@ -279,7 +279,8 @@ aten._safe_softmax(x.masked_fill(~mask, -math.inf), 1), special.ndtri(p**9), spe
 special.zeta((p * 5 + 1).detach(), p), special.zeta(3, x * 4), special.zeta(edge.detach(), 2)
 (p * 9).detach().igamma(v.exp()), edge.detach().igammac(edge[:-1, None].detach())
 special.bessel_j0(f * 20), special.bessel_j1(f * 20), special.bessel_y0(f.exp()), x.frexp()
-special.bessel_y1(f.exp()), special.modified_bessel_k0(edge), special.modified_bessel_k1(edge)
+special.bessel_y1(f.exp()), special.modified_bessel_k0(p), special.modified_bessel_k1(p)
+special.modified_bessel_k0(edge.detach()), special.modified_bessel_k1(edge.detach())
 special.scaled_modified_bessel_k0(edge), special.scaled_modified_bessel_k1(edge)
 special.spherical_bessel_j0(edge), odd.detach().frexp(), h.detach().frexp()
 (x.detach().nextafter(y.detach()) - x.detach()) * 2**52
@@ -344,7 +345,8 @@ F.ctc_loss(m, i[:0], [4], [0]), F.ctc_loss(m, i * 0 + 1, one * 4, one * 3, reduc
 # `sq` is far from singular, and `spd` is also symmetric and positive definite. The signs of singular
 # vectors and eigenvectors are a choice.
 LINALG = """
-linalg.cholesky(spd), linalg.cholesky(spd, upper=True), torch.cholesky(spd), linalg.cholesky_ex(spd)
+linalg.cholesky(spd), linalg.cholesky(spd, upper=True), linalg.cholesky_ex(spd)
+getattr(aten, "cholesky", aten.linalg_cholesky)(spd)
 linalg.cholesky_ex(spd, upper=True, check_errors=True), linalg.cholesky_ex(-spd.detach())[1]
 x.cholesky_solve(linalg.cholesky(spd)), x.cholesky_solve(sq.tril())
 sq.triu().cholesky_inverse(True)

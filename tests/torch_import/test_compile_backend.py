@@ -122,6 +122,15 @@ def test_autocast_and_no_grad_around_the_call(device):
         torch.testing.assert_close(call(x), layer(x))
 
 
+@pytest.mark.parametrize("kind", [nn.Dropout, nn.Dropout1d, nn.AlphaDropout])
+@pytest.mark.parametrize(("rate", "trains"), [(0.5, False), (0, True)])
+def test_a_dropout_in_place_that_is_off_does_nothing(kind, rate, trains, device):
+    model = nn.Sequential(nn.Hardtanh(), kind(rate, inplace=True)).train(trains)
+    x = torch.ones(8, 8, device=device)
+    assert torch.equal(compiled(model)(x), x)
+    assert torch.equal(plait.from_torch(model, x).compile(device)(x), x)
+
+
 def test_dropout_follows_the_seed_and_its_gradient_the_mask(device):
     drop, x = compiled(nn.Dropout(0.5)), torch.ones(100, device=device, requires_grad=True)
     first, second = drop(x), drop(x)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from plait._core import Tensor, ops, same_shape
+from plait._torch.conventions import has_slope_in_unread_triangle
 from plait._torch.converters.registry import Call, Unsupported, converts, overloads, pad_axis
 from plait._torch.ir.nodes import Special
 
-_FACTORISATIONS = overloads("linalg_cholesky linalg_cholesky_ex cholesky")
+_FACTORISATIONS = overloads("linalg_cholesky linalg_cholesky_ex cholesky?")
 
 
 def _turned(a: Tensor, turns: bool = True) -> Tensor:
@@ -27,7 +28,7 @@ def _with_info(call: Call, result: Tensor) -> list[Tensor]:
     return [result, ops.zeros(list(call.types[1].shape), "i32")]
 
 
-@converts("linalg_cholesky cholesky")
+@converts("linalg_cholesky cholesky?")
 def cholesky(_: Call, a: Tensor, upper: bool) -> Tensor:
     return _turned(ops.cholesky(_turned(a, upper)), upper)
 
@@ -46,6 +47,8 @@ def cholesky_solve(call: Call, b: Tensor, factor: Tensor, upper: bool) -> Tensor
     x = ops.cholesky_solve(factor, b)
     source = call.operands[-2]
     if (source.args[0] if source.op is Special.ITEM else source).op in _FACTORISATIONS:
+        return x
+    if not has_slope_in_unread_triangle(inverts=len(call.operands) == 2):
         return x
     # PyTorch differentiates by the other triangle as if it had read it. A factorisation drops that.
     lower = ops.tril(factor)

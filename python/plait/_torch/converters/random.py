@@ -15,7 +15,8 @@ def key_for(call: Call, options: dict[str, Any]) -> Tensor:
 
 @converts("dropout")
 def dropout(call: Call, x: Tensor, rate: float, is_training: bool) -> Tensor:
-    """One that does nothing is never captured."""
+    if not (rate and is_training):  # A decomposition may hold such a one.
+        return x
     return ops.multiply(x, 0) if rate == 1 else ops.dropout(x, rate, call.new_key())
 
 

@@ -52,8 +52,9 @@ class Call:
 
 
 def overloads(names: str) -> list[Any]:
-    """The ops of "relu add.Tensor"."""
-    parts = (name.partition(".") for name in names.split())
+    """The ops of "relu add.Tensor". Later releases may lack one that ends in "?"."""
+    present = (x.rstrip("?") for x in names.split() if x[-1] != "?" or hasattr(aten, x[:-1]))
+    parts = (name.partition(".") for name in present)
     return [getattr(getattr(aten, packet), overload or "default") for packet, _, overload in parts]
 
 

@@ -42,4 +42,6 @@ class Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is torch.ops.higher_order.tag_activation_checkpoint:
             return Interpreter(args[0], self._recorder, self.running).run(*args[1:])
+        if str(target) == "prims.fma.default":  # Dynamo's spelling of `addcmul_` and its kin
+            return args[0] * args[1] + args[2]
         return super().call_function(target, args, kwargs)

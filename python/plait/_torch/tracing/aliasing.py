@@ -38,7 +38,11 @@ _MAY_RETURN_SELF = {
     ]
 }
 # So do these, but the tensors without data do not show it.
-_DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout)
+_DROPOUTS = {
+    getattr(aten, f"{kind}dropout{in_place}").default
+    for kind in ("", "feature_", "alpha_", "feature_alpha_")
+    for in_place in ("", "_")
+}
 # These read only the type of their first operand.
 _MAKES_ALIKE = {
     getattr(aten, name)
@@ -135,7 +139,9 @@ class Functionalizer:
         elif any(isinstance(x, torch.Generator) for x in (*args, *kwargs.values())):
             self.refusals.append((op, "with a generator of its own", site))
         written = written_arguments(op, args, kwargs)
-        if written and torch.Tag.inplace_view in op.tags:
+        if op in _DROPOUTS and not (args[1] and args[2]):  # the rate, and whether it trains
+            result = args[0]
+        elif written and torch.Tag.inplace_view in op.tags:
             result = self._change_view(op, args, kwargs, call.meta["val"], site)
         elif written:
             result = self._mutate(op, args, kwargs, written, call.meta.get("val"), site)
@@ -179,8 +185,6 @@ class Functionalizer:
     def _compute(self, op: Any, args: Any, kwargs: Any, result: Any, fx: Any, site: Site) -> Any:
         first = fx[0] if fx else None
         packet = getattr(op, "overloadpacket", None)
-        if packet in _DROPOUTS and not (args[1] and args[2]):  # the rate, and whether it trains
-            return args[0]
         conjugates = packet is aten.conj and result.is_complex()
         if isinstance(first, torch.fx.Node) and packet in _MAY_RETURN_SELF and not conjugates:
             before = first.meta.get("val")
