@@ -72,3 +72,16 @@ def test_a_multivariate_normal_validates_its_matrix_in_the_run(kind):
     program = plait.from_torch(lambda a: normal(a).entropy(), root).compile("reference")
     with pytest.raises(plait.Error, match="outside of what its distribution allows"):
         program(root @ root.T + root.triu(1) / 100)
+
+
+def test_a_gaussian_process_on_any_number_of_points(device):
+    def likelihood(x):
+        kernel = (x @ x.T / 9).exp() + torch.eye(x.shape[0])
+        return distributions.MultivariateNormal(x[:, 0], kernel).log_prob(x[:, 1])
+
+    torch.manual_seed(0)
+    dims = {"x": {0: plait.Dim("n", min=1, max=40)}}
+    program = plait.from_torch(likelihood, torch.randn(5, 3), dims=dims).grad().compile(device)
+    for count in (1, 7, 33):
+        x = torch.randn(count, 3)
+        torch.testing.assert_close(program(x), torch.func.grad(likelihood)(x), rtol=1e-4, atol=1e-4)

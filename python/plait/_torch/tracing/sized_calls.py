@@ -117,6 +117,13 @@ def _linspace(
     return evenly_spaced(start, end, steps, dtype, device).to(dtype)
 
 
+def _full(_: Recorder, size: Any, fill_value: Any, **options: Any) -> Any:
+    """With a comparison of sizes, as where torch.distributions asks if a matrix is square."""
+    if not isinstance(fill_value, torch.SymBool):
+        return NotImplemented
+    return torch.full(size, bool(fill_value), **options)
+
+
 _CALLS: dict[Any, Callable[..., Any]] = by_function(
     {
         "take_along_dim": _take_along_dim,
@@ -125,6 +132,7 @@ _CALLS: dict[Any, Callable[..., Any]] = by_function(
         "tensor_split": _tensor_split,
         "fill_diagonal_": _fill_diagonal,
         "linspace": _linspace,
+        "full": _full,
     }
 ) | {
     functional.cross_entropy: _cross_entropy,
