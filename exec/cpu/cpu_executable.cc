@@ -9,12 +9,12 @@
 #include <utility>
 #include <vector>
 
+#include "plait/exec/cpu/blocked_linalg.h"
 #include "plait/exec/cpu/gemm.h"
 #include "plait/exec/cpu/memory.h"
 #include "plait/exec/cpu/thread_pool.h"
 #include "plait/exec/cpu/tiled_kernel.h"
 #include "plait/exec/fft/host_fft.h"
-#include "plait/exec/linalg/host_linalg.h"
 #include "plait/exec/parallel/collective_step.h"
 #include "plait/exec/plan/ir/step_work.h"
 #include "plait/exec/plan/ir/walk.h"
@@ -163,9 +163,7 @@ class CpuExecutable final : public Executable, private Machine {
       return;
     }
     if (const auto* linalg = step.as<LinalgCall>()) {
-      constexpr double kOverhead = 500;  // in cycles, of a matrix's copies
-      parallel_for(linalg->batch, kOverhead + linalg->flops(), threads_,
-                   [&](int64_t begin, int64_t end) { run_linalg(*linalg, arguments, begin, end); });
+      run_linalg_on_cpu(*linalg, arguments, threads_, instructions_);
       return;
     }
     if (const auto* fft = step.as<Fft>()) {

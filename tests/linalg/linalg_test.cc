@@ -138,6 +138,36 @@ TEST_P(Linalg, TrianglesAreSolvedInEveryLayout) {
 
 TEST_P(Linalg, LuFactorsMultiplyBack) { expect_zeros(lu_residuals, kRectangles); }
 
+// The CPU halves these, and its products have several tiles.
+TEST_P(Linalg, LargeFactorsMultiplyBack) {
+  if (device() == reference()) GTEST_SKIP() << "Its products are too slow.";
+  expect_zeros(lu_residuals, {{517, 517}, {3, 65, 301}, {301, 64}});
+  expect_zeros(
+      [](const Tensor& x) -> Tensors {
+        const Tensor a = positive_definite(x);
+        const Tensor l = cholesky(a);
+        const Tensor column = slice(x, -1, 0, 1);
+        return {distance(matmul(l, turned(l)), a), distance(l, tril(l)),
+                distance(matmul(a, cholesky_solve(l, x)), x),
+                distance(matmul(a, solve(a, column)), column)};
+      },
+      {{531, 401}, {3, 97, 200}});
+}
+
+TEST_P(Linalg, InfoCountsFromTheStartOfALargeMatrix) {
+  const auto infos = [](const Tensor& place) -> Tensors {
+    const Tensor a = identity(150, f32) * cast(iota(150) != place, f32);
+    const auto [factor, info] = cholesky_ex(a);
+    return {info, inv_ex(a).info, all(is_nan(factor))};
+  };
+  for (const double place : {0, 79, 80, 149}) {
+    const Arrays found = run(infos, make_array({i64, {}}, {place}));
+    EXPECT_TRUE(is_identical(found[0], make_array({i32, {}}, {place + 1})));
+    EXPECT_TRUE(is_identical(found[1], make_array({i32, {}}, {place + 1})));
+    EXPECT_TRUE(is_identical(found[2], make_array({boolean, {}}, {1})));
+  }
+}
+
 TEST_P(Linalg, InversesMultiplyToOne) {
   expect_zeros(
       [](const Tensor& x) -> Tensors {
