@@ -20,7 +20,8 @@ View view(const HostMatrix& a) {
   return {const_cast<double*>(a.elements.data()), a.rows, a.columns};  // NOLINT: one type for all
 }
 
-void solve_lower(const View& a, View b) { a.triangularView<Eigen::Lower>().solveInPlace(b); }
+// Overwrites what `b` shows.
+void solve_lower(const View& a, const View& b) { a.triangularView<Eigen::Lower>().solveInPlace(b); }
 
 // Eigen squares a column's elements, so it gets them near 1. A power of two changes no digit.
 double scale_of(const View& a) {

@@ -83,7 +83,7 @@ class Linalg : public BackendTest {
       const auto stacked = [&](const Tensor& a) { return stack(fn(a)); };
       Program program = value_of(compile(value_of(capture(stacked, type)), {.device = device()}));
       const double side = std::sqrt(std::max(type.shape.back(), type.shape[type.rank() - 2]));
-      for (uint64_t seed = 0; seed < (device() == cuda() ? 4 : 1); ++seed) {
+      for (uint64_t seed = 0; seed < (device() == cuda() ? 4U : 1U); ++seed) {
         const Array found = value_of(program.run({random_array(type, seed)}))[0];
         EXPECT_TRUE(is_within(value_of(to_device(found, cpu())), filled_array(found.type(), 0),
                               units * side * epsilon_of(type.dtype)))

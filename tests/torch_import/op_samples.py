@@ -335,15 +335,15 @@ x.as_strided((2, 3), (1, 2)), (x.t() * 2).as_strided([4], [2], 3), x[1:].as_stri
 torch.as_strided_copy(x, [3, 0], [1, 1]), x.narrow(1, -one, 1)
 torch.combinations(v), torch.combinations(u, 3, True), torch.combinations(u, 4)
 x.repeat_interleave(i, 0, output_size=4), aten.unfold_backward(cube, [2, 8], 1, 4, 2)
-F.local_response_norm(line[:0], 2)
+F.local_response_norm(line[:0], 2), torch._chunk_cat([x.detach()], 1, 3)
 F.embedding(grid, x, scale_grad_by_freq=True)
 torch.native_batch_norm(img, v, w, None, None, True, 0.1, 0.1)
 aten.max_pool2d_with_indices_backward(img[..., :4, :5], img.detach(), 2, 1, 0, 1, False, F.max_pool2d(img, 2, 1, return_indices=True)[1])
 F.ctc_loss(m, i[:0], [4], [0]), F.ctc_loss(m, i * 0 + 1, one * 4, one * 3, reduction="sum")
 """  # noqa: E501
 
-# `sq` is far from singular, and `spd` is also symmetric and positive definite. The signs of singular
-# vectors and eigenvectors are a choice.
+# `sq` is far from singular, and `spd` is also symmetric and positive definite. The signs of
+# singular vectors and eigenvectors are a choice.
 LINALG = """
 linalg.cholesky(spd), linalg.cholesky(spd, upper=True), linalg.cholesky_ex(spd)
 getattr(aten, "cholesky", aten.linalg_cholesky)(spd)
@@ -372,7 +372,7 @@ linalg.matrix_rank(x, rtol=0.4)
 linalg.matrix_rank(x, one * 1.5), linalg.matrix_rank(x, atol=one * 1.5), linalg.matrix_exp(sq)
 linalg.lstsq(m, m.sin()), linalg.lstsq(other, v.expand(2, 4), driver="gels"), linalg.lstsq(x, y)
 linalg.lstsq(m, v, driver="gelsd"), linalg.matrix_power(sq, -2), linalg.multi_dot([x, m, sq[0]])
-torch._chunk_cat([x.detach()], 1, 3), linalg.tensorinv(sq[0].view(3, 1, 3)), linalg.tensorsolve(sq[0], u), linalg.vander(v)
+linalg.tensorinv(sq[0].view(3, 1, 3)), linalg.tensorsolve(sq[0], u), linalg.vander(v)
 """
 
 _ON_LISTS = {

@@ -8,6 +8,7 @@
 
 namespace plait::internal::cuda {
 
+// NOLINTBEGIN(readability-identifier-naming): these are the library's names.
 struct CufftApi {
   SharedLibrary library{"cuFFT", "libcufft.so." + std::to_string(CUFFT_VER_MAJOR)};
 
@@ -24,6 +25,7 @@ struct CufftApi {
   PLAIT_LIBRARY_FUNCTION(cufftSetStream);
   PLAIT_LIBRARY_FUNCTION(cufftSetWorkArea);
 };
+// NOLINTEND(readability-identifier-naming)
 
 // Loads the library on the first call. Thread-safe.
 const CufftApi& cufft_api();

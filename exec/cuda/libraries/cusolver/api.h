@@ -32,6 +32,7 @@ struct Routine32And64 {
       reinterpret_cast<decltype(&::prefix##S##name)>(library.symbol(#prefix "S" #name)), \
       reinterpret_cast<decltype(&::prefix##D##name)>(library.symbol(#prefix "D" #name))}
 
+// NOLINTBEGIN(readability-identifier-naming): these are the libraries' names.
 struct BlasApi {
   SharedLibrary library{"cuBLAS", "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR)};
 
@@ -69,6 +70,7 @@ struct SolverApi {
   PLAIT_ROUTINE(cusolverDn, syevjBatched);
   PLAIT_ROUTINE(cusolverDn, syevjBatched_bufferSize);
 };
+// NOLINTEND(readability-identifier-naming)
 
 #undef PLAIT_ROUTINE
 
