@@ -232,16 +232,19 @@ bool is_worth_halving(const LinalgCall& call) {
 void run_linalg_on_cpu(const LinalgCall& call, std::span<void* const> arguments, int threads,
                        InstructionSet instructions) {
   constexpr double kOverhead = 500;  // in cycles, of a matrix's copies
-  const bool is_halved = is_worth_halving(call);
-  const int within = is_halved && call.batch < threads ? threads : 1;
-  parallel_for(
-      call.batch, kOverhead + call.flops(), threads / within, [&](int64_t begin, int64_t end) {
-        if (!is_halved) run_linalg(call, arguments, begin, end);
-        for (int64_t index = begin; is_halved && index < end; ++index) {
-          call.dtype == f64 ? Blocked<double>(within, instructions).run(call, arguments, index)
-                            : Blocked<float>(within, instructions).run(call, arguments, index);
-        }
-      });
+  const double cost = kOverhead + call.flops();
+  if (!is_worth_halving(call)) {
+    parallel_for(call.batch, cost, threads,
+                 [&](int64_t begin, int64_t end) { run_linalg(call, arguments, begin, end); });
+    return;
+  }
+  const int within = call.batch < threads ? threads : 1;  // for each matrix
+  parallel_for(call.batch, cost, threads / within, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      call.dtype == f64 ? Blocked<double>(within, instructions).run(call, arguments, index)
+                        : Blocked<float>(within, instructions).run(call, arguments, index);
+    }
+  });
 }
 
 }  // namespace plait::internal

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from plait._core import Tensor, ops
-from plait._torch.converters.random import exponential_draws, key_for
+from plait._torch.converters.random import exponential_draws
 from plait._torch.converters.registry import Call, converts
 
 # A rejection sampler makes its attempts side by side. All of them fail with a chance below 1e-14.
@@ -20,22 +20,22 @@ def _first_accepted(candidates: Tensor, is_accepted: Tensor) -> Tensor:
     return ops.squeeze(ops.gather(candidates, -1, first), -1)
 
 
-def _log_gamma_above_one(call: Call, key: Tensor, shape: Tensor) -> Tensor:
+def _log_gamma_above_one(call: Call, shape: Tensor) -> Tensor:
     """By Marsaglia and Tsang's method, without a gradient."""
     size = [*call.shape, _GAMMA_ATTEMPTS]
     d = ops.unsqueeze(ops.stop_gradient(shape), -1) - 1 / 3
-    z = ops.random_normal(key, size, "f64")
+    z = ops.random_normal(call.new_key(), size, "f64")
     log_v = 3 * ops.log1p(ops.maximum(z / ops.sqrt(9 * d), -1))
     bound = d * (ops.expm1(log_v) - log_v) - z * z / 2
     is_accepted = exponential_draws(call.new_key(), size, "f64") > bound
     return _first_accepted(ops.log(d) + log_v, is_accepted)
 
 
-def _log_gamma(call: Call, given: Tensor, options: dict[str, Any]) -> Tensor:
+def _log_gamma(call: Call, given: Tensor) -> Tensor:
     """A draw of shape a + 1, times U ** (1 / a). As a logarithm it cannot underflow."""
     a = ops.cast(ops.check(given, ops.all(given > 0), "a concentration is not positive"), "f64")
     shape = a + 1
-    log_x = _log_gamma_above_one(call, key_for(call, options), shape)
+    log_x = _log_gamma_above_one(call, shape)
     # Newton's steps towards the draw's own quantile leave its value, and give it three derivatives.
     quantile = ops.stop_gradient(ops.igamma(shape, ops.exp(log_x)))
     for _ in range(2):
@@ -47,13 +47,13 @@ def _log_gamma(call: Call, given: Tensor, options: dict[str, Any]) -> Tensor:
 
 @converts("_standard_gamma")
 def gamma(call: Call, concentration: Tensor, generator: Any) -> Tensor:
-    x = ops.exp(_log_gamma(call, concentration, {"generator": generator}))
+    x = ops.exp(_log_gamma(call, concentration))
     return ops.cast(ops.maximum(x, torch.finfo(call.type.dtype).tiny), call.dtype)
 
 
 @converts("_sample_dirichlet")
 def dirichlet(call: Call, concentration: Tensor, generator: Any) -> Tensor:
-    shares = ops.softmax(_log_gamma(call, concentration, {"generator": generator}))
+    shares = ops.softmax(_log_gamma(call, concentration))
     limits = torch.finfo(call.type.dtype)
     return ops.cast(ops.clamp(shares, limits.tiny, 1 - limits.eps / 2), call.dtype)
 
@@ -87,12 +87,12 @@ def poisson(call: Call, given: Tensor, generator: Any) -> Tensor:
     given = ops.check(ops.stop_gradient(given), ops.all(given >= 0), "a rate is negative")
     rate = ops.cast(given, "f64")
     column = ops.unsqueeze(rate, -1)
-    few = _poisson_of_small_rate(key_for(call, {"generator": generator}), column)
+    few = _poisson_of_small_rate(call.new_key(), column)
     many = _poisson_of_large_rate(call, ops.maximum(column, _SMALL_RATE))
     return ops.cast(ops.where(rate < _SMALL_RATE, few, many), call.dtype)
 
 
 @converts("cauchy")
 def cauchy(call: Call, _: Tensor, median: float, scale: float, **options: Any) -> Tensor:
-    uniform = ops.random_uniform(key_for(call, options), call.shape, "f64")
+    uniform = ops.random_uniform(call.new_key(), call.shape, "f64")
     return ops.cast(ops.tan((uniform - 0.5) * math.pi) * scale + median, call.dtype)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from plait._core import Tensor, ops, same_shape
 from plait._torch.conventions import has_slope_in_unread_triangle
 from plait._torch.converters.registry import Call, Unsupported, converts, overloads, pad_axis
-from plait._torch.ir.nodes import Special
+from plait._torch.ir.nodes import Node, Special
 
 _FACTORISATIONS = overloads("linalg_cholesky linalg_cholesky_ex cholesky?")
 
@@ -41,14 +41,12 @@ def cholesky_ex(call: Call, a: Tensor, upper: bool, check_errors: bool) -> list[
     return [_turned(factor, upper), info]
 
 
-@converts("cholesky_solve")
-def cholesky_solve(call: Call, b: Tensor, factor: Tensor, upper: bool) -> Tensor:
-    factor = _turned(factor, upper)
+def _solved(factor: Tensor, b: Tensor, source: Node, inverts: bool) -> Tensor:
+    """By a lower factor, which was traced as `source`."""
     x = ops.cholesky_solve(factor, b)
-    source = call.operands[-2]
     if (source.args[0] if source.op is Special.ITEM else source).op in _FACTORISATIONS:
         return x
-    if not has_slope_in_unread_triangle(inverts=len(call.operands) == 2):
+    if not has_slope_in_unread_triangle(inverts):
         return x
     # PyTorch differentiates by the other triangle as if it had read it. A factorisation drops that.
     lower = ops.tril(factor)
@@ -59,11 +57,16 @@ def cholesky_solve(call: Call, b: Tensor, factor: Tensor, upper: bool) -> Tensor
     return ops.subtract(x, ops.cholesky_solve(factor, ops.add(*terms)))
 
 
+@converts("cholesky_solve")
+def cholesky_solve(call: Call, b: Tensor, factor: Tensor, upper: bool) -> Tensor:
+    return _solved(_turned(factor, upper), b, call.operands[1], inverts=False)
+
+
 @converts("cholesky_inverse")
 def cholesky_inverse(call: Call, factor: Tensor, upper: bool) -> Tensor:
     places = ops.iota(factor.shape[-1])
     identity = ops.cast(ops.equal(ops.unsqueeze(places, 1), places), factor.dtype)
-    return cholesky_solve(call, identity, factor, upper)
+    return _solved(_turned(factor, upper), identity, call.operands[0], inverts=True)
 
 
 @converts("linalg_solve_triangular")

@@ -7,7 +7,7 @@ from plait._torch.converters.registry import Call, Unsupported, converts
 from plait._torch.ir.sizes import same
 
 
-def key_for(call: Call, options: dict[str, Any]) -> Tensor:
+def _key(call: Call, options: dict[str, Any]) -> Tensor:
     if options.get("generator") is not None:
         raise Unsupported("with a generator of its own")
     return call.new_key()
@@ -22,12 +22,12 @@ def dropout(call: Call, x: Tensor, rate: float, is_training: bool) -> Tensor:
 
 @converts("rand rand_like")
 def rand(call: Call, _: Any, **options: Any) -> Tensor:
-    return ops.random_uniform(key_for(call, options), call.shape, call.dtype)
+    return ops.random_uniform(_key(call, options), call.shape, call.dtype)
 
 
 @converts("randn randn_like")
 def randn(call: Call, _: Any, **options: Any) -> Tensor:
-    return ops.random_normal(key_for(call, options), call.shape, call.dtype)
+    return ops.random_normal(_key(call, options), call.shape, call.dtype)
 
 
 @converts("uniform")
@@ -48,13 +48,13 @@ def bernoulli(call: Call, x: Tensor, probability: Any = None, **options: Any) ->
             ops.greater_equal(probability, 0), ops.less_equal(probability, 1)
         )
         probability = ops.check(probability, is_valid, "a probability is not between 0 and 1")
-    return ops.random_bernoulli(key_for(call, options), call.shape, probability)
+    return ops.random_bernoulli(_key(call, options), call.shape, probability)
 
 
 @converts("randint randint.low")
 def randint(call: Call, *args: Any, **options: Any) -> Tensor:
     low, high = (0, *args[:-1])[-2:]
-    return ops.random_integers(key_for(call, options), call.shape, low, high)
+    return ops.random_integers(_key(call, options), call.shape, low, high)
 
 
 @converts("normal.Tensor_Tensor normal.Tensor_float normal.float_Tensor")
@@ -74,12 +74,12 @@ def exponential_draws(key: Tensor, shape: Any, dtype: str) -> Tensor:
 
 @converts("exponential")
 def exponential(call: Call, _: Tensor, rate: float, **options: Any) -> Tensor:
-    return exponential_draws(key_for(call, options), call.shape, call.dtype) / rate
+    return exponential_draws(_key(call, options), call.shape, call.dtype) / rate
 
 
 @converts("multinomial")
 def multinomial(call: Call, weights: Tensor, count: int, replaces: bool, **options: Any) -> Tensor:
-    key, weights = key_for(call, options), ops.cast(weights, "f64")
+    key, weights = _key(call, options), ops.cast(weights, "f64")
     is_valid = ops.all(ops.is_finite(weights) & (weights >= 0)) & ops.all(ops.any(weights > 0, -1))
     weights = ops.check(weights, is_valid, "the weights of a multinomial are no distribution")
     if not replaces or same(count, 1):
